@@ -1,0 +1,1 @@
+"""The anyway-jax command: one file per sub-command."""

@@ -1,0 +1,1 @@
+"""From files to arrays grouped by class."""

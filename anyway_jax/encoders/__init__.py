@@ -1,0 +1,1 @@
+"""Flax Linen modules that turn images into features."""

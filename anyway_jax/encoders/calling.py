@@ -1,0 +1,68 @@
+"""How learners call an encoder.
+
+An encoder is a Linen module called as `(x, *, mask, train)`. It takes floats in [0, 1], owns any
+further preprocessing, and returns one row of features per example. `train` selects the batch's own
+statistics. Dropout is on only where a "dropout" key is given too, since a transductive learner
+tests with `train=True`.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
+from anyway_jax.errors import InputError
+
+
+def as_float(examples: Array) -> Array:
+    """Scales uint8 pixels to [0, 1] and leaves floats as they are."""
+    examples = jnp.asarray(examples)
+    return examples.astype(jnp.float32) / 255 if examples.dtype == jnp.uint8 else examples
+
+
+def init_encoder(
+    encoder: nn.Module, key: PRNGKeyArray, input_shape: tuple[int, ...]
+) -> tuple[Any, Any, int]:
+    """Returns an encoder's parameters, its running statistics and its number of features."""
+    blank = jnp.zeros((1, *input_shape))
+    features, variables = encoder.init_with_output(key, blank, mask=None, train=False)
+    if features.ndim != 2 or not features.size:
+        raise InputError(
+            f"An encoder must return [examples, features], but for one input of shape "
+            f"{input_shape} {type(encoder).__name__} returns {features.shape}."
+        )
+    return variables.get("params", {}), variables.get(RUNNING, {}), features.shape[1]
+
+
+def encode_batch(
+    encoder: nn.Module,
+    params: Any,
+    running: Any,
+    examples: Array,
+    mask: Bool[Array, " n"] | None,
+    dropout_key: PRNGKeyArray | None = None,
+) -> tuple[Float[Array, "n features"], Any]:
+    """Features under the batch's own statistics, and the moments behind those statistics."""
+    examples = as_float(examples)
+    if mask is not None:
+        # Padding may hold anything, and a NaN would reach the gradients through 0 * NaN.
+        examples = jnp.where(mask.reshape(-1, *[1] * (examples.ndim - 1)), examples, 0)
+    features, reported = encoder.apply(
+        {"params": params, RUNNING: running},
+        examples,
+        mask=mask,
+        train=True,
+        rngs=None if dropout_key is None else {"dropout": dropout_key},
+        mutable=[MOMENTS],
+    )
+    return features, reported.get(MOMENTS, {})
+
+
+def encode_each(
+    encoder: nn.Module, params: Any, running: Any, examples: Array
+) -> Float[Array, "n features"]:
+    """Features under stored statistics, so that no example influences another."""
+    variables = {"params": params, RUNNING: running}
+    return jnp.asarray(encoder.apply(variables, as_float(examples), mask=None, train=False))

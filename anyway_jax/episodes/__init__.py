@@ -1,0 +1,1 @@
+"""The episode records and the samplers that fill them."""

@@ -1,0 +1,62 @@
+"""The records that carry one task. In every mask, True means real and False means padding."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jaxtyping import Array, Bool, Float, Int
+
+from anyway_jax.records import record, static
+
+
+@record
+class Support:
+    """What a learner adapts to. Examples are images in [0, 1], or embeddings for a head.
+
+    Attributes:
+        way: The number of classes, known at compile time.
+        examples: The labelled examples. Classes may have different numbers of them.
+        labels: Each example's class, from 0 to `way - 1`.
+        mask: Which labelled examples are real.
+        unlabelled: Examples without a label, of these classes or others. May have no rows.
+        unlabelled_mask: Which unlabelled examples are real.
+    """
+
+    way: int = static()
+    examples: Float[Array, "labelled *shape"]
+    labels: Int[Array, " labelled"]
+    mask: Bool[Array, " labelled"]
+    unlabelled: Float[Array, "unlabelled *shape"]
+    unlabelled_mask: Bool[Array, " unlabelled"]
+
+
+@record
+class Episode:
+    """A support set, the queries that it is scored on, and the classes' identities.
+
+    Attributes:
+        support: The examples to adapt to.
+        queries: The examples to classify.
+        query_labels: Each query's class, from 0 to `support.way - 1`.
+        query_mask: Which queries are real.
+        class_ids: The class in the data set behind each label; -1 where it is not known.
+        partner_ids: Under mixup, the class blended into each label; otherwise `class_ids`.
+        mix_ratio: The share of `class_ids` in the blend; 1 without mixup.
+    """
+
+    support: Support
+    queries: Float[Array, "queries *shape"]
+    query_labels: Int[Array, " queries"]
+    query_mask: Bool[Array, " queries"]
+    class_ids: Int[Array, " way"]
+    partner_ids: Int[Array, " way"]
+    mix_ratio: Float[Array, ""]
+
+
+def map_examples(function: Callable[[Array], Array], episode: Episode) -> Episode:
+    """Applies `function` to the labelled examples, the unlabelled ones and the queries."""
+    support = replace(
+        episode.support,
+        examples=function(episode.support.examples),
+        unlabelled=function(episode.support.unlabelled),
+    )
+    return replace(episode, support=support, queries=function(episode.queries))

@@ -1,0 +1,111 @@
+"""The interface that every method implements, and all that the trainer and evaluator know."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from anyway_jax.episodes.episode import Episode, Support
+from anyway_jax.records import record
+
+Variables = dict[str, Any]
+"""`{"params": ..., "state": ...}`: what the optimizer trains, and what `update` maintains."""
+
+Task = Any
+"""A pytree that holds what a learner made of one support set."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What a learner must know of the training data to make its variables.
+
+    Attributes:
+        input_shape: The shape of one example, such as `(28, 28, 1)`.
+        classes: The number of training classes, for methods that keep something per class.
+    """
+
+    input_shape: tuple[int, ...]
+    classes: int = 0
+
+
+@record
+class Prediction:
+    """A learner's answer for a batch of queries.
+
+    Attributes:
+        log_probs: Log-probabilities of the support's classes; each row's probabilities sum to 1.
+        unknown: The probability that the query is of none of those classes.
+        rejected: Whether something other than a labelled class wins the query, such as an
+            unlabelled cluster. A rejected query counts as an error in `accuracy`.
+        cluster: The winning cluster. Without clusters, it is the winning class.
+        overflow: Whether a fixed capacity was too small. Then ask `learner.grow()` again.
+    """
+
+    log_probs: Float[Array, "queries way"]
+    unknown: Float[Array, " queries"]
+    rejected: Bool[Array, " queries"]
+    cluster: Int[Array, " queries"]
+    overflow: Bool[Array, ""]
+
+
+@record
+class Aux:
+    """What a loss reports beside its value.
+
+    Attributes:
+        metrics: Scalars to log, averaged over tasks. "accuracy" is always among them. A positive
+            "overflow" says that a fixed capacity was too small.
+        statistics: A pytree that is summed over tasks and devices and handed to `update`. Its
+            structure and shapes do not depend on the way or the shot.
+    """
+
+    metrics: dict[str, Float[Array, ""]]
+    statistics: Any = None
+
+
+def _keep_state(variables: Variables, statistics: Any, step: Array) -> Variables:
+    return variables
+
+
+def _inputs_as_features(variables: Variables, examples: Array) -> Array:
+    return examples.reshape(len(examples), -1)
+
+
+def _accept_any_way(way: int) -> None:
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Learner:
+    """A few-shot method, as a bundle of pure functions. Each is written for one episode.
+
+    A *head* is a learner whose examples are embeddings.
+
+    Attributes:
+        init: `(key, spec) -> variables`.
+        adapt: `(variables, key, support) -> task`. It never sees a query.
+        predict: `(variables, task, queries, mask=None) -> Prediction`. The mask keeps padding
+            out of a transductive learner's statistics.
+        loss: `(variables, key, episode) -> (loss, Aux)`, differentiable in `variables["params"]`.
+        update: `(variables, statistics, step) -> variables` advances `variables["state"]`, once
+            per optimizer update. `step` counts the updates before this one.
+        embed: `(variables, examples) -> features`, each row independent of the others.
+        transductive: Whether queries influence each other's predictions.
+        check_way: Raises `InputError` for a number of classes that the learner cannot take.
+        grow: Returns the same learner with twice the capacity, for the same variables; None
+            where nothing can overflow.
+        head: For a learner that is `embed` followed by a head, that head, which takes this
+            learner's variables. Evaluation then embeds each image once.
+    """
+
+    init: Callable[[PRNGKeyArray, Spec], Variables]
+    adapt: Callable[[Variables, PRNGKeyArray, Support], Task]
+    predict: Callable[..., Prediction]
+    loss: Callable[[Variables, PRNGKeyArray, Episode], tuple[Array, Aux]]
+    update: Callable[[Variables, Any, Array], Variables] = _keep_state
+    embed: Callable[[Variables, Array], Array] = _inputs_as_features
+    transductive: bool = False
+    check_way: Callable[[int], None] = _accept_any_way
+    grow: Callable[[], "Learner"] | None = None
+    head: "Learner | None" = None

@@ -1,0 +1,1 @@
+"""The train state, the compiled step, the loop and checkpoints."""
