@@ -1,0 +1,160 @@
+"""The project's one image decoder, and the rule for which files are images."""
+
+import functools
+import io
+import os
+from pathlib import PurePath
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from anyway_jax.errors import InputError
+
+MAX_PIXELS = 120_000_000
+"""Larger images are refused from their header. A 108-megapixel phone photo still fits."""
+
+IMAGE_ENDINGS = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif .pgm .ppm".split()  # noqa: SIM905
+)
+# Named, because Pillow would otherwise hand a mislabelled PostScript file to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_SYSTEM_NAMES = frozenset(
+    ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "lost+found")
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder of this name is hidden, or was left by an operating system."""
+    return (name.startswith(".") and name not in (".", "..")) or name.lower() in _SYSTEM_NAMES
+
+
+def is_image_name(path: str | PurePath) -> bool:
+    """Whether a file counts as an image: by its ending, in any case, and never if it is clutter.
+
+    Every folder in `path` is judged too, so give it relative to the folder being searched.
+    """
+    parts = str(path).replace("\\", "/").split("/")
+    ending = parts[-1][parts[-1].rfind(".") :].lower()
+    return ending in IMAGE_ENDINGS and not any(map(is_clutter, parts))
+
+
+def open_image(
+    source: str | os.PathLike[str] | bytes | Image.Image,
+    *,
+    name: str | None = None,
+    min_side: int | None = None,
+) -> Image.Image:
+    """Decodes an image as a viewer shows it: upright, 8-bit RGB, and white where transparent.
+
+    The format is told from the content. An animation gives its first frame.
+
+    Args:
+        source: A file's path, its content, or a PIL image, which is left unchanged.
+        name: What messages call the image; by default, its path.
+        min_side: Lets a large JPEG be decoded at a half, a quarter or an eighth of its size,
+            which is much faster, so long as both sides keep at least this many pixels.
+
+    Raises:
+        InputError: The image is missing, broken, or larger than `MAX_PIXELS`.
+    """
+    if name is None:
+        name = "in memory" if isinstance(source, bytes | Image.Image) else os.fspath(source)
+    try:
+        if isinstance(source, Image.Image):
+            _require_small_enough(source.size, name)
+            return _as_shown(source)
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
+            return _as_shown(_read(file, name, min_side))
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(name) from error
+    except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
+        raise InputError(f"Cannot read the image {name}: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "it is empty, damaged or not an image"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return f"it is damaged ({str(error).strip() or type(error).__name__})"
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(
+        f"The image {name} has more than {MAX_PIXELS // 10**6} million pixels. Scale it down."
+    )
+
+
+def _require_small_enough(size: tuple[int, int], name: str) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise _too_large(name)
+
+
+@functools.cache
+def _available_formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _read(file: BinaryIO, name: str, min_side: int | None) -> Image.Image:
+    header = file.read(32)
+    file.seek(0)
+    if header[4:8] == b"ftyp" and header[8:12] in _HEIC_BRANDS and b"avif" not in header:
+        return _read_heic(file, name)
+    image = Image.open(file, formats=_available_formats())
+    _require_small_enough(image.size, name)
+    if min_side is not None:
+        image.draft(None, (min_side, min_side))
+    return image
+
+
+def _read_heic(file: BinaryIO, name: str) -> Image.Image:
+    # Called directly: registering the plugin would change Pillow for the whole process.
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise InputError(
+            f"Cannot read the HEIC image {name}. Run: pip install 'anyway-jax[heic]'"
+        ) from error
+    heic = pillow_heif.open_heif(file)
+    _require_small_enough(heic.size, name)
+    return heic.to_pillow()
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    image.load()
+    image = _eight_bit(_upright(image))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """A copy, turned as its EXIF tag says, and without metadata that could turn it again."""
+    bare = image.copy()
+    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    try:
+        orientation = image.getexif().get(0x0112, 1)
+    except Exception:  # Damaged metadata does not spoil the pixels.
+        return bare
+    if orientation != 1:
+        # Only this tag is carried over, since Pillow fails to write some cameras' other tags.
+        bare.getexif()[0x0112] = orientation
+        ImageOps.exif_transpose(bare, in_place=True)
+    return bare
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Rescales deep grey images, which Pillow's own conversion would clip to white."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    # Only the 16-bit modes state their range; for the others, take the smallest common one.
+    ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+    white = next((top for top in ranges if values.max() <= top), values.max())
+    return Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))
