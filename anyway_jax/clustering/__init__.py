@@ -1,1 +1,28 @@
-"""Clustering on plain arrays."""
+"""Nonparametric clustering of plain `[n, d]` arrays, with any share of labels.
+
+The functions work under `jit`, `vmap` and `grad`. A label of -1 means unlabelled; in a mask, True
+means real and False means padding.
+
+    >>> import numpy as np
+    >>> points = np.array([[0.0], [0.2], [9.0], [9.2]])
+    >>> dp_means(points, threshold=4.0, capacity=4).assignments.tolist()
+    [0, 0, 1, 1]
+"""
+
+from anyway_jax.clustering.capacity import with_enough_capacity
+from anyway_jax.clustering.chinese_restaurant import crp
+from anyway_jax.clustering.clusters import Clusters, Prior, assign, cluster_logits
+from anyway_jax.clustering.dpmeans import creation_threshold, dp_means
+from anyway_jax.clustering.means import class_means
+
+__all__ = [
+    "Clusters",
+    "Prior",
+    "assign",
+    "class_means",
+    "cluster_logits",
+    "creation_threshold",
+    "crp",
+    "dp_means",
+    "with_enough_capacity",
+]

@@ -1,0 +1,165 @@
+"""Soft-soft clustering: one soft pass of the Chinese restaurant process, BANDE's Algorithm 2."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from anyway_jax.clustering.capacity import require_slots
+from anyway_jax.clustering.clusters import Clusters, Prior, log_gaussian
+from anyway_jax.clustering.means import class_clusters
+from anyway_jax.clustering.points import (
+    UNLABELLED,
+    Points,
+    as_points,
+    is_traced,
+    require_positive,
+)
+from anyway_jax.errors import InputError, require_choice
+
+COMPONENTS = ("posterior", "fixed")
+
+_Seating = tuple[Clusters, Float[Array, "slots d"]]
+"""The clusters with the means at which they opened, and the weighted sums of their points."""
+
+
+def crp(
+    points: ArrayLike,
+    labels: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    capacity: int,
+    way: int = 0,
+    alpha: ArrayLike = 1.0,
+    variance: ArrayLike = 1.0,
+    base_variance: ArrayLike = 1.0,
+    epsilon: ArrayLike = 1e-3,
+    components: str = "posterior",
+    prior: Prior | None = None,
+) -> Clusters:
+    """Clusters under a Chinese restaurant process whose means are drawn from N(0, σ₀).
+
+    Each class is one cluster, which keeps its labelled points. Each unlabelled point in turn is
+    shared between the clusters, in proportion to N_c N(x; μ_c, σ_c), and a new one, in proportion
+    to α N(x; 0, σ + σ₀). The new cluster opens if its share exceeds ε. A cluster with the soft
+    count N_c and the weighted sum S_c has
+
+        σ_c = σσ₀ / (σ + σ₀N_c),    μ_c = σ₀S_c / (σ + σ₀N_c).
+
+    The shares are constants to the gradient, which reaches the points and both variances.
+
+    Args:
+        points: Shape `[n, d]`.
+        labels: Each point's class from 0 to `way - 1`, or -1. None leaves all unlabelled.
+        mask: Which points are real. Padding may hold anything.
+        capacity: How many unlabelled clusters may open; static.
+        way: The number of classes; static.
+        alpha: α, the concentration.
+        variance: σ, the variance of points around their cluster's mean.
+        base_variance: σ₀, the variance of the means around the origin.
+        epsilon: ε, between 0 and 1.
+        components: "posterior" follows the equations above. "fixed" follows the authors' code:
+            during the pass all clusters weigh the same and stay as they began, a class at its
+            mean with its first σ_c, and a new cluster at its point with σ + σ₀. Afterwards the
+            means become weighted averages.
+        prior: Earlier evidence on the classes.
+    """
+    checked = as_points(points, labels, mask, way)
+    require_slots(checked, way, capacity)
+    require_positive(alpha=alpha, variance=variance, base_variance=base_variance)
+    require_epsilon(epsilon)
+    require_choice("components", components, COMPONENTS)
+    settings = (alpha, variance, base_variance, epsilon)
+    return _crp(checked, prior, settings, way=way, capacity=capacity, fixed=components == "fixed")
+
+
+def require_epsilon(epsilon: ArrayLike) -> None:
+    """Refuses a share that every new cluster, or none, would exceed."""
+    require_positive(epsilon=epsilon)
+    if not is_traced(epsilon) and epsilon >= 1:  # type: ignore[operator]
+        raise InputError(f"epsilon is a share of one point and must be below 1, but is {epsilon}.")
+
+
+@partial(jax.jit, static_argnames=("way", "capacity", "fixed"))
+def _crp(
+    points: Points,
+    prior: Prior | None,
+    settings: tuple[Array, ...],
+    *,
+    way: int,
+    capacity: int,
+    fixed: bool,
+) -> Clusters:
+    alpha, sigma, sigma0, epsilon = (jnp.asarray(x, points.values.dtype) for x in settings)
+    start = class_clusters(points, way=way, capacity=capacity, prior=prior)
+    first = jnp.where(start.mask, _mean_variance(start.counts, sigma, sigma0), sigma + sigma0)
+    start = replace(start, variances=first)
+
+    def seat(seating: _Seating, point: Points) -> tuple[_Seating, Array]:
+        current = seating[0] if fixed else _posterior(seating, sigma, sigma0)
+        logits = _seating_logits(current, point.values, alpha, sigma + sigma0)
+        return _seat(seating, point.values, jax.lax.stop_gradient(logits), epsilon)
+
+    def visit(seating: _Seating, point: Points) -> tuple[_Seating, Array]:
+        unseated = point.mask & (point.labels == UNLABELLED)
+        return jax.lax.cond(unseated, seat, lambda *_: (seating, point.labels), seating, point)
+
+    seating, assignments = jax.lax.scan(visit, (start, start.counts[:, None] * start.means), points)
+    clusters = _averaged(seating) if fixed else _posterior(seating, sigma, sigma0)
+    return replace(clusters, assignments=assignments)
+
+
+def _mean_variance(counts: Array, sigma: Array, sigma0: Array) -> Array:
+    """Equation 4."""
+    return sigma * sigma0 / (sigma + sigma0 * counts)
+
+
+def _posterior(seating: _Seating, sigma: Array, sigma0: Array) -> Clusters:
+    """Equations 4 and 5, and the weights of equation 1."""
+    clusters, sums = seating
+    variances = _mean_variance(clusters.counts, sigma, sigma0)
+    return replace(
+        clusters,
+        means=sums * (variances / sigma)[:, None],
+        variances=variances,
+        log_weights=jnp.log(jnp.where(clusters.mask, clusters.counts, 1)),
+    )
+
+
+def _averaged(seating: _Seating) -> Clusters:
+    clusters, sums = seating
+    return replace(clusters, means=sums / jnp.where(clusters.mask, clusters.counts, 1)[:, None])
+
+
+def _seating_logits(
+    clusters: Clusters, point: Float[Array, " d"], alpha: Array, new_variance: Array
+) -> Float[Array, " slots+1"]:
+    """Equations 2 and 3: one logit per slot, and a last one for a new cluster."""
+    distances = jnp.sum((point[None] - clusters.means) ** 2, 1)
+    old = clusters.log_weights + log_gaussian(distances, clusters.variances, len(point))
+    new = jnp.log(alpha) + log_gaussian(jnp.sum(point**2), new_variance, len(point))
+    return jnp.append(jnp.where(clusters.mask, old, -jnp.inf), new)
+
+
+def _seat(
+    seating: _Seating, point: Float[Array, " d"], logits: Float[Array, " slots+1"], epsilon: Array
+) -> tuple[_Seating, Array]:
+    """Adds the point's shares to the clusters. If none opens, the old ones share all of it."""
+    clusters, sums = seating
+    wanted = jax.nn.softmax(logits)[-1] > epsilon
+    next_slot = clusters.way + jnp.sum(clusters.mask[clusters.way :])
+    opened = wanted & (jnp.arange(len(sums)) == next_slot)
+    mask = clusters.mask | opened
+    logits = jnp.where(opened, logits[-1], logits[:-1])
+    shares = jnp.where(mask, jax.nn.softmax(logits), 0)
+    clusters = replace(
+        clusters,
+        means=jnp.where(opened[:, None], jax.lax.stop_gradient(point)[None], clusters.means),
+        counts=clusters.counts + shares,
+        mask=mask,
+        overflow=clusters.overflow | (wanted & ~jnp.any(opened)),
+    )
+    best = jnp.where(jnp.any(mask), jnp.argmax(logits), -1).astype(jnp.int32)
+    return (clusters, sums + shares[:, None] * point[None]), best

@@ -1,0 +1,97 @@
+"""The result of a clustering, and how points score against it."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from anyway_jax.clustering.blocks import map_blocks
+from anyway_jax.clustering.points import as_matrix, widened
+from anyway_jax.errors import InputError
+from anyway_jax.records import record, static
+
+
+@record
+class Clusters:
+    """Spherical Gaussians in a fixed number of slots.
+
+    A clustering gives slot c to class c, and the following slots to the clusters that it opens, in
+    order. Slots in use need not be adjacent, since a cluster that loses its points is dropped.
+
+    Attributes:
+        way: The number of classes, known at compile time.
+        means: Each cluster's centre.
+        labels: Each cluster's class, or -1 if it has none.
+        variances: Each cluster's variance, in every dimension.
+        counts: The number of points in each cluster; soft assignment makes it fractional.
+        log_weights: What each cluster adds to its log-density; 0 where all weigh the same.
+        mask: Which slots hold a cluster.
+        assignments: The slot that took the largest share of each clustered point; -1 for padding.
+        overflow: Whether a cluster could not open for lack of a slot. The result is then not the
+            algorithm's: cluster again with a larger capacity.
+    """
+
+    way: int = static()
+    means: Float[Array, "slots d"]
+    labels: Int[Array, " slots"]
+    variances: Float[Array, " slots"]
+    counts: Float[Array, " slots"]
+    log_weights: Float[Array, " slots"]
+    mask: Bool[Array, " slots"]
+    assignments: Int[Array, " points"]
+    overflow: Bool[Array, ""]
+
+
+@record
+class Prior:
+    """Earlier evidence on each class: it weighs on the class's first cluster and opens no other.
+
+    Attributes:
+        means: Where each class was seen.
+        counts: How many points that is worth; 0 for no evidence.
+    """
+
+    means: Float[Array, "way d"]
+    counts: Float[Array, " way"]
+
+
+def squared_distances(
+    points: Float[Array, "n d"], means: Float[Array, "slots d"], mask: Bool[Array, " slots"]
+) -> Float[Array, "n slots"]:
+    """‖x − μ‖², by one matrix product."""
+    # The expansion loses its digits far from the origin, so move the origin to a cluster.
+    origin = jax.lax.stop_gradient(means[jnp.argmax(mask)])[None]
+    points, means = points - origin, means - origin
+    products = jnp.matmul(points, means.T, precision="highest")
+    return jnp.sum(points**2, 1)[:, None] - 2 * products + jnp.sum(means**2, 1)[None]
+
+
+def log_gaussian(squared_distance: Array, variance: Array, dimensions: int) -> Array:
+    """ln N(x; μ, σ), where σ is a variance."""
+    return -squared_distance / (2 * variance) - dimensions / 2 * jnp.log(2 * jnp.pi * variance)
+
+
+def cluster_logits(clusters: Clusters, points: ArrayLike) -> Float[Array, "n slots"]:
+    """Each point's weighted log-density under each cluster; -inf in empty slots.
+
+    This is the whole matrix. For many points, call it on slices, or use `assign`.
+    """
+    values, dimensions = widened(as_matrix(points)), clusters.means.shape[1]
+    if values.shape[1] != dimensions:
+        raise InputError(
+            f"The points have {values.shape[1]} dimensions, but the clusters have {dimensions}. "
+            "Embed both with the same encoder."
+        )
+    distances = squared_distances(values, clusters.means, clusters.mask)
+    densities = log_gaussian(distances, clusters.variances[None], dimensions)
+    return jnp.where(clusters.mask[None], densities + clusters.log_weights[None], -jnp.inf)
+
+
+def assign(clusters: Clusters, points: ArrayLike) -> Int[Array, " n"]:
+    """The slot of each point's most probable cluster, or -1 if there is no cluster."""
+    return _assign(clusters, as_matrix(points))
+
+
+@jax.jit
+def _assign(clusters: Clusters, points: Float[Array, "n d"]) -> Int[Array, " n"]:
+    best = map_blocks(lambda block: jnp.argmax(cluster_logits(clusters, block), 1), points)
+    return jnp.where(jnp.any(clusters.mask), best, -1)

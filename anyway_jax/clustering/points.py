@@ -1,0 +1,118 @@
+"""The input of every clustering, and the checks on it."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from anyway_jax.errors import InputError
+from anyway_jax.records import record
+
+UNLABELLED = -1
+
+
+@record
+class Points:
+    """Checked points in at least single precision. Padding is zero and unlabelled."""
+
+    values: Float[Array, "n d"]
+    labels: Int[Array, " n"]
+    mask: Bool[Array, " n"]
+
+
+def as_points(
+    points: ArrayLike, labels: ArrayLike | None, mask: ArrayLike | None, way: int
+) -> Points:
+    """Checks the shapes, and the values too unless they are being traced."""
+    require_count(0, way=way)
+    values = as_matrix(points)
+    labels = np.full(len(values), UNLABELLED) if labels is None else _as_array(labels)
+    mask = np.ones(len(values), bool) if mask is None else _as_array(mask)
+    _require_column("labels", labels, len(values), np.integer)
+    _require_column("mask", mask, len(values), np.bool_)
+    if not is_traced(labels, mask):
+        _require_known_labels(np.asarray(labels)[np.asarray(mask)], way)
+    if not is_traced(values, mask):
+        _require_finite(np.asarray(values), np.asarray(mask))
+    return _clean(values, labels, mask, way)
+
+
+def as_matrix(points: ArrayLike) -> Any:
+    """Refuses anything but an `[n, d]` array of real numbers."""
+    values = _as_array(points)
+    numeric = any(jnp.issubdtype(values.dtype, kind) for kind in (np.floating, np.integer))
+    if values.ndim != 2 or not values.shape[1] or not numeric:
+        raise InputError(
+            f"Points must be real numbers of shape [points, dimensions], but are {values.dtype} "
+            f"of shape {values.shape}. Embed or flatten them first."
+        )
+    return values
+
+
+def widened(values: ArrayLike) -> Array:
+    """The values in at least single precision, which squared distances need."""
+    array = jnp.asarray(values)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any of the values is unknown until the compiled program runs."""
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def require_positive(**values: Any) -> None:
+    """Refuses any named value that is known now and is not one finite number above zero."""
+    for name, value in values.items():
+        if np.ndim(value) or not (is_traced(value) or 0 < value < math.inf):
+            raise InputError(f"{name} must be a finite number above 0, but is {value}.")
+
+
+def require_count(minimum: int, **values: Any) -> None:
+    """Refuses any named value that is not a whole number known at compile time, or is too small."""
+    for name, value in values.items():
+        if is_traced(value):
+            raise InputError(f"{name} must be known at compile time. Make it a static argument.")
+        if not isinstance(value, int | np.integer) or value < minimum:
+            raise InputError(f"{name} must be a whole number from {minimum} up, but is {value}.")
+
+
+def _as_array(values: Any) -> Any:
+    return values if isinstance(values, jax.Array) else np.asarray(values)
+
+
+def _require_column(name: str, column: Any, rows: int, kind: type) -> None:
+    if column.shape != (rows,) or not jnp.issubdtype(column.dtype, kind):
+        raise InputError(
+            f"{name} must hold one {kind.__name__} for each of the {rows} points, but is "
+            f"{column.dtype} of shape {column.shape}."
+        )
+
+
+def _require_known_labels(labels: np.ndarray, way: int) -> None:
+    wrong = labels[(labels < UNLABELLED) | (labels >= way)]
+    if wrong.size:
+        raise InputError(
+            f"Label {wrong[0]} does not fit way={way}. Pass the number of classes as `way`, "
+            "number the classes from 0, and give unlabelled points -1."
+        )
+
+
+def _require_finite(values: np.ndarray, mask: np.ndarray) -> None:
+    wrong = np.flatnonzero(mask & ~np.isfinite(values).all(axis=1))
+    if wrong.size:
+        raise InputError(f"Point {wrong[0]} holds NaN or infinity. Remove it, or mask it out.")
+
+
+@jax.jit
+def _clean(values: Any, labels: Any, mask: Any, way: int) -> Points:
+    labels = labels.astype(jnp.int32)
+    mask = mask & (labels >= UNLABELLED) & (labels < way)
+    # Padding may hold anything, and a NaN would reach sums and gradients through 0 * NaN.
+    return Points(
+        values=jnp.where(mask[:, None], widened(values), 0),
+        labels=jnp.where(mask, labels, UNLABELLED),
+        mask=mask,
+    )
