@@ -13,13 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
+from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
-
-
-def as_float(examples: Array) -> Array:
-    """Scales uint8 pixels to [0, 1] and leaves floats as they are."""
-    examples = jnp.asarray(examples)
-    return examples.astype(jnp.float32) / 255 if examples.dtype == jnp.uint8 else examples
 
 
 def init_encoder(
@@ -36,6 +31,14 @@ def init_encoder(
     return variables.get("params", {}), variables.get(RUNNING, {}), features.shape[1]
 
 
+def blank_padding(examples: Array, mask: Bool[Array, " n"] | None) -> Array:
+    """Floats with the padding zeroed: a NaN there would reach the gradients through 0 * NaN."""
+    examples = as_float(examples)
+    if mask is None:
+        return examples
+    return jnp.where(mask.reshape(-1, *[1] * (examples.ndim - 1)), examples, 0)
+
+
 def encode_batch(
     encoder: nn.Module,
     params: Any,
@@ -45,13 +48,9 @@ def encode_batch(
     dropout_key: PRNGKeyArray | None = None,
 ) -> tuple[Float[Array, "n features"], Any]:
     """Features under the batch's own statistics, and the moments behind those statistics."""
-    examples = as_float(examples)
-    if mask is not None:
-        # Padding may hold anything, and a NaN would reach the gradients through 0 * NaN.
-        examples = jnp.where(mask.reshape(-1, *[1] * (examples.ndim - 1)), examples, 0)
     features, reported = encoder.apply(
         {"params": params, RUNNING: running},
-        examples,
+        blank_padding(examples, mask),
         mask=mask,
         train=True,
         rngs=None if dropout_key is None else {"dropout": dropout_key},

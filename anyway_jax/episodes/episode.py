@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from jaxtyping import Array, Bool, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from anyway_jax.records import record, static
 
@@ -22,10 +24,10 @@ class Support:
     """
 
     way: int = static()
-    examples: Float[Array, "labelled *shape"]
+    examples: Float[Array, " labelled *shape"]
     labels: Int[Array, " labelled"]
     mask: Bool[Array, " labelled"]
-    unlabelled: Float[Array, "unlabelled *shape"]
+    unlabelled: Float[Array, " unlabelled *shape"]
     unlabelled_mask: Bool[Array, " unlabelled"]
 
 
@@ -44,7 +46,7 @@ class Episode:
     """
 
     support: Support
-    queries: Float[Array, "queries *shape"]
+    queries: Float[Array, " queries *shape"]
     query_labels: Int[Array, " queries"]
     query_mask: Bool[Array, " queries"]
     class_ids: Int[Array, " way"]
@@ -52,7 +54,13 @@ class Episode:
     mix_ratio: Float[Array, ""]
 
 
-def map_examples(function: Callable[[Array], Array], episode: Episode) -> Episode:
+def as_float(examples: ArrayLike) -> Array:
+    """Scales uint8 pixels to [0, 1] and leaves floats as they are."""
+    examples = jnp.asarray(examples)
+    return examples.astype(jnp.float32) / 255 if examples.dtype == jnp.uint8 else examples
+
+
+def map_examples(function: Callable[[Any], Any], episode: Episode) -> Episode:
     """Applies `function` to the labelled examples, the unlabelled ones and the queries."""
     support = replace(
         episode.support,

@@ -1,0 +1,89 @@
+"""Choosing the rows of an episode, at a cost that follows the episode and not the data set."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from anyway_jax.episodes.episode import Episode, Support
+from anyway_jax.episodes.pool import ClassIndex
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
+
+
+def draw_distinct(key: PRNGKeyArray, sizes: Array | int, count: int) -> Int[Array, "*sizes count"]:
+    """For each size, `count` different numbers below it, with every ordering equally likely.
+
+    Draw i is a rank among the numbers that the earlier draws left (a Lehmer code), so no array of
+    `size` entries is ever made.
+    """
+    position = jnp.arange(count).reshape(*[1] * jnp.ndim(sizes), count)
+    left = (jnp.asarray(sizes)[..., None] - position).astype(jnp.uint32)
+    ranks = (jax.random.bits(key, left.shape, jnp.uint32) % left).astype(jnp.int32)
+
+    def skip_taken(step: Array, values: Array) -> Array:
+        earlier = count - 2 - step
+        return values + ((position > earlier) & (values >= values[..., earlier, None]))
+
+    return jax.lax.fori_loop(0, count - 1, skip_taken, ranks) if count > 1 else ranks
+
+
+def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Episode:
+    """An episode that holds the row number of each example in place of the example."""
+    check_shape(index, shape)
+    index = jax.tree.map(jnp.asarray, index)
+    class_key, row_key, unlabelled_key = jax.random.split(key, 3)
+    if shape.subclasses:
+        ids, classes, labels = _draw_superclasses(class_key, index, shape)
+    else:
+        classes = draw_distinct(class_key, len(index.sizes), shape.way + shape.distractors)
+        ids, labels = classes[: shape.way], jnp.arange(shape.way, dtype=jnp.int32)
+
+    used = shape.shot + shape.queries
+    labelled = index.labelled[classes]
+    if index.census.partly_labelled:
+        rest = draw_distinct(unlabelled_key, index.sizes[classes] - labelled, shape.unlabelled)
+        places = jnp.hstack([draw_distinct(row_key, labelled, used), labelled[:, None] + rest])
+    else:
+        places = draw_distinct(row_key, labelled, used + shape.unlabelled)
+    rows = index.rows[index.starts[classes][:, None] + places]
+
+    examples = rows[: len(labels), : shape.shot].ravel()
+    queries = rows[: len(labels), shape.shot : used].ravel()
+    unlabelled = rows[:, used:].ravel()
+    support = Support(
+        way=shape.way,
+        examples=examples,
+        labels=jnp.repeat(labels, shape.shot),
+        mask=jnp.ones(len(examples), bool),
+        unlabelled=unlabelled,
+        unlabelled_mask=jnp.ones(len(unlabelled), bool),
+    )
+    return Episode(
+        support=support,
+        queries=queries,
+        query_labels=jnp.repeat(labels, shape.queries),
+        query_mask=jnp.ones(len(queries), bool),
+        class_ids=ids,
+        partner_ids=ids,
+        mix_ratio=jnp.ones((), jnp.float32),
+    )
+
+
+def _draw_superclasses(
+    key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape
+) -> tuple[Array, Array, Array]:
+    """The super-classes, the classes drawn from them, and each of those classes' labels."""
+    group_key, member_key, rest_key = jax.random.split(key, 3)
+    groups = draw_distinct(group_key, len(index.group_sizes), shape.way)
+    sizes = index.group_sizes[groups]
+    each = shape.subclasses if shape.balanced else 1
+    labels = jnp.repeat(jnp.arange(shape.way, dtype=jnp.int32), each)
+    places = draw_distinct(member_key, sizes, each).ravel()
+    if not shape.balanced:
+        # One class of each super-class is in. The others come from all that is left, pooled.
+        ends = jnp.cumsum(sizes - 1)
+        pooled = draw_distinct(rest_key, ends[-1], shape.way * (shape.subclasses - 1))
+        owners = jnp.searchsorted(ends, pooled, side="right")
+        ranks = pooled - (ends - (sizes - 1))[owners]
+        places = jnp.concatenate([places, ranks + (ranks >= places[owners])])
+        labels = jnp.concatenate([labels, owners])
+    return groups, index.members[index.group_starts[groups][labels] + places], labels

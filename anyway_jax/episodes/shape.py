@@ -1,0 +1,90 @@
+"""The make-up of an episode, and whether a pool can supply it."""
+
+import dataclasses
+
+from anyway_jax.episodes.pool import ClassIndex, Smallest
+from anyway_jax.errors import InputError, require_at_least
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpisodeShape:
+    """Everything about an episode that is known at compile time. See `sample_episode`."""
+
+    way: int
+    shot: int
+    queries: int
+    unlabelled: int = 0
+    distractors: int = 0
+    subclasses: int = 0
+    balanced: bool = True
+    mixup: float = 0.0
+    crop: int = 0
+    flip: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
+        require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
+        require_at_least(0, subclasses=self.subclasses, mixup=self.mixup, crop=self.crop)
+        if self.distractors and not self.unlabelled:
+            raise InputError("Distractor classes supply unlabelled examples: set unlabelled too.")
+        if self.subclasses and self.distractors:
+            raise InputError("Super-class episodes have no distractors: set distractors=0.")
+        if not self.balanced and not self.subclasses:
+            raise InputError("balanced=False applies to super-class episodes: set subclasses too.")
+        if self.mixup and not self.balanced:
+            raise InputError("Mixup blends examples label by label, so it needs balanced=True.")
+
+    @property
+    def examples(self) -> int:
+        """The number of examples that one episode holds."""
+        per_class = self.shot + self.queries + self.unlabelled
+        return self.way * max(self.subclasses, 1) * per_class + self.distractors * self.unlabelled
+
+    def __str__(self) -> str:
+        return f"{self.way}-way {self.shot}-shot"
+
+
+def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
+    """Refuses an episode that the pool cannot fill, naming the classes at fault."""
+    census = index.census
+    _check_way(index, shape)
+    labelled = shape.shot + shape.queries
+    need = f"{shape.shot} support + {shape.queries} query"
+    if census.partly_labelled:
+        _require(census.fewest_labelled, labelled, f"labelled images ({need})", census.source)
+        _require(census.fewest_unlabelled, shape.unlabelled, "unlabelled images", census.source)
+    else:
+        need += f" + {shape.unlabelled} unlabelled" if shape.unlabelled else ""
+        total = labelled + shape.unlabelled
+        _require(census.fewest_examples, total, f"images ({need})", census.source)
+
+
+def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
+    source = index.census.source
+    kind, sizes = (
+        ("super-classes", index.group_sizes) if shape.subclasses else ("classes", index.sizes)
+    )
+    if not len(sizes):
+        raise InputError(f"There are no {kind} in {source}: set subclasses=0.")
+    if shape.way + shape.distractors > len(sizes):
+        extra = f" with {shape.distractors} distractor classes" if shape.distractors else ""
+        raise InputError(
+            f"A {shape.way}-way episode{extra} needs {shape.way + shape.distractors} {kind}, "
+            f"but {source} has {len(sizes)}. Lower the way, or add {kind}."
+        )
+    for name, size in index.census.fewest_subclasses:
+        if size < shape.subclasses:
+            raise InputError(
+                f"Super-class {name!r} in {source} has {size} classes, but subclasses is "
+                f"{shape.subclasses}. Lower that, or leave the super-class out."
+            )
+
+
+def _require(smallest: Smallest, needed: int, what: str, source: str) -> None:
+    short = [f"{name!r} has {size}" for name, size in smallest if size < needed]
+    if short:
+        listed = ", ".join(short[:5]) + (", and more" if len(short) > 5 else "")
+        raise InputError(
+            f"Each class needs {needed} {what}, but in {source} {listed}. "
+            "Add images, or ask for fewer shots or queries."
+        )
