@@ -1,0 +1,153 @@
+"""The data sets by name: finding their files, fetching them, and loading a split."""
+
+import dataclasses
+from pathlib import Path
+
+from anyway_jax.datasets import downloading
+from anyway_jax.datasets.archives import archive_stem
+from anyway_jax.datasets.cache import cached
+from anyway_jax.datasets.decoding import is_clutter
+from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.datasets.preprocessing import Recipe
+from anyway_jax.datasets.readers import cars, folder, glyphs, mini_imagenet, omniglot
+from anyway_jax.datasets.readers.reader import Reader
+from anyway_jax.datasets.selection import Request
+from anyway_jax.datasets.splitting import SPLITS
+from anyway_jax.datasets.tree import Tree
+from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
+from anyway_jax.locations import cache_dir, data_dir
+
+QUICK_START = "glyphs"
+"""The built-in data set. It needs no network, and is no benchmark."""
+
+_READERS = {
+    QUICK_START: glyphs.GLYPHS,
+    "omniglot": omniglot.OMNIGLOT,
+    "mini_imagenet": mini_imagenet.MINI_IMAGENET,
+    "cars": cars.CARS,
+    "folder": folder.FOLDER,
+}
+
+
+def names() -> tuple[str, ...]:
+    """The names that `load_split` takes, besides `tfds:<name>`."""
+    return tuple(_READERS)
+
+
+def load_split(
+    name: str,
+    split: str,
+    *,
+    directory: str | Path | None = None,
+    image_size: int | None = None,
+    channels: int | None = None,
+    split_by: str = "class",
+    split_seed: int = 0,
+) -> ImageSet:
+    """Loads one split. It is decoded once, and from then on mapped read-only from the cache.
+
+    Args:
+        name: One of `names()`, or `tfds:<name>`.
+        split: "train", "val" or "test".
+        directory: A folder or an archive with the data. By default `<name>/` under
+            ANYWAY_DATA_DIR, to which a data set with an official download is fetched.
+        image_size: The side of the square images; by default, the data set's own.
+        channels: 1 or 3; by default, the data set's own.
+        split_by: "class" gives each split its own classes. "image" gives them all the same.
+        split_seed: Seeds the split where none is published.
+
+    Raises:
+        InputError: The data is missing, damaged, or not what `name` says.
+    """
+    reader = _reader(name)
+    require_choice("split", split, SPLITS)
+    require_choice("data.split_by", split_by, ("class", "image"))
+    if split_by not in reader.splits_by:
+        raise InputError(
+            f"{name} has no split by {split_by}. Set data.split_by={reader.splits_by[0]}."
+        )
+    recipe = _recipe(reader, image_size, channels)
+    tree = Tree(_locate(name, reader, Path(directory).expanduser() if directory else None))
+    request = Request(name=name, split=split, split_by=split_by, seed=int(split_seed), tree=tree)
+    return cached(request, recipe, (reader.stamp or tree.stamp)(), reader.select)
+
+
+def download(name: str) -> Path:
+    """Makes a data set ready for use without a network, and returns its folder.
+
+    A copy that is already there is checked by its contents, and kept.
+    """
+    reader = _reader(name)
+    if name == "folder":
+        raise InputError("There is nothing to download for folder: it reads data.dir.")
+    if name == QUICK_START:
+        for split in SPLITS:
+            load_split(name, split)
+        return cache_dir() / "datasets"
+    tree = Tree(_locate(name, reader, None))
+    for split in SPLITS:
+        reader.select(
+            Request(name=name, split=split, split_by=reader.splits_by[-1], seed=0, tree=tree)
+        )
+    return tree.root
+
+
+def _reader(name: str) -> Reader:
+    if name not in _READERS:
+        raise unknown_name("data.name", name, [*_READERS, "tfds:<name>"])
+    return _READERS[name]
+
+
+def _recipe(reader: Reader, image_size: int | None, channels: int | None) -> Recipe:
+    size = reader.recipe.size if image_size is None else image_size
+    require_at_least(1, **{"data.image_size": size})
+    if size != int(size):
+        raise InputError(f"data.image_size must be a whole number, but is {size}.")
+    if channels not in (None, 1, 3):
+        raise InputError(f"Images have 1 or 3 channels, not {channels}.")
+    return dataclasses.replace(
+        reader.recipe, size=int(size), channels=int(channels or reader.recipe.channels)
+    )
+
+
+def _locate(name: str, reader: Reader, directory: Path | None) -> Path:
+    if reader.locate is not None:
+        return reader.locate(name, directory)
+    if directory is not None:
+        return _require_source(directory)
+    if name == "folder":
+        raise InputError("data.name=folder needs data.dir: a folder with one folder per class.")
+    home = data_dir() / name
+    present = _contents(home)
+    if reader.made_from and not present:
+        return _locate(reader.made_from, _READERS[reader.made_from], None)
+    # Anything but a part of the official download is the user's own copy, and is left alone.
+    if present < {remote.name for remote in reader.remotes}:
+        downloading.fetch(name, reader.remotes, home)
+    elif not present:
+        raise InputError(
+            f"{name} is not in {home}, and has no official download. {reader.how_to_get} "
+            "Put that there, or set data.dir to where it is."
+        )
+    return home
+
+
+def _contents(home: Path) -> set[str]:
+    try:
+        return {path.name for path in home.iterdir() if not is_clutter(path.name)}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    except OSError as error:
+        raise InputError(f"Cannot read {home}: {error.strerror}.") from error
+
+
+def _require_source(directory: Path) -> Path:
+    try:
+        directory.stat()
+    except FileNotFoundError as error:
+        raise InputError(f"data.dir is {directory}, which does not exist.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read data.dir, {directory}: {error.strerror}.") from error
+    if directory.is_file() and not archive_stem(directory.name):
+        raise InputError(f"data.dir is {directory}, which is neither a folder nor a zip or tar.")
+    return directory

@@ -1,0 +1,81 @@
+"""Splits: their names, and seeded ones that depend on nothing but names and the seed."""
+
+import hashlib
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+from anyway_jax.errors import InputError
+
+Item = TypeVar("Item")
+
+SPLITS = ("train", "val", "test")
+_SPELLINGS = {
+    **{split: split for split in SPLITS},
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
+_USUAL_WAY = 5
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder or file of this name stands for, if any."""
+    return _SPELLINGS.get(name.lower())
+
+
+def interleaved_split(class_id: int) -> str:
+    """The rule of CUB and Cars, on ids from 1: odd is train, and the even ones alternate."""
+    return ("test", "train", "val", "train")[class_id % 4]
+
+
+def share_of_classes(
+    names: Collection[str], split: str, *, held_out: Sequence[str], seed: int
+) -> list[str]:
+    """The classes of `split`, when each of the `held_out` splits takes a fifth from train.
+
+    Where there are enough, each takes at least five, so that 5-way episodes can be drawn.
+    """
+    parts = len(held_out) + 1
+    if len(names) < parts:
+        raise InputError(
+            f"A split by class needs at least {parts} classes, but there are only {len(names)}: "
+            f"{', '.join(sorted(names))}. Add classes, or set data.split_by=image."
+        )
+    size = max(round(len(names) / 5), min(_USUAL_WAY, len(names) // parts))
+    return _share(list(names), str, split, held_out, size, seed)
+
+
+def share_of_images(
+    items: Sequence[Item],
+    key: Callable[[Item], str],
+    split: str,
+    *,
+    held_out: Sequence[str],
+    seed: int,
+) -> list[Item]:
+    """One class's images in `split`, when each of the `held_out` splits takes a tenth."""
+    size = max(round(len(items) / 10), 1) if len(items) > len(held_out) else 0
+    return _share(items, key, split, held_out, size, seed)
+
+
+def _share(
+    items: Sequence[Item],
+    key: Callable[[Item], str],
+    split: str,
+    held_out: Sequence[str],
+    size: int,
+    seed: int,
+) -> list[Item]:
+    """Shuffles by a hash, which unlike NumPy's generators is the same in every release."""
+
+    def rank(index: int) -> bytes:
+        return hashlib.sha256(f"{seed}/{key(items[index])}".encode(errors="replace")).digest()
+
+    order = sorted(range(len(items)), key=rank)
+    if split == "train":
+        chosen = order[size * len(held_out) :]
+    else:
+        start = size * held_out.index(split)
+        chosen = order[start : start + size]
+    return [items[index] for index in sorted(chosen)]

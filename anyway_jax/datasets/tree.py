@@ -1,0 +1,193 @@
+"""The files under a data folder, seen alike whether they are unpacked or in archives."""
+
+import collections
+import contextlib
+import dataclasses
+import hashlib
+import os
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from anyway_jax.datasets import archives
+from anyway_jax.datasets.decoding import is_clutter, is_image_name
+from anyway_jax.errors import InputError
+
+Folder = tuple[str, ...]
+
+
+class Member(NamedTuple):
+    """A file of the tree.
+
+    Attributes:
+        folder: The folders above it, as they would be with every archive unpacked.
+        name: Its name.
+        size: Its length in bytes.
+        host: The file on disk that holds it: itself, or an archive.
+        position: Where it lies in that archive, or None.
+    """
+
+    folder: Folder
+    name: str
+    size: int
+    host: str
+    position: int | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return is_image_name(self.name)
+
+    def __str__(self) -> str:
+        inside = "/".join((*self.folder, self.name))
+        return self.host if self.position is None else f"{inside} in {self.host}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """Files in the order of their paths, and every folder that was seen, empty ones included."""
+
+    members: list[Member]
+    folders: set[Folder]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A folder, with the archives that lie directly in it; or a single archive."""
+
+    root: Path
+
+    def stamp(self) -> str:
+        """A digest that changes whenever a file does. It opens none of them."""
+        digest = hashlib.sha256()
+        for folder, files in self._walk():
+            lines = [repr(folder)]
+            for path, status in files:
+                # The change time catches what keeps the others, such as two files swapping names.
+                times = f"{status.st_mtime_ns} {status.st_ctime_ns}"
+                lines.append(f"{os.path.basename(path)} {status.st_size} {times}")  # noqa: PTH119
+            digest.update(os.fsencode("\0".join(lines)))
+        return digest.hexdigest()
+
+    def scan(self, use_archive: Callable[[str, Listing], bool] = lambda *_: True) -> Listing:
+        """Lists the files. An archive that is also there unpacked is passed over.
+
+        Args:
+            use_archive: Given an archive's name without its ending and the unpacked files,
+                says whether the archive is needed, since listing one costs a pass over it.
+        """
+        loose = Listing([], set())
+        for folder, files in self._walk():
+            loose.folders.add(folder)
+            for path, status in files:
+                name = _composed(os.path.basename(path))  # noqa: PTH119
+                loose.members.append(Member(folder, name, status.st_size, path))
+        found = Listing(list(loose.members), set(loose.folders))
+        filled = {member.folder[0] for member in loose.members if member.folder}
+        for member in loose.members:
+            stem = None if member.folder else archives.archive_stem(member.name)
+            if stem and stem not in filled and use_archive(stem, loose):
+                _add_archive(found, member.host, stem, filled)
+        found.members.sort(key=lambda member: (member.folder, member.name))
+        return found
+
+    def _walk(self) -> Iterator[tuple[Folder, list[tuple[str, os.stat_result]]]]:
+        try:
+            if self.root.is_file():
+                yield (), [(str(self.root), self.root.stat())]
+            else:
+                yield from _walk(str(self.root), (), ())
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _composed(name: str) -> str:
+    """macOS stores accents apart from their letters; a name must not depend on that."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _walk(
+    path: str, folder: Folder, ancestors: tuple[str, ...]
+) -> Iterator[tuple[Folder, list[tuple[str, os.stat_result]]]]:
+    real = os.path.realpath(path)
+    if real in ancestors:  # A link back up the tree.
+        return
+    with os.scandir(path) as scan:
+        entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
+    yield folder, [(e.path, e.stat()) for e in entries if e.is_file() or _is_lost_image(e)]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, (*folder, _composed(entry.name)), (*ancestors, real))
+
+
+def _is_lost_image(entry: os.DirEntry[str]) -> bool:
+    """A broken link to an image must be reported, which asking for its status does."""
+    return entry.is_symlink() and not entry.is_dir() and is_image_name(entry.name)
+
+
+def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) -> None:
+    """Adds an archive's files as if it were unpacked into a folder of its own name."""
+    entries = []
+    folders: dict[Folder, Folder] = {}
+    for entry in archives.list_entries(Path(archive)):
+        *above, name = _composed(entry.name).split("/")
+        folder = tuple(part for part in above if part not in ("", ".", ".."))
+        if not any(map(is_clutter, (*folder, name))):
+            entries.append((folders.setdefault(folder, folder), name, entry.size, entry.position))
+    tops = {folder[0] for folder in folders if folder}
+    if tops and tops <= unpacked:
+        return
+    prefix = () if tops == {stem} else (stem,)
+    placed = {folder: prefix + folder for folder in folders}
+    listing.folders.update(placed.values())
+    listing.members.extend(
+        Member(placed[folder], sys.intern(name), size, archive, position)
+        for folder, name, size, position in entries
+        if name
+    )
+
+
+@contextlib.contextmanager
+def open_member(member: Member) -> Iterator[IO[bytes]]:
+    """Opens one file for reading."""
+    if member.position is not None:
+        with archives.opened(Path(member.host)) as open_entry:
+            yield open_entry(member.position, member.size)
+        return
+    try:
+        with Path(member.host).open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"Cannot read {member}: {error.strerror}.") from error
+
+
+def read_member(member: Member) -> bytes:
+    """The content of one file."""
+    with open_member(member) as file:
+        return file.read()
+
+
+def stream_members(members: Sequence[Member]) -> Iterator[tuple[int, Path | bytes]]:
+    """Yields each member's index with its path, or with its content if it is in an archive.
+
+    The order is the one that takes a single pass over each archive.
+    """
+    packed = collections.defaultdict(list)
+    for index, member in enumerate(members):
+        if member.position is None:
+            yield index, Path(member.host)
+        else:
+            packed[member.host].append((member.position, member.size, index))
+    for archive, places in packed.items():
+        with archives.opened(Path(archive)) as open_entry:
+            last, content = None, b""
+            for position, size, index in sorted(places):
+                if position != last:  # Hard links share a position, and seeking back is slow.
+                    last, content = position, open_entry(position, size).read()
+                yield index, content
+
+
+def named(members: Iterable[Member], *names: str) -> Member | None:
+    """The first file with one of these lower-case names, in any folder."""
+    return next((member for member in members if member.name.lower() in names), None)
