@@ -1,0 +1,99 @@
+"""Wide residual networks (Zagoruyko and Komodakis, 2016), the encoder of the CIFAR experiments."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from anyway_jax.encoders.batch_norm import BatchNorm
+from anyway_jax.encoders.convolution import convolve
+from anyway_jax.errors import InputError, require_at_least, require_choice
+
+# CIFAR-10's channel statistics, averaged over the colours so that any number of channels works.
+_PIXEL_MEAN, _PIXEL_DEVIATION = 0.473, 0.251
+
+
+def _conv(module: nn.Module, name: str, x: Array, outputs: int, size: int, stride: int) -> Array:
+    kernel = module.param(name, nn.initializers.he_normal(), (size, size, x.shape[-1], outputs))
+    return convolve(x, kernel, stride=stride)
+
+
+class _Block(nn.Module):
+    """A pre-activation residual block."""
+
+    channels: int
+    stride: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: Array, *, mask: Array | None, train: bool) -> Array:
+        active = nn.relu(BatchNorm(name="norm_0")(x, mask=mask, train=train))
+        y = _conv(self, "conv_0", active, self.channels, 3, self.stride)
+        y = nn.relu(BatchNorm(name="norm_1")(y, mask=mask, train=train))
+        if train and self.dropout and self.has_rng("dropout"):
+            y = _drop(y, self.make_rng("dropout"), self.dropout, mask)
+        y = _conv(self, "conv_1", y, self.channels, 3, 1)
+        if x.shape[-1] != self.channels:
+            x = _conv(self, "shortcut", active, self.channels, 1, self.stride)
+        return x + y
+
+
+def _drop(x: Array, key: Array, rate: float, mask: Array | None) -> Array:
+    """Dropout keyed by each row's place among the real rows, so that padding shifts no draw."""
+    places = jnp.arange(len(x)) if mask is None else jnp.cumsum(mask) - 1
+
+    def kept(place: Array) -> Array:
+        return jax.random.bernoulli(jax.random.fold_in(key, place), 1 - rate, x.shape[1:])
+
+    return jnp.where(jax.vmap(kept)(places), x / (1 - rate), 0)
+
+
+class WideResNet(nn.Module, kw_only=True):
+    """WRN-depth-width: a 16-channel stem, three groups of residual blocks, and an average pool.
+
+    It returns 64 × `width` features, for images of any size.
+
+    Attributes:
+        depth: 6n + 4, for n blocks in each group.
+        width: The factor on the groups' 16, 32 and 64 channels.
+        dropout: The share of activations dropped before each block's second convolution.
+        dtype: "float32" or "bfloat16", for the convolutions. Parameters, batch statistics and
+            features keep full precision.
+    """
+
+    depth: int = 28
+    width: int = 10
+    dropout: float = 0.3
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if not self.depth >= 10 or self.depth % 6 != 4:
+            raise InputError(f"depth must be one of 10, 16, 22, 28, ..., but is {self.depth}.")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and below 1, but is {self.dropout}.")
+        require_at_least(1, width=self.width)
+        require_choice("dtype", self.dtype, ("float32", "bfloat16"))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "n height width colours"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
+    ) -> Float[Array, "n features"]:
+        if x.ndim != 4:
+            raise InputError(
+                f"WideResNet needs images of shape [height, width, colours], not {x.shape[1:]}."
+            )
+        full = jnp.promote_types(x.dtype, jnp.float32)
+        x = (x.astype(full) - _PIXEL_MEAN) / _PIXEL_DEVIATION
+        x = _conv(self, "stem", x.astype(self.dtype) if self.dtype == "bfloat16" else x, 16, 3, 1)
+        for group in range(3):
+            for index in range((self.depth - 4) // 6):
+                channels, stride = 16 * 2**group * self.width, 2 if group and not index else 1
+                block = _Block(channels, stride, self.dropout, name=f"block_{group}_{index}")
+                x = block(x, mask=mask, train=train)
+        x = nn.relu(BatchNorm(name="norm")(x, mask=mask, train=train))
+        return x.astype(full).mean((1, 2))

@@ -1,0 +1,159 @@
+"""A metric learner: an encoder, followed by a head that works on its embeddings."""
+
+import dataclasses
+from dataclasses import replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from anyway_jax.clustering.blocks import map_blocks
+from anyway_jax.encoders.batch_norm import update_running
+from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
+from anyway_jax.episodes.episode import Episode, Support
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Task, Variables
+
+_IMAGES_AT_ONCE = 256
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class SupervisedHead(Learner):
+    """A head that never reads unlabelled examples, so that its encoder need not embed them."""
+
+
+def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
+    """Composes an encoder and a head.
+
+    In `loss`, the labelled examples, the queries and the unlabelled examples each pass through the
+    encoder as a batch of their own. Everywhere else it uses its running statistics, so no example
+    influences another's embedding.
+
+    Args:
+        encoder: A module that is called as `(x, *, mask, train)`.
+        head: A learner whose examples are embeddings, such as `bande_head()`.
+
+    Returns:
+        A learner whose "params" and "state" each hold an "encoder" and a "head".
+    """
+    inner = _on_whole_variables(head)
+    skips_unlabelled = isinstance(head, SupervisedHead)
+
+    def init(key: PRNGKeyArray, spec: Spec) -> Variables:
+        encoder_key, head_key = jax.random.split(key)
+        params, running, features = init_encoder(encoder, encoder_key, spec.input_shape)
+        variables = inner.init(head_key, replace(spec, input_shape=(features,)))
+        return _with_part(variables, "encoder", {"params": params, "state": running})
+
+    def embed(variables: Variables, examples: Array) -> Array:
+        params, running = variables["params"]["encoder"], variables["state"]["encoder"]
+        return map_blocks(
+            lambda block: encode_each(encoder, params, running, block), examples, _IMAGES_AT_ONCE
+        )
+
+    def adapt(variables: Variables, key: PRNGKeyArray, support: Support) -> Task:
+        examples = embed(variables, blank_padding(support.examples, support.mask))
+        unlabelled = None
+        if _reads_unlabelled(support, skips_unlabelled):
+            unlabelled = embed(
+                variables, blank_padding(support.unlabelled, support.unlabelled_mask)
+            )
+        return inner.adapt(variables, key, _embedded(support, examples, unlabelled))
+
+    def predict(
+        variables: Variables, task: Task, queries: Array, mask: Array | None = None
+    ) -> Prediction:
+        return inner.predict(variables, task, embed(variables, blank_padding(queries, mask)), mask)
+
+    def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
+        dropout_key, head_key = jax.random.split(key)
+        embedded, moments = _encode_episode(
+            encoder, _part(variables, "encoder"), dropout_key, episode, skips_unlabelled
+        )
+        value, aux = inner.loss(variables, head_key, embedded)
+        return value, replace(aux, statistics={"encoder": moments, "head": aux.statistics})
+
+    def update(variables: Variables, statistics: Any, step: Array) -> Variables:
+        variables = inner.update(variables, statistics["head"], step)
+        running = update_running(variables["state"]["encoder"], statistics["encoder"], step)
+        return _with_part(variables, "encoder", {"state": running})
+
+    grow = head.grow
+    return Learner(
+        init=init,
+        adapt=adapt,
+        predict=predict,
+        loss=loss,
+        update=update,
+        embed=embed,
+        transductive=head.transductive,
+        check_way=head.check_way,
+        grow=None if grow is None else lambda: metric_learner(encoder, grow()),
+        head=inner,
+    )
+
+
+def _on_whole_variables(head: Learner) -> Learner:
+    """The same head, for variables that keep its own under "head"."""
+
+    def on_part(function: Any) -> Any:
+        return lambda variables, *args, **kw: function(_part(variables, "head"), *args, **kw)
+
+    def update(variables: Variables, statistics: Any, step: Array) -> Variables:
+        return _with_part(variables, "head", on_part(head.update)(variables, statistics, step))
+
+    grow = head.grow
+    return replace(
+        head,
+        init=lambda key, spec: _with_part({}, "head", head.init(key, spec)),
+        adapt=on_part(head.adapt),
+        predict=on_part(head.predict),
+        loss=on_part(head.loss),
+        embed=on_part(head.embed),
+        update=update,
+        grow=None if grow is None else lambda: _on_whole_variables(grow()),
+        head=None,
+    )
+
+
+def _part(variables: Variables, name: str) -> Variables:
+    return {kind: variables[kind][name] for kind in ("params", "state")}
+
+
+def _with_part(variables: Variables, name: str, part: Variables) -> Variables:
+    return variables | {kind: {**variables.get(kind, {}), name: part[kind]} for kind in part}
+
+
+def _reads_unlabelled(support: Support, skips_unlabelled: bool) -> bool:
+    return len(support.unlabelled) > 0 and not skips_unlabelled
+
+
+def _embedded(support: Support, examples: Array, unlabelled: Array | None) -> Support:
+    if unlabelled is None:
+        support, unlabelled = replace(support, unlabelled_mask=jnp.zeros(0, bool)), examples[:0]
+    return replace(support, examples=examples, unlabelled=unlabelled)
+
+
+def _encode_episode(
+    encoder: nn.Module,
+    variables: Variables,
+    key: PRNGKeyArray,
+    episode: Episode,
+    skips_unlabelled: bool,
+) -> tuple[Episode, Any]:
+    """The episode in embeddings, and the batch-norm moments summed over its passes."""
+    support = episode.support
+    batches = [(support.examples, support.mask), (episode.queries, episode.query_mask)]
+    if _reads_unlabelled(support, skips_unlabelled):
+        batches.append((support.unlabelled, support.unlabelled_mask))
+    passes = [
+        encode_batch(
+            encoder, variables["params"], variables["state"], *batch, jax.random.fold_in(key, index)
+        )
+        for index, batch in enumerate(batches)
+    ]
+    (examples, queries, *rest), moments = zip(*passes, strict=True)
+    support = _embedded(support, examples, rest[0] if rest else None)
+    summed = jax.tree.map(lambda *terms: sum(terms), *moments)
+    return replace(episode, support=support, queries=queries), summed

@@ -1,0 +1,54 @@
+"""Nearest neighbour: the far end from ProtoNet, where every labelled example is a cluster."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from anyway_jax.clustering import Clusters, Prior
+from anyway_jax.clustering.points import Points
+from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.metric import metric_learner
+from anyway_jax.learners.prototypes import (
+    ClusterMethod,
+    Params,
+    Positive,
+    at_temperature,
+    cluster_head,
+)
+
+
+def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool = False) -> Learner:
+    """`nearest_neighbour` on embeddings. Slot i of its `Clusters` is labelled example i."""
+    scale = Positive("temperature", temperature, learn_temperature)
+
+    def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
+        counts = points.mask.astype(points.values.dtype)
+        clusters = Clusters(
+            way=way,
+            means=points.values,
+            labels=points.labels,
+            variances=jnp.ones_like(counts),
+            counts=counts,
+            log_weights=jnp.zeros_like(counts),
+            mask=points.mask,
+            assignments=jnp.where(points.mask, jnp.arange(len(counts)), -1),
+            overflow=jnp.array(False),
+        )
+        return at_temperature(clusters, scale.read(params))
+
+    return cluster_head(ClusterMethod(fit=fit, settings=(scale,), supervised=True))
+
+
+def nearest_neighbour(
+    encoder: nn.Module, *, temperature: float = 2.0, learn_temperature: bool = False
+) -> Learner:
+    """A class's logit is −‖h − x‖² / temperature, for its nearest labelled example x.
+
+    `Prediction.cluster` is the row of the nearest example. Unlabelled examples are ignored.
+
+    Args:
+        encoder: The embedding network.
+        temperature: It sets the loss and the probabilities, but not which class wins.
+        learn_temperature: Whether the optimizer trains it.
+    """
+    head = nearest_neighbour_head(temperature=temperature, learn_temperature=learn_temperature)
+    return metric_learner(encoder, head)
