@@ -17,20 +17,21 @@ from anyway_jax.learners.prototypes import (
 
 
 def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool = False) -> Learner:
-    """`nearest_neighbour` on embeddings. Slot i of its `Clusters` is labelled example i."""
+    """`nearest_neighbour` on embeddings. Its `Clusters` are the real labelled examples."""
     scale = Positive("temperature", temperature, learn_temperature)
 
     def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
-        counts = points.mask.astype(points.values.dtype)
+        order = jnp.argsort(~points.mask, stable=True)  # so that padding shifts no cluster's slot
+        counts = points.mask[order].astype(points.values.dtype)
         clusters = Clusters(
             way=way,
-            means=points.values,
-            labels=points.labels,
+            means=points.values[order],
+            labels=points.labels[order],
             variances=jnp.ones_like(counts),
             counts=counts,
             log_weights=jnp.zeros_like(counts),
-            mask=points.mask,
-            assignments=jnp.where(points.mask, jnp.arange(len(counts)), -1),
+            mask=points.mask[order],
+            assignments=jnp.where(points.mask, jnp.cumsum(points.mask) - 1, -1),
             overflow=jnp.array(False),
         )
         return at_temperature(clusters, scale.read(params))
@@ -43,7 +44,8 @@ def nearest_neighbour(
 ) -> Learner:
     """A class's logit is −‖h − x‖² / temperature, for its nearest labelled example x.
 
-    `Prediction.cluster` is the row of the nearest example. Unlabelled examples are ignored.
+    `Prediction.cluster` is that example's place among the real ones. Unlabelled examples are
+    ignored.
 
     Args:
         encoder: The embedding network.
