@@ -1,0 +1,96 @@
+"""Finding a pretrained network's two files: in a local folder, the hub's cache, or on the hub."""
+
+import dataclasses
+import hashlib
+import re
+from pathlib import Path
+
+from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.progress import notice
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+PUBLISHED = {
+    "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "dinov2-base": ("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
+    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+}
+"""The repository and the commit behind each short name."""
+
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Files:
+    """A network on this machine.
+
+    Attributes:
+        source: What finds it again: a short name, a repository, or a folder's absolute path.
+        revision: What pins its weights: a commit, or for a folder "sha256:" and the files' digest.
+        folder: Where its config and its weights are.
+    """
+
+    source: str
+    revision: str
+    folder: Path
+
+
+def locate(source: str, revision: str | None = None) -> Files:
+    """Finds the files, and uses the network only if they are not on this machine yet."""
+    if source in PUBLISHED:
+        repository, pinned = PUBLISHED[source]
+        return _from_hub(source, repository, revision or pinned)
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return _from_folder(folder.resolve(), revision)
+    if _REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
+        return _from_hub(source, source, revision or dict(PUBLISHED.values()).get(source))
+    if len(folder.parts) > 1:
+        raise InputError(f"The encoder's folder {source} does not exist. Check the path.")
+    hint = "A folder, or a Hugging Face repository as owner/name, works too."
+    raise InputError(f"{unknown_name('encoder', source, PUBLISHED)} {hint}")
+
+
+def _from_folder(folder: Path, revision: str | None) -> Files:
+    digest = hashlib.sha256()
+    for name in (CONFIG, WEIGHTS):
+        try:
+            with (folder / name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {name} in {folder}: {error.strerror}. "
+                f"An encoder's folder holds {CONFIG} and {WEIGHTS}."
+            ) from error
+    found = f"sha256:{digest.hexdigest()}"
+    if revision not in (None, found):
+        raise InputError(
+            f"The encoder in {folder} has changed: it is not revision {revision}. "
+            "Put the earlier files back, or fit again."
+        )
+    return Files(source=str(folder), revision=found, folder=folder)
+
+
+def _from_hub(source: str, repository: str, revision: str | None) -> Files:
+    folder = _hub_file(repository, CONFIG, revision).parent
+    # The hub's cache names a snapshot by its commit, so both files come from the same one.
+    _hub_file(repository, WEIGHTS, folder.name)
+    return Files(source=source, revision=folder.name, folder=folder)
+
+
+def _hub_file(repository: str, name: str, revision: str | None) -> Path:
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        notice(f"Downloading {name} of {repository} from the Hugging Face hub.")
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # The kinds differ between the hub's HTTP clients.
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0]
+        raise InputError(
+            f"Cannot get {name} of {repository} from the Hugging Face hub: {reason.rstrip('.')}. "
+            f"Check the name and the connection, or give a folder with {CONFIG} and {WEIGHTS}."
+        ) from error
