@@ -9,7 +9,17 @@ from anyway_jax.datasets.cache import cached
 from anyway_jax.datasets.decoding import is_clutter
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers import cars, folder, glyphs, mini_imagenet, omniglot
+from anyway_jax.datasets.readers import (
+    cars,
+    cifar,
+    cub,
+    folder,
+    glyphs,
+    mini_imagenet,
+    omniglot,
+    tfds,
+    tiered_imagenet,
+)
 from anyway_jax.datasets.readers.reader import Reader
 from anyway_jax.datasets.selection import Request
 from anyway_jax.datasets.splitting import SPLITS
@@ -24,7 +34,13 @@ _READERS = {
     QUICK_START: glyphs.GLYPHS,
     "omniglot": omniglot.OMNIGLOT,
     "mini_imagenet": mini_imagenet.MINI_IMAGENET,
+    "tiered_imagenet": tiered_imagenet.TIERED_IMAGENET,
     "cars": cars.CARS,
+    "cub": cub.CUB,
+    "cifar10": cifar.CIFAR10,
+    "cifar100": cifar.CIFAR100,
+    "cifar_fs": cifar.CIFAR_FS,
+    "fc100": cifar.FC100,
     "folder": folder.FOLDER,
 }
 
@@ -93,6 +109,8 @@ def download(name: str) -> Path:
 
 
 def _reader(name: str) -> Reader:
+    if name.startswith(tfds.PREFIX):
+        return tfds.TFDS
     if name not in _READERS:
         raise unknown_name("data.name", name, [*_READERS, "tfds:<name>"])
     return _READERS[name]

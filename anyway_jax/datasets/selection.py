@@ -90,12 +90,16 @@ def require_classes(request: Request, found: Collection[str], expected: Iterable
         raise request.refusal(f"the {request.split} split has no images of {some(missing)}")
 
 
-def count_note(request: Request, groups: Sequence[Group[Any]], published: int) -> list[str]:
+def count_images(groups: Iterable[Group[Any]]) -> int:
+    """The number of images in these classes."""
+    return sum(len(group.items) for group in groups)
+
+
+def count_note(request: Request, count: int, published: int) -> list[str]:
     """Says so if a copy of a benchmark has more or fewer images than the published one."""
-    count = sum(len(group.items) for group in groups)
     if count == published:
         return []
     return [
-        f"This copy of {request.name} has {count} {request.split} images, where the published one "
-        f"has {published}. Results may not compare with published ones."
+        f"This copy of {request.name} gives {count} images where the published one gives "
+        f"{published}. Results may not compare with published ones."
     ]

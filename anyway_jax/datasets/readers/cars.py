@@ -13,6 +13,7 @@ from anyway_jax.datasets.selection import (
     Request,
     Selection,
     by_class,
+    count_images,
     count_note,
     fetch_members,
     natural_order,
@@ -31,11 +32,15 @@ def _select(request: Request) -> Selection:
     members = scan_for_split(request).members
     if annotations := named(members, "cars_train_annos.mat", "cars_annos.mat"):
         groups, fetch = _from_annotations(request, annotations, members), _fetch_cropped
-        return Selection(groups, fetch, count_note(request, groups, _IMAGES[request.split]))
+        return Selection(
+            groups, fetch, count_note(request, count_images(groups), _IMAGES[request.split])
+        )
     if any(member.folder[-1:] in (("cars_train",), ("car_ims",)) for member in members):
         raise request.refusal("it lacks the annotations (car_devkit.tgz, or cars_annos.mat)")
     folders = _from_folders(request, members)
-    return Selection(folders, notes=count_note(request, folders, _IMAGES[request.split]))
+    return Selection(
+        folders, notes=count_note(request, count_images(folders), _IMAGES[request.split])
+    )
 
 
 def _key(name: str) -> str:

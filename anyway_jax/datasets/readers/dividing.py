@@ -11,6 +11,15 @@ from anyway_jax.errors import InputError
 Item = TypeVar("Item")
 
 
+def pooled(parts: Mapping[str, Sequence[Group[Item]]]) -> dict[str, list[Group[Item]]]:
+    """One part with all the images of each class, ready for a split by class."""
+    merged: dict[str, Group[Item]] = {}
+    for group in (group for part in parts.values() for group in part):
+        earlier = merged[group.name].items if group.name in merged else ()
+        merged[group.name] = dataclasses.replace(group, items=[*earlier, *group.items])
+    return {"train": list(merged.values())}
+
+
 def divide(
     request: Request, parts: Mapping[str, Sequence[Group[Item]]], key: Callable[[Item], str]
 ) -> list[Group[Item]]:

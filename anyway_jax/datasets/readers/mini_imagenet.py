@@ -1,26 +1,90 @@
 """mini-ImageNet (Vinyals et al. 2016), in the split of Ravi and Larochelle 2017."""
 
-from anyway_jax.datasets.preprocessing import Recipe
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from anyway_jax.datasets.pickles import load_pickle, text
+from anyway_jax.datasets.preprocessing import Picture, Recipe
+from anyway_jax.datasets.readers.arrays import expecting, rgb_rows, rows_by_label
 from anyway_jax.datasets.readers.imagenet_classes import mini_classes
+from anyway_jax.datasets.readers.imagenet_files import find_images
 from anyway_jax.datasets.readers.reader import Reader, scan_for_split
 from anyway_jax.datasets.selection import (
     Group,
     Request,
     Selection,
-    by_class,
+    count_images,
     count_note,
     require_classes,
+)
+from anyway_jax.datasets.tree import Member
+
+_CLASS_SIZE = 600
+
+# Those of Ren et al., and of Gidaris and Komodakis. The latter's "train_phase_val" and
+# "train_phase_test" hold further images of the training classes, which are not in the benchmark.
+_PICKLE = re.compile(
+    r"(?:mini-imagenet-cache-|miniimagenet_category_split_)"
+    r"(train|val|test)(?:idation|_phase_train)?\.(?:pkl|pickle)"
 )
 
 
 def _select(request: Request) -> Selection:
-    found = by_class(scan_for_split(request).members, lambda member: "".join(member.folder[-1:]))
+    members = scan_for_split(request).members
     names = mini_classes(request.split)
-    require_classes(request, found, names)
+    pickles = {match[1]: m for m in members if (match := _PICKLE.fullmatch(m.name.lower()))}
+    if pickles:
+        return _from_pickles(request, pickles, names)
+    found = find_images(request, members, set(names))
     groups = [Group(name, found[name]) for name in names]
-    return Selection(groups, notes=count_note(request, groups, 600 * len(names)))
+    return Selection(
+        groups, notes=count_note(request, count_images(groups), _CLASS_SIZE * len(names))
+    )
+
+
+def _from_pickles(request: Request, pickles: dict[str, Member], names: list[str]) -> Selection:
+    """Goes by the classes inside, since the script of Ren et al. swaps val and test."""
+    rows: dict[str, list[int]] = {}
+    for split in sorted(pickles, key=lambda split: (split != request.split, split == "train")):
+        images, rows = _read_pickle(pickles[split])
+        if rows.keys() & names:
+            break
+    require_classes(request, rows, names)
+    groups = [Group(name, rows[name]) for name in names]
+    notes = count_note(request, count_images(groups), _CLASS_SIZE * len(names))
+    return Selection(groups, _fetch_from(images, pickles[split]), notes)
+
+
+def _read_pickle(member: Member) -> tuple[np.ndarray, dict[str, list[int]]]:
+    content = load_pickle(member)
+    with expecting(member, "the images and classes of mini-ImageNet"):
+        if "class_dict" in content:
+            images = rgb_rows(content["image_data"])
+            rows = {name: list(map(int, rows)) for name, rows in content["class_dict"].items()}
+        else:
+            images = rgb_rows(content["data"])
+            names = {label: text(name) for name, label in content["catname2label"].items()}
+            rows = {names[label]: rows for label, rows in rows_by_label(content["labels"]).items()}
+        if any(min(indices) < 0 or max(indices) >= len(images) for indices in rows.values()):
+            raise IndexError("it labels more images than it has")
+    return images, rows
+
+
+def _fetch_from(
+    images: np.ndarray, member: Member
+) -> Callable[[Sequence[int]], Iterator[tuple[int, Picture]]]:
+    def fetch(rows: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+        for index, row in enumerate(rows):
+            yield index, Picture(f"{row} of {member}", images[row])
+
+    return fetch
 
 
 MINI_IMAGENET = Reader(
-    select=_select, recipe=Recipe(size=84, channels=3), how_to_get="Bring class folders."
+    select=_select,
+    recipe=Recipe(size=84, channels=3),
+    how_to_get="Get a copy under ImageNet's terms: class folders, images with train.csv, "
+    "val.csv and test.csv, or the mini-imagenet-cache-*.pkl files.",
 )

@@ -1,0 +1,188 @@
+"""CIFAR-10 and CIFAR-100, from the binary or Python archives or from class folders."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyway_jax.datasets.downloading import Remote
+from anyway_jax.datasets.pickles import load_pickle
+from anyway_jax.datasets.preprocessing import Picture, Recipe
+from anyway_jax.datasets.readers import cifar_classes
+from anyway_jax.datasets.readers.arrays import expecting, rows_by_label
+from anyway_jax.datasets.readers.dividing import divide, pooled
+from anyway_jax.datasets.readers.reader import Reader
+from anyway_jax.datasets.selection import (
+    Group,
+    Request,
+    Selection,
+    by_class,
+    count_images,
+    count_note,
+    fetch_members,
+    require_classes,
+)
+from anyway_jax.datasets.splitting import SPLITS, split_named
+from anyway_jax.datasets.tree import Member, named, read_member
+
+_SIDE = 32
+_CLASS_SIZE_100 = 600
+_IMAGES = 60_000
+
+Parts = dict[str, list[Group[Any]]]
+
+
+class _Edition(NamedTuple):
+    """The classes, the files of each official part, and how those files store labels."""
+
+    classes: tuple[str, ...]
+    batches: dict[str, list[str]]
+    label_bytes: int
+    label_key: str
+
+
+_TEN = _Edition(
+    cifar_classes.CIFAR10,
+    {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]},
+    label_bytes=1,
+    label_key="labels",
+)
+_HUNDRED = _Edition(
+    cifar_classes.CIFAR100,
+    {"train": ["train"], "test": ["test"]},
+    label_bytes=2,
+    label_key="fine_labels",
+)
+
+
+def _select_whole(edition: _Edition, request: Request) -> Selection:
+    parts, fetch = _read(edition, request)
+    everything = pooled(parts)
+    for part in (everything if request.split_by == "class" else parts).values():
+        require_classes(request, {group.name for group in part}, edition.classes)
+    groups = divide(request, everything if request.split_by == "class" else parts, _key)
+    return Selection(groups, fetch, count_note(request, count_images(everything["train"]), _IMAGES))
+
+
+def _select_few_shot(split_of: Callable[[str], str], request: Request) -> Selection:
+    parts, fetch = _read(_HUNDRED, request)
+    found = {group.name: group for group in pooled(parts)["train"]}
+    names = [name for name in _HUNDRED.classes if split_of(name) == request.split]
+    require_classes(request, found, names)
+    groups = [found[name] for name in names]
+    notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * len(names))
+    return Selection(groups, fetch, notes)
+
+
+def _key(item: Member | Picture) -> str:
+    return item.name
+
+
+def _read(edition: _Edition, request: Request) -> tuple[Parts, Callable[..., Any]]:
+    members = request.tree.scan().members
+    files = {
+        batch: named(members, f"{batch}.bin") or named(members, batch)
+        for batches in edition.batches.values()
+        for batch in batches
+    }
+    present = {batch: member for batch, member in files.items() if member is not None}
+    if not present:
+        return _from_folders(edition, request, members), fetch_members
+    if missing := [batch for batch in files if batch not in present]:
+        raise request.refusal(f"it lacks {', '.join(missing)}")
+    parts = {
+        part: _from_batches(edition, [present[batch] for batch in batches])
+        for part, batches in edition.batches.items()
+    }
+    return parts, enumerate
+
+
+def _group(name: str, items: Sequence[Any], edition: _Edition) -> Group[Any]:
+    return Group(name, items, cifar_classes.SUPERCLASSES[name] if edition is _HUNDRED else None)
+
+
+def _from_folders(edition: _Edition, request: Request, members: list[Member]) -> Parts:
+    by_part = collections.defaultdict(list)
+    for member in members:
+        if member.folder and member.folder[-1] in edition.classes:
+            # The last folder is not asked, since "train" is also a class of CIFAR-100.
+            splits = filter(None, map(split_named, reversed(member.folder[:-1])))
+            by_part[next(splits, "train")].append(member)
+    if not by_part:
+        raise request.refusal("it has neither the official batch files nor the class folders")
+    classes = {
+        part: by_class(by_part[part], lambda member: member.folder[-1])
+        for part in SPLITS
+        if part in by_part
+    }
+    return {
+        part: [_group(name, items, edition) for name, items in found.items()]
+        for part, found in classes.items()
+    }
+
+
+def _from_batches(edition: _Edition, batches: list[Member]) -> list[Group[Picture]]:
+    classes = collections.defaultdict(list)
+    for member in batches:
+        with expecting(member, "a batch of CIFAR"):
+            for name, picture in _read_batch(edition, member):
+                classes[name].append(picture)
+    return [_group(name, items, edition) for name, items in classes.items()]
+
+
+def _read_batch(edition: _Edition, member: Member) -> Iterator[tuple[str, Picture]]:
+    if member.name.endswith(".bin"):
+        records = np.frombuffer(read_member(member), np.uint8)
+        records = records.reshape(-1, edition.label_bytes + 3 * _SIDE * _SIDE)
+        labels, planes = records[:, edition.label_bytes - 1], records[:, edition.label_bytes :]
+    else:
+        content = load_pickle(member)
+        labels, planes = content[edition.label_key], content["data"]
+    images = planes.reshape(len(labels), 3, _SIDE, _SIDE).transpose(0, 2, 3, 1)
+    batch = member.name.removesuffix(".bin")
+    for label, rows in rows_by_label(labels).items():
+        for row in rows:
+            yield edition.classes[label], Picture(f"{row} of {batch}", images[row])
+
+
+_RECIPE = Recipe(size=_SIDE, channels=3)
+_SITE = "https://www.cs.toronto.edu/~kriz"
+
+CIFAR10 = Reader(
+    select=functools.partial(_select_whole, _TEN),
+    recipe=_RECIPE,
+    splits_by=("class", "image"),
+    remotes=(
+        Remote(
+            name="cifar-10-binary.tar.gz",
+            url=f"{_SITE}/cifar-10-binary.tar.gz",
+            size=170052171,
+            sha256="c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        ),
+    ),
+)
+CIFAR100 = Reader(
+    select=functools.partial(_select_whole, _HUNDRED),
+    recipe=_RECIPE,
+    splits_by=("class", "image"),
+    remotes=(
+        Remote(
+            name="cifar-100-binary.tar.gz",
+            url=f"{_SITE}/cifar-100-binary.tar.gz",
+            size=168513733,
+            sha256="58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+        ),
+    ),
+)
+CIFAR_FS = Reader(
+    select=functools.partial(_select_few_shot, cifar_classes.cifar_fs_split),
+    recipe=_RECIPE,
+    made_from="cifar100",
+)
+FC100 = Reader(
+    select=functools.partial(_select_few_shot, cifar_classes.fc100_split),
+    recipe=_RECIPE,
+    made_from="cifar100",
+)

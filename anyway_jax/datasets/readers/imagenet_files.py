@@ -1,0 +1,46 @@
+"""Subsets of ImageNet as image files: in class folders, or side by side with or without lists."""
+
+from collections.abc import Collection
+
+from anyway_jax.datasets.readers.image_lists import WORDNET_ID, file_key, read_image_list
+from anyway_jax.datasets.selection import Request, by_class, require_classes, some
+from anyway_jax.datasets.splitting import split_named
+from anyway_jax.datasets.tree import Member
+
+
+def find_images(
+    request: Request, members: list[Member], classes: Collection[str]
+) -> dict[str, list[Member]]:
+    """The images of each of `classes`. The published split decides, whatever the files' places."""
+    labels = {}
+    for member in members:
+        stem, _, ending = member.name.lower().rpartition(".")
+        if ending == "csv" and split_named(stem):
+            labels |= {
+                key: wnid for key, wnid in read_image_list(member).items() if wnid in classes
+            }
+    found = _listed(request, members, labels) or by_class(members, _class_of)
+    require_classes(request, found, classes)
+    return found
+
+
+def _listed(
+    request: Request, members: list[Member], labels: dict[str, str]
+) -> dict[str, list[Member]]:
+    """Empty if the lists name none of the files, as when they lie beside renamed copies."""
+    if not labels:
+        return {}
+    files = {file_key(member.name): member for member in reversed(members) if member.is_image}
+    missing = labels.keys() - files.keys()
+    if 0 < len(missing) < len(labels):
+        raise request.refusal(f"its lists name images that it lacks ({some(missing)})")
+    present = (files[key] for key in labels.keys() - missing)
+    return by_class(present, lambda member: labels[file_key(member.name)])
+
+
+def _class_of(member: Member) -> str | None:
+    """The folder's WordNet id, or else the one with which ImageNet's file names begin."""
+    for name in (*member.folder[-1:], member.name):
+        if match := WORDNET_ID.match(name):
+            return match[0]
+    return None

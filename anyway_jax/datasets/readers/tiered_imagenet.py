@@ -1,0 +1,118 @@
+"""tiered-ImageNet (Ren et al. 2018), whose splits share no category."""
+
+import collections
+import functools
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from anyway_jax.datasets.pickles import load_pickle, text
+from anyway_jax.datasets.preprocessing import Picture, Recipe
+from anyway_jax.datasets.readers.arrays import expecting, rgb_rows, rows_by_label
+from anyway_jax.datasets.readers.imagenet_classes import tiered_categories
+from anyway_jax.datasets.readers.imagenet_files import find_images
+from anyway_jax.datasets.readers.reader import Reader, scan_for_split
+from anyway_jax.datasets.selection import Group, Request, Selection, count_images, count_note
+from anyway_jax.datasets.tree import Member, named, open_member
+
+_IMAGES = {"train": 448_695, "val": 124_261, "test": 206_209}
+
+
+def _select(request: Request) -> Selection:
+    members = scan_for_split(request).members
+    categories = tiered_categories(request.split)
+    if labels := named(members, f"{request.split}_labels.pkl"):
+        return _from_arrays(request, labels, members, len(categories))
+    found = find_images(request, members, categories)
+    groups = [Group(name, found[name], category) for name, category in categories.items()]
+    return Selection(
+        groups, notes=count_note(request, count_images(groups), _IMAGES[request.split])
+    )
+
+
+def _from_arrays(
+    request: Request, labels: Member, members: list[Member], classes: int
+) -> Selection:
+    groups = _read_labels(labels)
+    if len(groups) != classes:
+        raise request.refusal(f"{labels.name} has {len(groups)} classes instead of {classes}")
+    npz, pngs = f"{request.split}_images.npz", f"{request.split}_images_png.pkl"
+    # The array comes first because it can be streamed, while a pickle must be loaded whole.
+    if images := named(members, npz):
+        fetch = functools.partial(_stream_npz, images)
+    elif images := named(members, pngs):
+        fetch = functools.partial(_unpickle_pngs, images)
+    else:
+        raise request.refusal(f"it has neither {npz} nor {pngs}")
+    count = count_images(groups)
+    notes = count_note(request, count, _IMAGES[request.split])
+    return Selection(groups, functools.partial(fetch, count), notes)
+
+
+def _read_labels(member: Member) -> list[Group[int]]:
+    content = load_pickle(member)
+    with expecting(member, "the labels of tiered-ImageNet"):
+        if "label_specific" not in content:  # MetaOptNet's copy has numbers alone.
+            rows = rows_by_label(content["labels"])
+            return [Group(str(label), rows[label]) for label in rows]
+        names = [text(name) for name in content["label_specific_str"]]
+        uses = collections.Counter(names)  # ImageNet has two classes called "crane".
+        return [
+            Group(
+                names[label] + (f" ({label})" if uses[names[label]] > 1 else ""),
+                rows,
+                text(content["label_general_str"][content["label_general"][rows[0]]]),
+            )
+            for label, rows in rows_by_label(content["label_specific"]).items()
+        ]
+
+
+def _require_count(images: int, labels: int) -> None:
+    if images != labels:
+        raise ValueError(f"it has {images} images for {labels} labels")
+
+
+def _unpickle_pngs(
+    member: Member, count: int, rows: Sequence[int]
+) -> Iterator[tuple[int, Picture]]:
+    pngs = load_pickle(member)
+    with expecting(member, "a list of PNG files"):
+        _require_count(len(pngs), count)
+        for index, row in enumerate(rows):
+            yield index, Picture(f"{row} of {member}", memoryview(pngs[row]).tobytes())
+
+
+def _stream_npz(member: Member, count: int, rows: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+    index_of = {row: index for index, row in enumerate(rows)}
+    with expecting(member, "an array called images"):
+        try:
+            for row, pixels in enumerate(_npz_rows(member, count)):
+                if row in index_of:
+                    # OpenCV wrote this array, so its channels are blue, green, red.
+                    yield index_of[row], Picture(f"{row} of {member}", pixels[..., ::-1])
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise ValueError(error) from error
+
+
+def _npz_rows(member: Member, count: int) -> Iterator[np.ndarray]:
+    with open_member(member) as file, zipfile.ZipFile(file) as npz, npz.open("images.npy") as npy:
+        first = np.lib.format.read_magic(npy) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = read(npy)
+        rgb_rows(np.empty((0, *shape[1:]), dtype))
+        _require_count(shape[0], count)
+        if fortran:
+            raise ValueError("it is in Fortran order")
+        for _ in range(count):
+            yield np.frombuffer(npy.read(math.prod(shape[1:])), np.uint8).reshape(shape[1:])
+
+
+TIERED_IMAGENET = Reader(
+    select=_select,
+    recipe=Recipe(size=84, channels=3),
+    how_to_get="Get a copy under ImageNet's terms: class folders (ImageNet's own train folder "
+    "serves), or the *_labels.pkl files with *_images_png.pkl or *_images.npz.",
+)
