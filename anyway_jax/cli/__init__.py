@@ -1,1 +1,69 @@
-"""The anyway-jax command: one file per sub-command."""
+"""The anyway-jax command: one file per sub-command.
+
+A command's module has `SUMMARY`, `USAGE`, `define_flags(flags)` and `run(flags, arguments)`.
+"""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from absl import flags as absl_flags
+
+from anyway_jax.errors import InputError, RunError, unknown_name
+
+COMMANDS = {
+    "train": "train a model from a config, then test it",
+    "evaluate": "test a run at other ways, shots or data sets",
+    "download": "fetch data sets and encoders for offline use",
+    "fit": "learn classes from a folder of your own photos",
+    "predict": "sort photos with a fitted model",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command. The status is 2 for a user's mistake and 1 for a run that failed."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (InputError, absl_flags.Error) as error:
+        return _fail(f"Error: {error}", 2)
+    except RunError as error:
+        number = getattr(error, "signal_number", None)
+        return _fail(str(error), 128 + number) if number else _fail(f"Error: {error}", 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 128 + signal.SIGINT)
+    return 0
+
+
+def _dispatch(words: list[str]) -> None:
+    if not words or words[0] in ("-h", "--help", "help"):
+        listed = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+        print(f"usage: anyway-jax COMMAND ...\n\n{listed}\n\nSee anyway-jax COMMAND --help.")
+        return
+    if words[0] not in COMMANDS:
+        raise unknown_name("command", words[0], COMMANDS)
+    command = importlib.import_module(f"anyway_jax.cli.{words[0]}")
+    flags = absl_flags.FlagValues()
+    command.define_flags(flags)
+    if {"-h", "--help"} & set(words):
+        listed = "".join(f"\n  --{name:18} {flags[name].help}" for name in flags)
+        print(f"usage: {command.USAGE}\n\n{command.SUMMARY}\n{listed}")
+        return
+    # Config keys are not flags: which of them exist depends on the config.
+    overrides = (
+        [word for word in words if word.startswith("--config.")]
+        if hasattr(command, "TAKES_CONFIG")
+        else []
+    )
+    arguments = flags([word for word in words if word not in overrides])[1:]
+    command.run(flags, arguments + overrides)
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr, flush=True)
+    jax = sys.modules.get("jax")
+    if jax is not None and jax.distributed.is_initialized() and status < 128:
+        # An orderly exit would wait for the other processes, which are waiting for this one.
+        os._exit(status)
+    return status

@@ -1,1 +1,21 @@
-"""Test protocols and their statistics."""
+"""Test protocols on any learner and pool. `anyway_jax.evaluate` runs them on a trained run.
+
+Make an evaluator, and hand it to a protocol, which returns a row as `results.json` stores it.
+"""
+
+from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.evaluation.accuracy import episodic
+from anyway_jax.evaluation.evaluator import make_evaluator
+from anyway_jax.evaluation.unknown_classes import discovery
+from anyway_jax.evaluation.unlabelled import unsupervised
+from anyway_jax.evaluation.whole_split import all_classes, many_shot
+
+__all__ = [
+    "EpisodeShape",
+    "all_classes",
+    "discovery",
+    "episodic",
+    "make_evaluator",
+    "many_shot",
+    "unsupervised",
+]

@@ -1,0 +1,65 @@
+# The public API. `__init__.py` reads this list and imports each name on first use.
+
+from . import clustering, datasets, evaluation
+from .encoders.batch_norm import BatchNorm
+from .encoders.conv4 import Conv4
+from .encoders.plain import PlainEncoder
+from .encoders.wide_resnet import WideResNet
+from .episodes.building import make_episode, make_support
+from .episodes.episode import Episode, Support
+from .episodes.pool import Pool, make_pool
+from .episodes.sampling import sample_episode
+from .errors import InputError, RunError
+from .experiment.config import make_config
+from .experiment.evaluating import evaluate
+from .experiment.loading import Model, load
+from .experiment.presets import load_config
+from .experiment.training import train
+from .learners.bande import bande, bande_head
+from .learners.learner import Aux, Learner, Prediction, Spec
+from .learners.maml import maml
+from .learners.metric import metric_learner
+from .learners.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
+from .learners.protonet import protonet, protonet_head
+from .learners.soft_kmeans import soft_kmeans, soft_kmeans_head
+from .photos.classifier import FewShotClassifier
+
+__all__ = [
+    "Aux",
+    "BatchNorm",
+    "Conv4",
+    "Episode",
+    "FewShotClassifier",
+    "InputError",
+    "Learner",
+    "Model",
+    "PlainEncoder",
+    "Pool",
+    "Prediction",
+    "RunError",
+    "Spec",
+    "Support",
+    "WideResNet",
+    "bande",
+    "bande_head",
+    "clustering",
+    "datasets",
+    "evaluate",
+    "evaluation",
+    "load",
+    "load_config",
+    "make_config",
+    "make_episode",
+    "make_pool",
+    "make_support",
+    "maml",
+    "metric_learner",
+    "nearest_neighbour",
+    "nearest_neighbour_head",
+    "protonet",
+    "protonet_head",
+    "sample_episode",
+    "soft_kmeans",
+    "soft_kmeans_head",
+    "train",
+]

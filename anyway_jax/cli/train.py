@@ -1,0 +1,68 @@
+"""anyway-jax train"""
+
+from absl import flags as absl_flags
+
+from anyway_jax import datasets, parallel
+from anyway_jax.cli.devices import define_device_flags, start_devices
+from anyway_jax.cli.overrides import split_overrides
+from anyway_jax.errors import InputError
+from anyway_jax.experiment import presets
+from anyway_jax.experiment.tables import print_results
+from anyway_jax.experiment.training import train
+
+SUMMARY = (
+    "Trains a model, tests its best weights once, and prints the result. Run it again to resume."
+)
+USAGE = "anyway-jax train --config=NAME[:PRESET] [--workdir=DIR] [--config.KEY=VALUE ...]"
+TAKES_CONFIG = True
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    """Adds this command's flags."""
+    absl_flags.DEFINE_string(
+        "config",
+        None,
+        "A config file or a name from --list, with an optional :preset.",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_string(
+        "workdir", None, "The run folder. Default: one under runs/.", flag_values=flags
+    )
+    absl_flags.DEFINE_bool("list", False, "Lists the configs and their presets.", flag_values=flags)
+    define_device_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
+    """Trains, or lists the presets."""
+    extra, overrides = split_overrides(arguments)
+    if extra:
+        raise InputError(f"Unexpected argument {extra[0]!r}. Usage: {USAGE}")
+    if flags["list"].value:
+        _print_presets()
+        return
+    if not flags.config:
+        raise InputError("Name a config, such as --config=amaml. --list shows them all.")
+    start_devices(flags)
+    config = presets.load_config(flags.config, overrides)
+    outcome = train(config, flags.workdir)
+    if parallel.is_leader():
+        print_results(outcome.results)
+        print(f"Weights and results are in {outcome.workdir}")
+        if config.data.name == datasets.QUICK_START:
+            print(quick_start_note(flags.config))
+
+
+def quick_start_note(config: str) -> str:
+    """Keeps a demonstration from being taken for the papers' setting."""
+    path, preset = presets.split_source(config)
+    source = config.removesuffix(f":{preset}") if path.stem in presets.shipped_files() else "amaml"
+    return (
+        "This is a quick start on built-in glyphs, not a published setting. For Omniglot, run:\n"
+        f"  python -m anyway_jax.main --config={source}:omniglot"
+    )
+
+
+def _print_presets() -> None:
+    for source, module in presets.shipped_presets().items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        print(f"  {source}" if ":" in source else f"{source}  {summary}")

@@ -1,0 +1,188 @@
+"""Scoring a learner on episodes that the seed alone decides."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from anyway_jax import parallel
+from anyway_jax.episodes.episode import Episode, as_float, map_examples
+from anyway_jax.episodes.pool import ClassIndex, Pool
+from anyway_jax.episodes.sampling import draft
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
+from anyway_jax.errors import RunError, require_at_least
+from anyway_jax.evaluation.embedding import Embeddings
+from anyway_jax.evaluation.running import TaskRunner
+from anyway_jax.learners.learner import Learner, Prediction, Variables
+from anyway_jax.progress import progress
+
+Measure = Callable[[Prediction, Episode], dict[str, Array]]
+"""Reduces one episode's prediction to named scalars, inside the compiled program."""
+
+_EPISODES, _LEARNER = range(2)
+_ROWS_PER_BLOCK = 2**20
+_VALUES_PER_CALL = 2**19
+_IMAGE_QUERIES_AT_ONCE, _EMBEDDED_QUERIES_AT_ONCE = 128, 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Evaluator:
+    """A learner with its variables, facing one pool. Make one with `make_evaluator`.
+
+    Attributes:
+        learner: What is scored.
+        variables: Its variables, on the runner's mesh.
+        pool: The examples, on the host.
+        embeddings: The pool's features, computed on first use.
+        runner: Holds the compiled programs. Share it between evaluators to reuse them.
+    """
+
+    learner: Learner
+    variables: Variables
+    pool: Pool
+    embeddings: Embeddings
+    runner: TaskRunner
+
+    def score(
+        self,
+        shape: EpisodeShape,
+        measure: Measure,
+        *,
+        episodes: int,
+        seed: int,
+        rearrange: Callable[[Episode], Episode] = lambda rows: rows,
+    ) -> dict[str, np.ndarray]:
+        """Each episode's measures. `rearrange` may change a stack of episodes' row numbers."""
+        self.learner.check_way(shape.way)
+        parts = []
+        with progress(f"{shape} episodes", episodes) as advance:
+            for first, rows in draw_blocks(self.pool.index, shape, episodes, seed):
+                parts.append(self.score_rows(rearrange(rows), measure, seed, first, advance))
+        return jax.tree.map(lambda *values: np.concatenate(values), *parts)
+
+    def score_rows(
+        self,
+        rows: Episode,
+        measure: Measure,
+        seed: int,
+        first: int = 0,
+        done: Callable[[int], None] = lambda amount: None,
+    ) -> dict[str, np.ndarray]:
+        """Scores a stack of episodes of row numbers, growing the capacity until all fit."""
+        learner, source = self.learner, self.pool.examples
+        if self.learner.head is not None:
+            learner, source = self.learner.head, self.embeddings
+            used = (rows.support.examples, rows.support.unlabelled, rows.queries)
+            self.embeddings.prepare(np.concatenate(used, axis=1))
+
+        def tasks(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, Episode]:
+            chosen = jax.tree.map(lambda field: field[numbers], rows)
+            seeds = np.full(len(numbers), seed, np.uint32)
+            return (
+                seeds,
+                (first + numbers).astype(np.int32),
+                map_examples(source.__getitem__, chosen),
+            )
+
+        values = sum(leaf.size for leaf in jax.tree.leaves(tasks(np.arange(1))))
+        budget = _VALUES_PER_CALL * (1 if parallel.is_cpu(self.runner.mesh) else 32)
+        while True:
+            scores = self.runner.run(
+                (learner, measure),
+                functools.partial(_score_episode, learner, measure),
+                self.variables,
+                tasks,
+                len(rows.mix_ratio),
+                per_device=min(max(budget // values, 1), 16),
+                what=f"One {rows.support.way}-way test episode",
+                remedy="Lower eval.queries, eval.shots or eval.ways.",
+                done=done,
+            )
+            if scores.pop("broken").any():
+                raise RunError(
+                    f"The model's {rows.support.way}-way predictions hold NaN, so they have no "
+                    "accuracy. If the learner takes inner steps, lower their size or number."
+                )
+            if not scores.pop("overflow").any():
+                return scores
+            learner, done = _grown(learner), lambda amount: None
+
+
+def make_evaluator(
+    learner: Learner, variables: Variables, pool: Pool, runner: TaskRunner | None = None
+) -> Evaluator:
+    """Prepares to score `variables`, which are copied and never changed, on `pool`."""
+    runner = TaskRunner() if runner is None else runner
+    variables = parallel.place(parallel.to_host(variables), runner.mesh)
+    pool = dataclasses.replace(pool, examples=np.asarray(pool.examples))
+    embeddings = Embeddings(runner, learner, variables, pool.examples)
+    return Evaluator(
+        learner=learner, variables=variables, pool=pool, embeddings=embeddings, runner=runner
+    )
+
+
+def draw_blocks(
+    index: ClassIndex, shape: EpisodeShape, episodes: int, seed: int
+) -> Iterator[tuple[int, Episode]]:
+    """Yields stacks of episodes of row numbers, each with the number of its first episode.
+
+    Episode i depends on the pool, the shape, the seed and i, and on nothing else.
+    """
+    require_at_least(1, episodes=episodes)
+    check_shape(index, shape)
+    size = min(max(_ROWS_PER_BLOCK // shape.examples, 1), 1024)
+    for first in range(0, episodes, size):
+        numbers = np.arange(first, first + size, dtype=np.int32)
+        rows = _draw(np.uint32(seed), numbers, index, shape)
+        yield first, jax.tree.map(lambda x, n=episodes - first: np.asarray(x)[:n], rows)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -> Episode:
+    return jax.vmap(lambda number: draft(_key(seed, _EPISODES, number), index, shape)[0])(numbers)
+
+
+def _key(seed: Array, stream: int, number: Array) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), number)
+
+
+@functools.lru_cache(maxsize=32)
+def _grown(learner: Learner) -> Learner:
+    """Remembered, so that the next evaluation finds the larger program compiled."""
+    if learner.grow is None:
+        raise RunError("The learner reports an overflow, but has no `grow` to enlarge it.")
+    return learner.grow()
+
+
+def _score_episode(
+    learner: Learner, measure: Measure, variables: Variables, task: tuple[Array, Array, Episode]
+) -> dict[str, Array]:
+    seed, number, episode = task
+    episode = map_examples(as_float, episode)
+    adapted = learner.adapt(variables, _key(seed, _LEARNER, number), episode.support)
+    prediction = predict_in_chunks(learner, variables, adapted, episode.queries)
+    broken = jnp.isnan(prediction.log_probs).any()
+    return {**measure(prediction, episode), "overflow": prediction.overflow, "broken": broken}
+
+
+def predict_in_chunks(
+    learner: Learner, variables: Variables, task: Any, queries: Array
+) -> Prediction:
+    """`learner.predict`, with an inductive learner's queries in chunks to bound the memory."""
+    most = _EMBEDDED_QUERIES_AT_ONCE if queries.ndim == 2 else _IMAGE_QUERIES_AT_ONCE
+    if learner.transductive or len(queries) <= most:
+        return learner.predict(variables, task, queries)
+    count = math.ceil(len(queries) / most)
+    rows = np.resize(np.arange(len(queries)), (count, math.ceil(len(queries) / count)))
+    chunks = jax.lax.map(lambda chunk: learner.predict(variables, task, queries[chunk]), rows)
+
+    def join(field: Array) -> Array:
+        return field.any() if field.ndim == 1 else jax.lax.collapse(field, 0, 2)[: len(queries)]
+
+    return jax.tree.map(join, chunks)

@@ -1,0 +1,144 @@
+"""Configs: filling in defaults, applying overrides, and checking every key.
+
+Inside this layer a config is a flat dictionary with dotted keys. Users see a `ConfigDict`.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.experiment.factories import anchored, find_factory
+from anyway_jax.experiment.settings import SECTIONS, Settings
+from anyway_jax.experiment.typed import Setting, settings_of
+
+Flat = dict[str, Any]
+ConfigLike = ConfigDict | Mapping[str, Any]
+
+_DEFAULT_FACTORIES = {"learner": "maml", "encoder": "conv4"}
+_FOLDER_KEYS = ("data.dir", "eval.data.dir")
+
+
+class Typed(str):
+    """Text from the command line, to be read as the type of the key that it is given to."""
+
+
+def make_config(*pieces: ConfigLike) -> ConfigDict:
+    """A complete, checked config: the defaults, overridden by each piece in turn.
+
+    A piece is a config or a dictionary, with nested or dotted keys. One that names another learner
+    or encoder drops the settings of the one before.
+
+        >>> config = make_config({"learner.name": "maml"}, {"train": {"ways": (3, 5)}})
+        >>> config.train.ways, config.learner.outputs
+        ((3, 5), 30)
+    """
+    tree = nested(complete(*pieces))
+    tree["eval"].setdefault("learner", {})
+    return ConfigDict(tree)
+
+
+def complete(*pieces: ConfigLike, folder: Path | None = None) -> Flat:
+    """`make_config`, flat. A factory's file is looked for in `folder`, or the current one."""
+    given: Flat = {}
+    for piece in map(flattened, pieces):
+        for kind in _DEFAULT_FACTORIES:
+            if isinstance(name := piece.get(f"{kind}.name"), str):
+                piece[f"{kind}.name"] = name = anchored(str(name), folder or Path.cwd())
+                if name != given.get(f"{kind}.name", name):
+                    dropped = (f"{kind}.", f"eval.{kind}.")
+                    given = {
+                        key: value for key, value in given.items() if not key.startswith(dropped)
+                    }
+        given.update(piece)
+
+    known = _known_keys(given)
+    for key in given:
+        if key not in known:
+            raise _unknown_key(key, known)
+    config = {key: one.default for key, one in known.items() if not key.startswith("eval.learner.")}
+    for key, value in given.items():
+        read = known[key].parse if isinstance(value, Typed) else known[key].check
+        config[key] = read(key, str(value) if isinstance(value, Typed) else value)
+    return config
+
+
+def settings_from(config: Flat) -> Settings:
+    """The typed form of a complete config, with its folders made absolute."""
+    config = with_absolute_folders(config)
+    sections = {
+        name.replace(".", "_"): section(**_under(name, config))
+        for name, section in SECTIONS.items()
+    }
+    return Settings(
+        seed=config["seed"],
+        learner=_under("learner", config),
+        encoder=_under("encoder", config),
+        eval_learner=_under("eval.learner", config),
+        **sections,
+    )
+
+
+def with_absolute_folders(config: Flat) -> Flat:
+    """The config as a run folder stores it, good from any working directory."""
+    folders = {
+        key: str(Path(config[key]).expanduser().absolute()) for key in _FOLDER_KEYS if config[key]
+    }
+    return {**config, **folders}
+
+
+def flattened(config: ConfigLike, prefix: str = "") -> Flat:
+    """Nested keys as dotted ones."""
+    flat: Flat = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat.update(flattened(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def nested(config: Flat) -> dict[str, Any]:
+    """Dotted keys as nested dictionaries."""
+    tree: dict[str, Any] = {}
+    for key, value in config.items():
+        *parents, leaf = key.split(".")
+        node = tree
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[leaf] = value
+    return tree
+
+
+def _known_keys(given: Flat) -> dict[str, Setting]:
+    known = {"seed": Setting(kind=int, is_tuple=False, optional=False, default=0)}
+    for kind, default in _DEFAULT_FACTORIES.items():
+        name = Setting(kind=str, is_tuple=False, optional=False, default=default)
+        factory = find_factory(kind, name.check(f"{kind}.name", given.get(f"{kind}.name", default)))
+        # Every Linen module has a `name` of its own, which ours stands in front of.
+        own = {key: one for key, one in settings_of(factory).items() if key != "name"}
+        known |= {f"{kind}.{key}": one for key, one in {"name": name, **own}.items()}
+        if kind == "learner":
+            known |= {f"eval.learner.{key}": one for key, one in own.items()}
+    for section, fields in SECTIONS.items():
+        known |= {f"{section}.{key}": one for key, one in settings_of(fields).items()}
+    return known
+
+
+def _unknown_key(key: str, known: Mapping[str, Setting]) -> InputError:
+    section = key.rpartition(".")[0]
+    siblings = [name for name in known if name.rpartition(".")[0] == section]
+    members = [name for name in known if name.startswith(f"{key}.")]
+    if members:
+        return InputError(f"{key} is a group of keys. Set one of them, such as {members[0]}.")
+    error = unknown_name("config key", key, known)
+    if "Did you mean" in str(error):
+        return error
+    return unknown_name("config key", key, siblings or {name.partition(".")[0] for name in known})
+
+
+def _under(section: str, config: Flat) -> Flat:
+    split = ((key.rpartition("."), value) for key, value in config.items())
+    return {leaf: value for (parent, _, leaf), value in split if parent == section}

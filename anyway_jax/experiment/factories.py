@@ -1,0 +1,71 @@
+"""Finding the learner or encoder that a config names."""
+
+import functools
+import importlib
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from anyway_jax.errors import InputError, unknown_name
+
+BUILT_IN = {
+    "learner": {
+        "maml": "anyway_jax.learners.maml:maml",
+        "protonet": "anyway_jax.learners.protonet:protonet",
+        "soft_kmeans": "anyway_jax.learners.soft_kmeans:soft_kmeans",
+        "nearest_neighbour": "anyway_jax.learners.nearest_neighbour:nearest_neighbour",
+        "bande": "anyway_jax.learners.bande:bande",
+    },
+    "encoder": {
+        "conv4": "anyway_jax.encoders.conv4:Conv4",
+        "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
+        "pretrained": "anyway_jax.encoders.pretrained:pretrained",
+    },
+}
+
+
+def find_factory(kind: str, name: str) -> Callable[..., Any]:
+    """A built-in name, or the user's own "file.py:factory" or "package.module:factory"."""
+    where, _, attribute = BUILT_IN[kind].get(name, name).rpartition(":")
+    if not where:
+        error = unknown_name(f"{kind}.name", name, BUILT_IN[kind])
+        raise InputError(f"{error} Name your own as file.py:factory.")
+    module = import_file(Path(where)) if where.endswith(".py") else _import_module(where, kind)
+    factory = getattr(module, attribute, None)
+    if not callable(factory):
+        raise InputError(f"{kind}.name is {name}, but {where} has no function {attribute!r}.")
+    return factory
+
+
+def anchored(name: str, folder: Path) -> str:
+    """The name with its file made absolute, so that the run opens from any folder."""
+    where, _, attribute = name.rpartition(":")
+    if not where.endswith(".py"):
+        return name
+    return f"{(folder / Path(where).expanduser()).resolve()}:{attribute}"
+
+
+def import_file(path: Path) -> ModuleType:
+    """Runs a Python file as a module: once, unless the file changes."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    return _run_file(path.resolve(), path.read_bytes())
+
+
+@functools.cache
+def _run_file(path: Path, source: bytes) -> ModuleType:
+    module = ModuleType(f"{path.stem}_{zlib.crc32(bytes(path)):08x}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses, and so Linen modules, look here.
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _import_module(name: str, kind: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{kind}.name needs the module {name}: {error}.") from error

@@ -1,0 +1,125 @@
+"""From `eval.*` to result rows."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from anyway_jax import datasets
+from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.episodes.pool import pool_of
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
+from anyway_jax.errors import InputError
+from anyway_jax.evaluation.accuracy import Row, episodic
+from anyway_jax.evaluation.evaluator import Evaluator, make_evaluator
+from anyway_jax.evaluation.running import TaskRunner
+from anyway_jax.evaluation.unknown_classes import discovery
+from anyway_jax.evaluation.unlabelled import unsupervised
+from anyway_jax.evaluation.whole_split import all_classes, many_shot
+from anyway_jax.experiment.building import evaluation_data, evaluation_shapes, load_images
+from anyway_jax.experiment.loading import Model
+from anyway_jax.experiment.settings import Settings
+from anyway_jax.learners.learner import Learner
+
+Job = Callable[[Evaluator], Row]
+
+_EPISODES = {"episodic": 600, "all_classes": 5, "clustering": 100, "discovery": 100}
+
+
+class Examination:
+    """The tests that a config asks for. Making one checks them all, so that none fails late."""
+
+    def __init__(self, settings: Settings, learner: Learner, input_shape: tuple[int, ...]) -> None:
+        self._settings, self._test, self._learner = settings, settings.eval, learner
+        self._load = functools.partial(
+            load_images, evaluation_data(settings), input_shape=input_shape
+        )
+        self.images: ImageSet = self._load(self._test.split)
+        left_out = self._test.without_superclasses if self._test.subclasses else ()
+        self._pool = pool_of(self.images, without_superclasses=left_out)
+        names = dict.fromkeys(self._test.protocols)
+        self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
+
+    def request(self, weights: str) -> str:
+        """A digest of all that decides the rows, by which a finished run finds its results."""
+        parts = [dataclasses.asdict(self._test), self._settings.eval_learner]
+        text = json.dumps([*parts, self.images.fingerprint, weights], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def run(self, model: Model, runner: TaskRunner | None = None) -> list[dict[str, Any]]:
+        """Runs every test."""
+        evaluator = make_evaluator(self._learner, model.variables, self._pool, runner)
+        context = {
+            "dataset": self.images.name,
+            "split": self.images.split,
+            "fingerprint": self.images.fingerprint,
+            "quick_start": self.images.name == datasets.QUICK_START,
+            "learner": self._settings.learner["name"].rpartition(":")[2],
+            "settings": self._settings.eval_learner,
+            "trained_on": self._settings.data.name,
+            "step": model.step,
+            "weights": model.digest,
+            "request": self.request(model.digest),
+        }
+        return [{**context, **job(evaluator)} for job in self._jobs]
+
+    def _job(self, protocol: str, function: Callable[..., Row], **options: Any) -> Job:
+        episodes = self._test.episodes or _EPISODES[protocol]
+        return functools.partial(function, episodes=episodes, seed=self._test.seed, **options)
+
+    def _check(self, shape: EpisodeShape) -> EpisodeShape:
+        check_shape(self._pool.index, shape)
+        self._learner.check_way(shape.way)
+        return shape
+
+    def _episodic(self) -> list[Job]:
+        shapes = evaluation_shapes(self._settings)
+        return [self._job("episodic", episodic, shape=self._check(shape)) for shape in shapes]
+
+    def _all_classes(self) -> list[Job]:
+        way, queries = len(self.images.class_names), self._test.queries
+        self._check(EpisodeShape(way=way, shot=max(self._test.shots), queries=queries))
+        return [
+            self._job("all_classes", all_classes, shot=shot, queries=queries)
+            for shot in self._test.shots
+        ]
+
+    def _many_shot(self) -> list[Job]:
+        support = self._load("train")
+        if support.class_names != self.images.class_names or self._test.split == "train":
+            raise InputError(
+                "The many_shot protocol classifies held-out images of the training classes. "
+                "It needs data.split_by=image, and eval.split=val or test."
+            )
+        self._learner.check_way(len(support.class_names))
+        return [functools.partial(many_shot, support=pool_of(support), seed=self._test.seed)]
+
+    def _discovery(self) -> list[Job]:
+        images, jobs = self._test.images_per_class, []
+        for way in self._test.ways:
+            for shot in self._test.shots:
+                self._check(
+                    EpisodeShape(way=way, shot=shot, queries=1, unlabelled=images, distractors=way)
+                )
+                jobs.append(self._job("discovery", discovery, way=way, shot=shot, images=images))
+        return jobs
+
+    def _clustering(self) -> list[Job]:
+        images, pool = self._test.images_per_class, pool_of(self._load("val"))
+        if images < 2:
+            raise InputError("The clustering protocol needs eval.images_per_class of at least 2.")
+        check_shape(
+            self._pool.index, EpisodeShape(way=max(self._test.ways), shot=images - 1, queries=1)
+        )
+        check_shape(pool.index, EpisodeShape(way=1, shot=images - 1, queries=1))
+
+        @functools.lru_cache(maxsize=1)
+        def validation(tested: Evaluator) -> Evaluator:
+            return make_evaluator(tested.learner, tested.variables, pool, tested.runner)
+
+        def cluster(tested: Evaluator, **options: Any) -> Row:
+            return unsupervised(tested, validation(tested), **options)
+
+        return [self._job("clustering", cluster, way=way, images=images) for way in self._test.ways]

@@ -1,0 +1,60 @@
+"""`results.json`. A row that was once written is never lost."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from anyway_jax import atomic
+from anyway_jax.errors import InputError
+from anyway_jax.experiment.stored_json import read_json, write_json
+
+FORMAT = 1
+Rows = list[dict[str, Any]]
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """The document, or an empty one. "results" holds the current rows, and "earlier" the rest."""
+    found = read_json(path, FORMAT, required="results") if path.exists() else {}
+    return {"format": FORMAT, "results": [], "earlier": [], **found}
+
+
+def require_usable(path: Path) -> None:
+    """Checks, before the work, that its results can be kept at `path` without harming a file."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'scores.json'}.")
+    atomic.require_writable(path.parent, "results")
+    read_results(path)
+
+
+def add_to_run(path: Path, rows: Rows, weights: str) -> None:
+    """Adds rows to a run's own file. Rows of other weights than the present ones move aside."""
+    _update(path, rows, stays=lambda row: row.get("weights") == weights)
+
+
+def write_call(path: Path, rows: Rows) -> None:
+    """Makes `rows` the file's results. Whatever it held before moves aside."""
+    _update(path, rows, stays=lambda row: False)
+
+
+def _update(path: Path, rows: Rows, stays: Callable[[dict[str, Any]], bool]) -> None:
+    rows = json.loads(json.dumps(rows))  # Tuples become lists, so that equal rows compare equal.
+    with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+        document = read_results(path)
+        current = [row for row in document["results"] if stays(row)]
+        current += [row for row in rows if row not in current]
+        earlier = [row for row in document["earlier"] + document["results"] if row not in current]
+        write_json(path, _render({**document, "results": current, "earlier": earlier}))
+
+
+def _render(document: dict[str, Any]) -> str:
+    """JSON with a line per row, since indenting would give each episode's score a line."""
+
+    def show(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(f"    {json.dumps(row)}" for row in value) + "\n  ]"
+        return json.dumps(value)
+
+    return "{\n" + ",\n".join(f"  {json.dumps(k)}: {show(v)}" for k, v in document.items()) + "\n}"

@@ -1,0 +1,139 @@
+"""A run folder: its lock, its `config.json`, and which commands may continue it."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from anyway_jax import atomic
+from anyway_jax.errors import InputError
+from anyway_jax.experiment.config import Flat, complete, flattened, nested
+from anyway_jax.experiment.stored_json import read_json, write_json
+from anyway_jax.training.checkpoints import Checkpoints
+
+FORMAT = 1
+CONFIG, WEIGHTS, RESULTS = "config.json", "weights.safetensors", "results.json"
+
+_FREE = (
+    "train.steps",
+    "train.log_every",
+    "train.checkpoint_seconds",
+    "data.dir",
+    "learner.remat",
+    "encoder.path",
+)
+_FREE_SECTIONS = ("eval.", "execution.")
+
+
+def identity(config: Flat) -> Flat:
+    """The keys that decide what training makes. The others may change when a run resumes."""
+    fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
+    for key in ("learner.name", "encoder.name"):  # A factory's file may move with its project.
+        fixed[key] = Path(fixed[key]).name
+    return fixed
+
+
+def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
+    """A folder under runs/ that the same config and data always lead back to."""
+    text = json.dumps([identity(config), fingerprints], sort_keys=True)
+    label = re.sub(
+        r"\W+", "-", f"{config['learner.name'].rpartition(':')[2]}-{config['data.name']}"
+    )
+    return Path("runs") / f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
+    """A run's config, with keys added since filled from their defaults, and its fingerprints."""
+    stored, fingerprints = _read(folder)
+    return complete(stored), fingerprints
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterator[None]:
+    """Holds the folder for one trainer, after checking that the config may continue it.
+
+    The lock is the operating system's, so it ends with its process, however that ends.
+    """
+    atomic.require_writable(folder, "the run")
+    lock = filelock.FileLock(folder / ".train.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is training in {folder}. Wait for it, or choose another --workdir."
+        ) from None
+    try:
+        _require_continuable(folder, config, fingerprints)
+        document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
+        write_json(folder / CONFIG, json.dumps(document, indent=2))
+        yield
+    finally:
+        lock.release()
+
+
+def _read(folder: Path) -> tuple[Flat, dict[str, str]]:
+    document = read_json(folder / CONFIG, FORMAT, required="fingerprints")
+    del document["format"]
+    fingerprints = document.pop("fingerprints")
+    return flattened(document), fingerprints
+
+
+def _require_continuable(folder: Path, config: Flat, fingerprints: dict[str, str]) -> None:
+    work = [name for name in (WEIGHTS, RESULTS, "checkpoints") if (folder / name).exists()]
+    log = folder / "metrics.jsonl"
+    work += [log.name] if log.exists() and log.stat().st_size else []
+    if not (folder / CONFIG).exists():
+        if work:
+            raise InputError(
+                f"{folder} holds {work[0]} but no {CONFIG}, so it cannot be continued. "
+                "Choose another --workdir."
+            )
+        return
+    stored, stored_fingerprints = _read(folder)
+    if not work:
+        return
+    _require_same_config(folder, stored, config)
+    changed = [split for split, old in stored_fingerprints.items() if fingerprints[split] != old]
+    if changed:
+        raise InputError(
+            f"The data has changed since {folder} was started: the fingerprint of its "
+            f"{' and '.join(changed)} split differs. Restore the images, "
+            "or choose another --workdir."
+        )
+    _require_reachable(folder, config["train.steps"])
+
+
+def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
+    names = {key: config[key] for key in ("learner.name", "encoder.name")}
+    old, new = identity(stored), identity(config)
+    differing = [key for key in names if old[key] != new[key]]
+    if not differing:
+        old = identity(complete({**stored, **names}))
+        differing = [key for key in new if old[key] != new[key]]
+    if differing:
+        listed = "; ".join(
+            f"{key} is {old[key]!r} there and {new[key]!r} now" for key in differing[:4]
+        )
+        more = f"; and {len(differing) - 4} more" if len(differing) > 4 else ""
+        raise InputError(
+            f"{folder} holds a run with another config: {listed}{more}. "
+            "Restore those settings to resume, or choose another --workdir."
+        )
+
+
+def _require_reachable(folder: Path, steps: int) -> None:
+    saved = Checkpoints(folder / "checkpoints").steps()
+    if not saved and (folder / WEIGHTS).exists():
+        raise InputError(
+            f"{folder} has weights but no checkpoint, and starting again would replace them. "
+            "Choose another --workdir; train.init_from starts from those weights."
+        )
+    if saved and saved[-1] > steps:
+        raise InputError(
+            f"{folder} is already at step {saved[-1]}, beyond train.steps={steps}. "
+            "Raise train.steps, or choose another --workdir."
+        )

@@ -1,0 +1,152 @@
+"""Every config key outside `learner` and `encoder`, with its default. See docs/configs.md."""
+
+import dataclasses
+from typing import Any
+
+from anyway_jax.errors import InputError, require_at_least, require_choice
+from anyway_jax.training.optimizers import Optimizer
+from anyway_jax.training.stepper import Execution
+
+PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery")
+
+
+def _require_counts(section: str, settings: Any, minimum: int, *names: str) -> None:
+    """Checks numbers and tuples of numbers, skipping those that are left to their default."""
+    for name in names:
+        value = getattr(settings, name)
+        if value == ():
+            raise InputError(f"{section}.{name} is empty. Give at least one number, such as (5,).")
+        if value is not None:
+            lowest = min(value) if isinstance(value, tuple) else value
+            require_at_least(minimum, **{f"{section}.{name}": lowest})
+
+
+def _require_seed(key: str, seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"{key} must lie between 0 and {2**32 - 1}, but is {seed}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Data:
+    """`data.*`: the data set to train on."""
+
+    name: str = "glyphs"
+    dir: str | None = None
+    image_size: int | None = None
+    split_by: str = "class"
+    split_seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_counts("data", self, 1, "image_size")
+        _require_seed("data.split_seed", self.split_seed)
+        require_choice("data.split_by", self.split_by, ("class", "image"))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Train:
+    """`train.*`: the training episodes and their number."""
+
+    steps: int = 1000
+    meta_batch: int = 1
+    ways: tuple[int, ...] = (5,)
+    shots: tuple[int, ...] = (1,)
+    queries: int = 5
+    labelled_fraction: float = 1.0
+    unlabelled: int = 0
+    distractors: int = 0
+    subclasses: int = 0
+    balanced: bool = True
+    mixup: float = 0.0
+    crop: int = 0
+    flip: bool = False
+    init_from: str | None = None
+    freeze: tuple[str, ...] = ()
+    log_every: int = 20
+    checkpoint_seconds: float = 180.0
+
+    def __post_init__(self) -> None:
+        _require_counts("train", self, 1, "meta_batch", "ways", "shots", "queries", "log_every")
+        _require_counts("train", self, 0, "steps", "unlabelled", "distractors", "subclasses")
+        _require_counts("train", self, 0, "mixup", "crop", "checkpoint_seconds")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Val:
+    """`val.*`: the validation that picks the best weights. None follows `train`."""
+
+    every: int = 100
+    episodes: int = 100
+    ways: tuple[int, ...] | None = None
+    shots: tuple[int, ...] | None = None
+    queries: int | None = None
+    distractors: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_counts("val", self, 1, "every", "episodes", "ways", "shots", "queries")
+        _require_counts("val", self, 0, "distractors")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalData:
+    """`eval.data.*`: the data set to test on. None follows `data`."""
+
+    name: str | None = None
+    dir: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Eval:
+    """`eval.*`: the test at the end of training, and `anyway-jax evaluate`."""
+
+    protocols: tuple[str, ...] = ("episodic",)
+    split: str = "test"
+    seed: int = 0
+    episodes: int | None = None
+    ways: tuple[int, ...] = (5,)
+    shots: tuple[int, ...] = (1,)
+    queries: int = 5
+    unlabelled: int = 0
+    distractors: int = 0
+    subclasses: int = 0
+    balanced: bool = True
+    without_superclasses: tuple[str, ...] = ()
+    images_per_class: int = 5
+
+    def __post_init__(self) -> None:
+        _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")
+        _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses")
+        _require_seed("eval.seed", self.seed)
+        require_choice("eval.split", self.split, ("train", "val", "test"))
+        for name in self.protocols:
+            require_choice("protocol in eval.protocols", name, PROTOCOLS)
+
+
+SECTIONS: dict[str, Any] = {
+    "data": Data,
+    "train": Train,
+    "optimizer": Optimizer,
+    "val": Val,
+    "eval": Eval,
+    "eval.data": EvalData,
+    "execution": Execution,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A whole config, checked. `learner`, `encoder` and `eval_learner` hold factories' keywords."""
+
+    seed: int
+    data: Data
+    train: Train
+    optimizer: Optimizer
+    val: Val
+    eval: Eval
+    eval_data: EvalData
+    execution: Execution
+    learner: dict[str, Any]
+    encoder: dict[str, Any]
+    eval_learner: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        _require_seed("seed", self.seed)

@@ -1,0 +1,173 @@
+"""One run, from a config to its test results."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from pathlib import Path
+
+from anyway_jax import parallel
+from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.episodes.pool import pool_of
+from anyway_jax.episodes.shape import check_shape
+from anyway_jax.evaluation.accuracy import measure_accuracy
+from anyway_jax.evaluation.evaluator import make_evaluator
+from anyway_jax.evaluation.running import TaskRunner
+from anyway_jax.experiment import building, results, run_folder
+from anyway_jax.experiment.config import (
+    ConfigLike,
+    complete,
+    make_config,
+    settings_from,
+    with_absolute_folders,
+)
+from anyway_jax.experiment.loading import Model
+from anyway_jax.experiment.protocols import Examination
+from anyway_jax.experiment.settings import Settings
+from anyway_jax.experiment.warm_start import warm_started
+from anyway_jax.experiment.weights import Weights, write_weights
+from anyway_jax.learners.learner import Learner, Spec, Variables
+from anyway_jax.progress import notice
+from anyway_jax.training import named_arrays
+from anyway_jax.training.checkpoints import Best, Checkpoints
+from anyway_jax.training.loop import Cadence, Loop
+from anyway_jax.training.state import TrainState, initial_state
+from anyway_jax.training.stepper import Stepper
+
+_VALIDATION_SEED = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
+    """A finished run: its folder, its best model and that model's test results."""
+
+    workdir: Path
+    model: Model
+    results: results.Rows
+
+
+def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> Outcome:
+    """Trains, picks the weights that validate best, and tests those once.
+
+    Called again on the same folder, it resumes. Everything that can be checked is checked before
+    the first update.
+
+    Args:
+        config: From `load_config` or `make_config`, or a dictionary of the keys to change.
+        workdir: The run folder. By default, one under runs/ that the config and data determine.
+    """
+    flat = with_absolute_folders(complete(config))
+    settings = settings_from(flat)
+    learner = building.build_learner(settings)
+    images = {
+        split: building.load_images(settings.data, split) for split in ("train", "val", "test")
+    }
+    spec = _spec(settings, images["train"])
+    tested = (
+        building.build_learner(settings, settings.eval_learner)
+        if settings.eval_learner
+        else learner
+    )
+    optimizer = settings.optimizer.build(settings.train.freeze)
+    stepper = Stepper(
+        learner,
+        optimizer,
+        building.build_curriculum(settings),
+        pool_of(images["train"], labelled_fraction=settings.train.labelled_fraction),
+        seed=settings.seed,
+        execution=settings.execution,
+    )
+    runner = TaskRunner(stepper.mesh)
+    validate = _Validation(settings, learner, images["val"], runner)
+    examination = Examination(settings, tested, spec.input_shape)
+    state = initial_state(learner, optimizer, spec, settings.seed)
+
+    fingerprints = {split: one.fingerprint for split, one in images.items()}
+    folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
+    leads = parallel.is_leader()
+    with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
+        notice(f"Run folder: {folder}")
+        if leads:
+            results.require_usable(folder / run_folder.RESULTS)
+            state = _starting_state(state, settings, folder)
+        export = functools.partial(_export, folder, spec)
+        best = Loop(stepper, _cadence(settings), folder, validate=validate, export=export).run(
+            state
+        )
+        model = Model(
+            learner=tested,
+            variables=best.variables,
+            spec=spec,
+            config=make_config(flat),
+            step=int(best.step),
+            digest=_weights(spec, best).digest,
+        )
+        return Outcome(
+            workdir=folder, model=model, results=_test(examination, model, folder, runner)
+        )
+
+
+class _Validation:
+    """Accuracy per way and shot, on the same episodes every time."""
+
+    def __init__(
+        self, settings: Settings, learner: Learner, images: ImageSet, runner: TaskRunner
+    ) -> None:
+        self._learner, self._runner, self._episodes = learner, runner, settings.val.episodes
+        self._pool, self._shapes = pool_of(images), building.validation_shapes(settings)
+        for shape in self._shapes:
+            check_shape(self._pool.index, shape)
+            learner.check_way(shape.way)
+
+    def __call__(self, variables: Variables) -> dict[str, float]:
+        evaluator = make_evaluator(self._learner, variables, self._pool, self._runner)
+        accuracies = {}
+        for shape in self._shapes:
+            scores = evaluator.score(
+                shape, measure_accuracy, episodes=self._episodes, seed=_VALIDATION_SEED
+            )
+            accuracies[f"{shape.way}way_{shape.shot}shot"] = float(
+                scores["accuracy"].mean(dtype=float)
+            )
+        return accuracies
+
+
+def _spec(settings: Settings, images: ImageSet) -> Spec:
+    names = images.superclass_names if settings.train.subclasses else images.class_names
+    return Spec(input_shape=images.images.shape[1:], classes=len(names))
+
+
+def _cadence(settings: Settings) -> Cadence:
+    return Cadence(
+        steps=settings.train.steps,
+        log_every=settings.train.log_every,
+        validate_every=settings.val.every,
+        checkpoint_seconds=settings.train.checkpoint_seconds,
+    )
+
+
+def _starting_state(state: TrainState, settings: Settings, folder: Path) -> TrainState:
+    """A run that has a checkpoint no longer needs the run that it started from."""
+    if settings.train.init_from and not Checkpoints(folder / "checkpoints").steps():
+        return warm_started(state, settings.train.init_from)
+    return state
+
+
+def _weights(spec: Spec, best: Best) -> Weights:
+    return Weights(arrays=named_arrays.flatten(best.variables), spec=spec, step=int(best.step))
+
+
+def _export(folder: Path, spec: Spec, best: Best) -> None:
+    write_weights(folder / run_folder.WEIGHTS, _weights(spec, best))
+
+
+def _test(examination: Examination, model: Model, folder: Path, runner: TaskRunner) -> results.Rows:
+    """The test results, read from the folder if these weights have had this test before."""
+    path, request = folder / run_folder.RESULTS, examination.request(model.digest)
+    stored = results.read_results(path)["results"] if parallel.is_leader() else []
+    rows = [row for row in stored if row.get("request") == request]
+    if not parallel.anywhere(bool(rows))[0]:
+        rows = examination.run(model, runner)
+        if parallel.is_leader():
+            results.add_to_run(path, rows, model.digest)
+    return rows

@@ -1,0 +1,89 @@
+"""Spreading tasks over the devices of one or many hosts."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "tasks"
+SHARED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+
+
+def task_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """All devices of all hosts, or the given ones, along one axis of tasks."""
+    return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
+
+
+def is_cpu(mesh: Mesh) -> bool:
+    """Whether tasks should run one at a time, which is fastest on a CPU."""
+    return mesh.devices.flat[0].platform == "cpu"
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that writes files and prints results."""
+    return jax.process_index() == 0
+
+
+def from_leader(tree: Any) -> Any:
+    """The leader's arrays, in every process. The others pass arrays of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def anywhere(*flags: bool) -> list[bool]:
+    """For each flag, whether any process raised it. All processes must call this together."""
+    if jax.process_count() == 1:
+        return list(flags)
+    return multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
+
+
+def place(tree: Any, mesh: Mesh, spec: PartitionSpec = SHARED) -> Any:
+    """Puts host arrays, which every process holds alike, on the mesh."""
+    sharding = NamedSharding(mesh, spec)
+
+    def put(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+
+    return jax.tree.map(put, tree)
+
+
+def to_host(tree: Any) -> Any:
+    """NumPy copies of arrays that every device holds whole."""
+
+    def get(leaf: Any) -> np.ndarray:
+        return np.array(leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf)
+
+    return jax.tree.map(get, tree)
+
+
+def padded_count(tasks: int, mesh: Mesh, at_once: int) -> tuple[int, int]:
+    """The task slots that give each device whole chunks, and the size of a chunk."""
+    per_device = math.ceil(tasks / mesh.size)
+    chunks = math.ceil(per_device / at_once)
+    size = math.ceil(per_device / chunks)
+    return mesh.size * chunks * size, size
+
+
+def map_tasks(function: Callable[[Any, Any], Any], mesh: Mesh, at_once: int) -> Callable[..., Any]:
+    """Turns `function(shared, task)` into one of `(shared, tasks)`, with results on all devices."""
+
+    def on_device(shared: Any, tasks: Any) -> Any:
+        results = jax.lax.map(
+            lambda task: function(shared, task), tasks, batch_size=at_once if at_once > 1 else None
+        )
+        return jax.lax.all_gather(results, AXIS, tiled=True) if mesh.size > 1 else results
+
+    return over_devices(on_device, mesh)
+
+
+def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[..., Any]:
+    """Gives each device the shared argument and its part of the tasks. All must return the same."""
+    if mesh.size == 1:
+        return function
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=(SHARED, SPLIT), out_specs=SHARED, check_vma=False
+    )

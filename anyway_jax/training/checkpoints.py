@@ -1,0 +1,144 @@
+"""Orbax checkpoints that hold all that a run needs to go on exactly."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anyway_jax.errors import InputError, RunError
+from anyway_jax.learners.learner import Variables
+from anyway_jax.progress import notice
+from anyway_jax.records import record
+from anyway_jax.training import named_arrays
+from anyway_jax.training.state import TrainState
+
+FORMAT = 1
+_KEPT = 2
+
+
+@record
+class Best:
+    """The variables that validated best so far. Before any validation, the score is -inf."""
+
+    variables: Variables
+    step: np.ndarray
+    score: np.ndarray
+
+
+@record
+class Snapshot:
+    """A run at one step, on the host."""
+
+    state: TrainState
+    best: Best
+
+
+class Checkpoints:
+    """The numbered checkpoints in one folder. Only the leading process uses it.
+
+    Arrays are stored whole and by name, so a run resumes on any number of devices.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+
+    def steps(self) -> list[int]:
+        """The steps of the finished checkpoints. Orbax gives a folder its number last of all."""
+        names = (path.name for path in self._folder.glob("*"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def save(self, snapshot: Snapshot, window: list[dict[str, float]]) -> None:
+        """Returns once the checkpoint is on disk. `window` is the metrics not yet logged."""
+        import orbax.checkpoint as ocp
+
+        step = int(snapshot.state.step)
+        if step in self.steps():
+            return
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(_stored(snapshot)),
+            notes=ocp.args.JsonSave({"format": FORMAT, "window": window}),
+        )
+        try:
+            self._folder.mkdir(exist_ok=True)
+            for unfinished in self._folder.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(unfinished)
+            with self._manager() as manager:
+                if not manager.save(step, args=items, force=True):
+                    raise OSError("Orbax declined the save")
+        except Exception as error:
+            raise RunError(
+                f"Could not save the checkpoint of step {step} in {self._folder}: {error}. "
+                "Earlier checkpoints are intact: free some space and run the same command."
+            ) from error
+
+    def restore(self, like: Snapshot) -> tuple[Snapshot, list[dict[str, float]]] | None:
+        """The newest checkpoint that can be read, or None if the folder has none."""
+        damaged: dict[int, Exception] = {}
+        for step in reversed(self.steps()):
+            try:
+                restored = self._read(step, like)
+            except InputError:
+                raise
+            except Exception as error:
+                damaged[step] = error
+                continue
+            for newer in damaged:
+                notice(f"Checkpoint {newer} is damaged: setting it aside and using {step}.")
+                self._set_aside(newer)
+            return restored
+        if damaged:
+            raise InputError(
+                f"No checkpoint in {self._folder} can be read ({damaged[max(damaged)]}). "
+                "Restore them from a copy, or train in another --workdir."
+            )
+        return None
+
+    def _read(self, step: int, like: Snapshot) -> tuple[Snapshot, list[dict[str, float]]]:
+        import orbax.checkpoint as ocp
+
+        source = self._folder / str(step)
+        with self._manager() as manager:
+            notes = manager.restore(
+                step, args=ocp.args.Composite(notes=ocp.args.JsonRestore())
+            ).notes
+            if notes["format"] > FORMAT:
+                raise InputError(f"{source} was written by a newer anyway_jax. Upgrade to resume.")
+            wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(_stored(like)))
+            stored = manager.restore(step, args=wanted).arrays
+        empty = {name: x for name, x in named_arrays.flatten(like).items() if not x.size}
+        arrays = {name.replace(".", "/"): array for name, array in stored.items()}
+        return named_arrays.unflatten({**arrays, **empty}, like, source), notes["window"]
+
+    def _set_aside(self, step: int) -> None:
+        # Not inside the folder: Orbax would take "damaged_40" for step 40.
+        target = self._folder.with_name("damaged_checkpoints")
+        target.mkdir(exist_ok=True)
+        (self._folder / str(step)).rename(target / f"{step}-{len(list(target.iterdir()))}")
+
+    def _manager(self) -> Any:
+        import orbax.checkpoint as ocp
+
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=_KEPT,
+            create=False,
+            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                primary_host=0, active_processes={0}, barrier_sync_key_prefix="leader"
+            ),
+        )
+        return ocp.CheckpointManager(self._folder, options=options)
+
+
+def first_snapshot(state: TrainState) -> Snapshot:
+    """A run before its first validation."""
+    best = Best(
+        variables=state.variables, step=np.array(0, np.int32), score=np.array(-np.inf, np.float32)
+    )
+    return Snapshot(state=state, best=best)
+
+
+def _stored(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    """Orbax takes neither a slash in a name nor an array without elements."""
+    arrays = named_arrays.flatten(snapshot).items()
+    return {name.replace("/", "."): np.asarray(array) for name, array in arrays if array.size}

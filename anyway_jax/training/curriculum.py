@@ -1,0 +1,71 @@
+"""Which episodes a step trains on: its way and shot are drawn from the seed and the step."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from anyway_jax.episodes.episode import Episode
+from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.errors import require_at_least
+from anyway_jax.training.state import SHAPES, TASKS, stream_key
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Curriculum:
+    """The ways and shots to draw from, and the programs that serve them.
+
+    Each way has its own program. Shots between the same two powers of two share one, padded to the
+    largest of them, so shots 1 to 16 cost five compilations per way and not sixteen.
+
+    Attributes:
+        shape: An episode's make-up, apart from its way and shot.
+        ways: Drawn uniformly, once per update. Repeat one to draw it more often.
+        shots: Drawn likewise, and independently.
+        meta_batch: Episodes per update.
+    """
+
+    shape: EpisodeShape
+    ways: tuple[int, ...]
+    shots: tuple[int, ...]
+    meta_batch: int
+
+    def __post_init__(self) -> None:
+        require_at_least(1, meta_batch=self.meta_batch)
+        require_at_least(1, way=min(self.ways, default=0), shot=min(self.shots, default=0))
+
+    @functools.cached_property
+    def shapes(self) -> tuple[EpisodeShape, ...]:
+        """The distinct shapes that get compiled."""
+        return tuple(dict.fromkeys(shape for shape, _ in self._choices))
+
+    @functools.cached_property
+    def _choices(self) -> list[tuple[EpisodeShape, int]]:
+        padded = {(shot - 1).bit_length(): shot for shot in sorted(self.shots)}
+        return [
+            (dataclasses.replace(self.shape, way=way, shot=padded[(shot - 1).bit_length()]), shot)
+            for way in self.ways
+            for shot in self.shots
+        ]
+
+    def draw(self, seed: Array, step: Array) -> tuple[Array, Array]:
+        """A step's position in `shapes`, and its true shot."""
+        table = jnp.array([(self.shapes.index(shape), shot) for shape, shot in self._choices])
+        choice = jax.random.bits(stream_key(seed, SHAPES, step), dtype=jnp.uint32) % len(table)
+        return table[choice, 0], table[choice, 1]
+
+    def task_keys(self, seed: Array, step: Array, slot: Any) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+        """The sampler's and the learner's key. Slots that only pad a batch repeat its last task."""
+        task = jnp.minimum(slot, self.meta_batch - 1)
+        keys = jax.random.split(jax.random.fold_in(stream_key(seed, TASKS, step), task))
+        return keys[0], keys[1]
+
+    def cut_to_shot(self, episode: Episode, shape: EpisodeShape, shot: Array) -> Episode:
+        """Masks the support examples beyond the true shot, where `shape` serves several."""
+        if len({true for padded, true in self._choices if padded == shape}) == 1:
+            return episode
+        mask = jnp.arange(len(episode.support.mask)) % shape.shot < shot
+        return dataclasses.replace(episode, support=dataclasses.replace(episode.support, mask=mask))

@@ -1,0 +1,192 @@
+"""Compiling updates and sending them to the devices."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from anyway_jax import memory, parallel
+from anyway_jax.episodes.pool import Pool
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
+from anyway_jax.errors import RunError, require_at_least
+from anyway_jax.learners.learner import Learner
+from anyway_jax.progress import notice
+from anyway_jax.training.curriculum import Curriculum
+from anyway_jax.training.feeding import Prefetcher, shape_at
+from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
+from anyway_jax.training.step import Metrics, apply_update, meta_gradient
+
+_REMEDY = (
+    "Lower train.queries, train.shots, train.ways or data.image_size; "
+    "for a long inner loop, set learner.remat=True."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Execution:
+    """How the work is laid out. Nothing here changes a result beyond rounding.
+
+    None chooses by platform.
+
+    Attributes:
+        tasks_at_once: Tasks that a device runs under one `vmap`: 1 on a CPU, else as many as fit.
+        steps_per_dispatch: Updates per call to the device: 1 on a CPU, else 50.
+        stream: Reads episodes from the memory-mapped cache on the host. By default, only if the
+            training images would fill over 40% of a device's memory.
+    """
+
+    tasks_at_once: int | None = None
+    steps_per_dispatch: int | None = None
+    stream: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("tasks_at_once", "steps_per_dispatch"):
+            if getattr(self, name) is not None:
+                require_at_least(1, **{name: getattr(self, name)})
+
+
+class Stepper:
+    """Makes optimizer updates. Each program is compiled when a step first needs it.
+
+    With one step per dispatch, the host picks the program of the step's shape. With more, one
+    program loops over steps and picks the shape itself, in a `lax.switch` outside the `vmap`.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        optimizer: optax.GradientTransformation,
+        curriculum: Curriculum,
+        pool: Pool,
+        *,
+        seed: int,
+        execution: Execution | None = None,
+        mesh: Mesh | None = None,
+    ) -> None:
+        for shape in curriculum.shapes:
+            check_shape(pool.index, shape)
+            learner.check_way(shape.way)
+        execution = execution or Execution()
+        self.mesh = parallel.task_mesh() if mesh is None else mesh
+        self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
+        self._seed = seed
+        on_cpu = parallel.is_cpu(self.mesh)
+        stream = execution.stream
+        if stream is None:
+            stream = pool.examples.nbytes > 0.4 * memory.device_memory(self.mesh)
+        self._feed = Prefetcher(pool, curriculum, seed) if stream else None
+        self._pool = None if stream else parallel.place(pool, self.mesh)
+        self._at_once = execution.tasks_at_once or (1 if on_cpu else curriculum.meta_batch)
+        self._per_dispatch = 1 if stream else execution.steps_per_dispatch or (1 if on_cpu else 50)
+        self._programs: dict[EpisodeShape | None, tuple[jax.stages.Compiled, int]] = {}
+        self.waits_cheaply = on_cpu and self._per_dispatch == 1
+        """Whether waiting for each single update costs nothing."""
+
+    def advance(
+        self, state: TrainState, start: int, stop: int
+    ) -> tuple[TrainState, list[dict[str, float]]]:
+        """Makes updates `start + 1` to `stop`, and waits for the device only once, at the end.
+
+        Returns the new state and each update's metrics. There are fewer if an update was not
+        finite. `state`, which lies on the mesh, is donated.
+        """
+        pending = []
+        for step in range(start, stop, self._per_dispatch):
+            state, metrics = self._dispatch(state, step, stop)
+            pending.append(metrics)
+        reached, status, fetched = parallel.to_host((state.step, state.status, pending))
+        columns = {name: np.hstack([part[name] for part in fetched]) for name in fetched[0]}
+        rows = [
+            {name: float(column[row]) for name, column in columns.items()}
+            for row in range(int(reached) - start)
+        ]
+        if status == OVERFLOW:
+            self._grow()
+            running = parallel.place(np.int32(RUNNING), self.mesh)
+            state, rest = self.advance(
+                dataclasses.replace(state, status=running), int(reached), stop
+            )
+            return state, rows + rest
+        assert status == NON_FINITE or reached == stop
+        return state, rows
+
+    def _dispatch(self, state: TrainState, step: int, stop: int) -> tuple[TrainState, Metrics]:
+        shape = shape_at(self._curriculum, self._seed, step) if self._per_dispatch == 1 else None
+        if shape not in self._programs:
+            self._programs[shape] = self._compile(shape, self._at_once, state, step)
+        program, at_once = self._programs[shape]
+        return program(state, self._data(step, at_once), np.int32(stop))
+
+    def _data(self, step: int, at_once: int) -> Any:
+        if self._feed is None:
+            return self._pool
+        slots, _ = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
+        return parallel.place(self._feed.take(step, slots), self.mesh, parallel.SPLIT)
+
+    def _compile(
+        self, shape: EpisodeShape | None, at_once: int, state: TrainState, step: int
+    ) -> tuple[jax.stages.Compiled, int]:
+        shared = jax.NamedSharding(self.mesh, parallel.SHARED)
+        jitted = jax.jit(self.function(shape, at_once), donate_argnums=0, out_shardings=shared)
+        program = jitted.lower(state, self._data(step, at_once), np.int32(0)).compile()
+        largest = shape or max(self._curriculum.shapes, key=lambda each: each.examples)
+        try:
+            memory.require_fit(program, self.mesh, f"Training on one {largest} episode", _REMEDY)
+        except memory.TooLargeError:
+            _, size = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
+            if size == 1:
+                raise
+            return self._compile(shape, size // 2, state, step)
+        return program, at_once
+
+    def function(self, shape: EpisodeShape | None, at_once: int) -> Callable[..., Any]:
+        """`(state, data, stop) -> (state, metrics)`: one update of a shape, or many of any."""
+        gradient = functools.partial(meta_gradient, self._learner, self._curriculum)
+        update = functools.partial(apply_update, self._learner, self._optimizer)
+        if shape is not None:
+            return lambda state, data, stop: update(
+                state, gradient(shape, self.mesh, at_once, state, data)
+            )
+        branches = [
+            functools.partial(gradient, each, self.mesh, at_once)
+            for each in self._curriculum.shapes
+        ]
+
+        @jax.jit
+        def one(state: TrainState, data: Pool) -> tuple[TrainState, Metrics]:
+            position, _ = self._curriculum.draw(state.seed, state.step)
+            return update(state, jax.lax.switch(position, branches, state, data))
+
+        return functools.partial(_repeat, one, self._per_dispatch)
+
+    def _grow(self) -> None:
+        if self._learner.grow is None:
+            raise RunError("The learner reports an overflow, but has no `grow` to enlarge it.")
+        notice("An episode needed more clusters than there was room for: doubling the capacity.")
+        self._learner = self._learner.grow()
+        self._programs.clear()
+
+
+def _repeat(
+    one: Any, most: int, state: TrainState, data: Pool, stop: Array
+) -> tuple[TrainState, Metrics]:
+    """Up to `most` updates, with a row of metrics for each."""
+    first = state.step
+    table = jax.tree.map(lambda x: jnp.zeros(most, x.dtype), one.eval_shape(state, data)[1])
+
+    def goes_on(carry: tuple[TrainState, Metrics]) -> Array:
+        return (carry[0].step < jnp.minimum(stop, first + most)) & (carry[0].status == RUNNING)
+
+    def body(carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        state, table = carry
+        moved, metrics = one(state, data)
+        return moved, jax.tree.map(lambda t, m: t.at[state.step - first].set(m), table, metrics)
+
+    return jax.lax.while_loop(goes_on, body, (state, table))

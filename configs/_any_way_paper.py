@@ -1,0 +1,54 @@
+"""The set-up of Any-Way Meta Learning (Lee et al., 2024). docs/maml.md has its open points."""
+
+from collections.abc import Callable
+
+from anyway_jax.configs._pieces import Piece, Presets, shots
+
+DATA_SETS = ("mini_imagenet", "tiered_imagenet", "cars", "cub")
+SHOTS = (1, 5)
+TEST_WAYS = (3, 5, 10)
+TRANSFERS = {
+    "mini_imagenet": ("tiered_imagenet", "cars"),
+    "cars": ("cub", "mini_imagenet"),
+}
+"""Table 3: what a model trained on one data set is also tested on."""
+
+SCHEDULE: Piece = {
+    "train.steps": 60_000,
+    "train.meta_batch": 4,
+    "train.queries": 15,
+    "train.log_every": 100,
+    "optimizer": {"name": "adam", "learning_rate": 1e-3},
+    "val": {"every": 100, "episodes": 100},
+    "eval": {"queries": 15, "episodes": 1000},
+}
+INNER_LOOP: Piece = {
+    "learner": {"inner_steps": 3, "inner_rate": 0.5, "reduction": "sum", "reuse_outputs": False}
+}
+MIXUP: Piece = {"train.mixup": 0.5}
+
+
+def maml_semantic(shot: int) -> Piece:
+    """λ of the semantic classifier."""
+    return {"learner.semantic_weight": 0.1 if shot == 1 else 0.5}
+
+
+def benchmarks(
+    method: tuple[Piece, ...],
+    semantic: Callable[[int], Piece],
+    *,
+    suffix: str = "",
+    data_sets: tuple[str, ...] = DATA_SETS,
+) -> Presets:
+    """A method on each data set and shot: plain, with semantic classes, with mixup, and across."""
+    presets: Presets = {}
+    for data in data_sets:
+        for shot in SHOTS:
+            plain = (*method, SCHEDULE, {"data.name": data}, shots(shot))
+            variants = {"": (), "_semantic": (semantic(shot),), "_mixup": (semantic(shot), MIXUP)}
+            for variant, pieces in variants.items():
+                name = f"{data}_{shot}shot{suffix}{variant}"
+                presets[name] = (*plain, *pieces)
+                for other in TRANSFERS.get(data, ()):
+                    presets[f"{name}_to_{other}"] = (*presets[name], {"eval.data.name": other})
+    return presets

@@ -1,0 +1,56 @@
+"""Any-way MAML: one model for any number of classes (Lee et al., 2024).
+
+    python -m anyway_jax.main --config=configs/amaml.py  # a quick start, offline
+    python -m anyway_jax.main --config=configs/amaml.py:omniglot
+    python -m anyway_jax.main --config=configs/amaml.py:mini_imagenet_5shot
+
+The paper's presets need an accelerator; it reports 48.33% (1-shot) and 66.73% (5-shot) at 5 ways on
+mini-ImageNet. docs/results.md has our measurements.
+"""
+
+from anyway_jax.configs import _any_way_paper as paper
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from ml_collections import ConfigDict
+
+from anyway_jax.experiment.presets import choose_preset
+
+ANY_WAY: Piece = {
+    "learner": {"name": "maml", "outputs": 30, "inner_steps": 1, "inner_rate": 0.5},
+    "train": {"ways": (3, 5, 7, 9), "meta_batch": 4},
+    "eval.ways": paper.TEST_WAYS,
+}
+QUICK: Piece = {
+    "train.steps": 200,
+    # Validating at the test's ways spares three compilations.
+    "val": {"every": 100, "episodes": 50, "ways": paper.TEST_WAYS},
+    "eval.episodes": 300,
+}
+SMALL_IMAGES: Piece = {**OMNIGLOT, "train.steps": 5000, "val.every": 200}
+UNLIMITED: Piece = {
+    "learner": {"head_start": "prototypes", "inner_rate": 0.1, "head_rate_per_way": 0.02},
+    "eval": {"ways": (5, 20, 100, 200), "episodes": 100},
+}
+
+PRESETS: Presets = {
+    "": (ANY_WAY, QUICK),
+    "omniglot": (ANY_WAY, SMALL_IMAGES),
+    "omniglot_semantic": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1)),
+    "omniglot_mixup": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
+    "omniglot_unlimited": (ANY_WAY, SMALL_IMAGES, UNLIMITED),
+    **paper.benchmarks((ANY_WAY, paper.INNER_LOOP), paper.maml_semantic),
+}
+
+for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars"):
+    for _size in (1, 2, 3, 6, 12, 18):  # Table 5
+        for _method in ("logits", "softmax", "max"):
+            PRESETS[f"{_source}_{_method}{_size}"] = (
+                *PRESETS[_source],
+                {"eval": {"ways": (5,), "learner": {"ensemble": _method, "ensemble_size": _size}}},
+            )
+    for _outputs in (10, 20):  # Table 6
+        PRESETS[f"{_source}_{_outputs}outputs"] = (*PRESETS[_source], {"learner.outputs": _outputs})
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)

@@ -1,0 +1,45 @@
+"""BANDE: multi-modal prototypes for any shot, any way and any share of labels (Allen et al.).
+
+    python -m anyway_jax.main --config=configs/bande.py  # a quick start, offline
+    python -m anyway_jax.main --config=configs/bande.py:omniglot
+
+The omniglot preset is semi-supervised, with distractors; the paper reports 98.9% at 5 ways and 1
+shot. It runs on a CPU. docs/results.md has our measurements.
+"""
+
+from anyway_jax.configs import _bande_paper as paper
+from anyway_jax.configs._pieces import Piece, Presets
+from ml_collections import ConfigDict
+
+from anyway_jax.experiment.presets import choose_preset
+
+BANDE: Piece = {
+    "learner": {"name": "bande", "alpha": 0.1, "variance": 5.0, "unlabelled_variance": 5.0}
+}
+ON_MINI: Piece = {
+    "learner": {
+        "alpha": 1e-5,
+        "variance": 15.0,
+        "unlabelled_variance": 15.0,
+        "learn_unlabelled_variance": True,
+    }
+}
+ON_CIFAR: Piece = {"learner": {"alpha": 0.01, "variance": 1.0, "unlabelled_variance": 1.0}}
+
+PRESETS: Presets = {
+    "": (BANDE, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
+    **paper.experiments(BANDE, on_mini=ON_MINI, on_cifar=ON_CIFAR),
+}
+PRESETS |= paper.with_memory(PRESETS)
+PRESETS |= {  # Table 1
+    "omniglot_hard_hard": (*PRESETS["omniglot"], {"learner.clustering": "hard-hard"}),
+    "omniglot_soft_soft": (
+        *PRESETS["omniglot"],
+        {"learner": {"clustering": "soft-soft", "alpha": 1.0}},
+    ),
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)

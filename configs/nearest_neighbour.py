@@ -1,0 +1,23 @@
+"""Nearest neighbour in a learned embedding: every support example is a prototype.
+
+    python -m anyway_jax.main --config=configs/nearest_neighbour.py  # a quick start, offline
+    python -m anyway_jax.main --config=configs/nearest_neighbour.py:omniglot
+
+It is the control for the alphabet experiment, whose queries are other drawings of the support's
+characters.
+"""
+
+from anyway_jax.configs import _bande_paper as paper
+from anyway_jax.configs._pieces import Piece, Presets
+from ml_collections import ConfigDict
+
+from anyway_jax.experiment.presets import choose_preset
+
+NEAREST: Piece = {"learner.name": "nearest_neighbour"}
+
+PRESETS: Presets = {"": (NEAREST, paper.RMSPROP, paper.QUICK), **paper.experiments(NEAREST)}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)

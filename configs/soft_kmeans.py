@@ -1,0 +1,27 @@
+"""Prototypes refined by soft k-means on unlabelled images (Ren et al., 2018).
+
+    python -m anyway_jax.main --config=configs/soft_kmeans.py  # a quick start, offline
+    python -m anyway_jax.main --config=configs/soft_kmeans.py:omniglot
+
+The omniglot preset is semi-supervised, with distractors; the BANDE paper reports 98.0% at 5 ways
+and 1 shot.
+"""
+
+from anyway_jax.configs import _bande_paper as paper
+from anyway_jax.configs._pieces import Piece, Presets
+from ml_collections import ConfigDict
+
+from anyway_jax.experiment.presets import choose_preset
+
+SOFT_KMEANS: Piece = {"learner": {"name": "soft_kmeans", "distractor": True}}
+
+PRESETS: Presets = {
+    "": (SOFT_KMEANS, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
+    **paper.experiments(SOFT_KMEANS),
+}
+PRESETS["omniglot_no_distractor"] = (*PRESETS["omniglot"], {"learner.distractor": False})
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)
