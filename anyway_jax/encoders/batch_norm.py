@@ -1,5 +1,6 @@
 """Batch normalisation that ignores padding, and whose statistics add up."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -13,39 +14,82 @@ RUNNING = "batch_stats"
 MOMENTS = "moments"
 """The collection in which a training pass leaves `{"count", "sum", "squares"}` per layer."""
 
+Statistics = tuple[Float[Array, ""], Float[Array, " channels"], Float[Array, " channels"]]
+"""How many values each channel has, their mean, and their variance."""
 
-class BatchNorm(nn.Module):
+
+def average_rows(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
+    """The mean of the real rows, or zeros if there are none."""
+    if mask is None:
+        return values.sum(0) / max(len(values), 1)
+    real = mask.reshape(-1, *[1] * (values.ndim - 1))
+    return jnp.where(real, values, 0).sum(0) * (1 / jnp.maximum(mask.sum(dtype=values.dtype), 1))
+
+
+def count_values(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Float[Array, ""]:
+    """How many real values each channel has."""
+    rows = jnp.asarray(len(x), x.dtype) if mask is None else mask.sum(dtype=x.dtype)
+    return rows * math.prod(x.shape[1:-1])
+
+
+def batch_statistics(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Statistics:
+    """The statistics of the last axis over the real rows."""
+    rows = x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
+    # Rows are summed first, so that the mask meets only small arrays.
+    mean = average_rows(rows.mean(1), mask)
+    # A fixed centre spares the gradient a pass. The last term is zero, but its curvature is not.
+    centre = jax.lax.stop_gradient(mean)
+    var = average_rows(jnp.square(rows - centre[None, None]).mean(1), mask) - (mean - centre) ** 2
+    return count_values(x, mask), mean, var
+
+
+class Normaliser(nn.Module):
+    """The variables of batch normalisation, for the layers that apply it."""
+
+    epsilon: float = 1e-5
+
+    def _declare(self, channels: int) -> tuple[Array, Array, Array, Array]:
+        """The scale, the bias, and the stored mean and variance."""
+        return (
+            self.param("scale", nn.initializers.ones, (channels,)),
+            self.param("bias", nn.initializers.zeros, (channels,)),
+            self.variable(RUNNING, "mean", jnp.zeros, (channels,)).value,
+            self.variable(RUNNING, "var", jnp.ones, (channels,)).value,
+        )
+
+    def _report(self, count: Array, mean: Array, var: Array) -> None:
+        if self.is_mutable_collection(MOMENTS):
+            self.put_variable(MOMENTS, "count", count)
+            self.put_variable(MOMENTS, "sum", count * mean)
+            self.put_variable(MOMENTS, "squares", count * (var + mean**2))
+
+    def _gain(self, scale: Array, var: Array) -> Array:
+        return scale * jax.lax.rsqrt(var + self.epsilon)
+
+
+class BatchNorm(Normaliser):
     """Normalises the last axis: by the real rows' statistics in training, else by stored ones.
 
     Unlike Flax's layer, it never moves its running averages. It reports sums, which can be added
     over tasks and devices before one update.
     """
 
-    epsilon: float = 1e-5
-
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
-    ) -> Float[Array, "n *shape"]:
-        channels = x.shape[-1]
-        scale = self.param("scale", nn.initializers.ones, (channels,))
-        bias = self.param("bias", nn.initializers.zeros, (channels,))
-        mean = self.variable(RUNNING, "mean", jnp.zeros, (channels,)).value
-        var = self.variable(RUNNING, "var", jnp.ones, (channels,)).value
-        rows = x.reshape(len(x), -1, channels).astype(jnp.promote_types(x.dtype, jnp.float32))
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, " n *shape"]:
+        scale, bias, mean, var = self._declare(x.shape[-1])
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         if train:
-            real = (jnp.ones(len(x), bool) if mask is None else mask)[:, None, None]
-            count = jnp.sum(real, dtype=rows.dtype) * rows.shape[1]
-            mean = jnp.sum(jnp.where(real, rows, 0), (0, 1)) / jnp.maximum(count, 1)
-            centred = jnp.where(real, rows - mean[None, None], 0)
-            var = jnp.sum(centred**2, (0, 1)) / jnp.maximum(count, 1)
-            if self.is_mutable_collection(MOMENTS):
-                self.put_variable(MOMENTS, "count", count)
-                self.put_variable(MOMENTS, "sum", count * mean)
-                self.put_variable(MOMENTS, "squares", count * (var + mean**2))
-        gain = scale * jax.lax.rsqrt(var + self.epsilon)
-        normalised = rows * gain[None, None] + (bias - mean * gain)[None, None]
-        return normalised.reshape(x.shape).astype(x.dtype)
+            count, mean, var = batch_statistics(wide, mask)
+            self._report(count, mean, var)
+        gain = self._gain(scale, var)
+        return (wide * per_channel(gain, x) + per_channel(bias - mean * gain, x)).astype(x.dtype)
+
+
+def per_channel(values: Float[Array, " channels"], like: Array) -> Array:
+    """Gives `values` the leading axes that broadcast it against `like`."""
+    return jnp.expand_dims(values, range(like.ndim - 1))
 
 
 def statistics_of(moments: Any) -> Any:

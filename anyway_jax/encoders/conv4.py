@@ -1,38 +1,37 @@
-"""The four-block convolutional network of the few-shot literature."""
+"""The four-block convolutional network of the few-shot literature (Vinyals et al., 2016)."""
+
+import math
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from anyway_jax.encoders.batch_norm import BatchNorm
-from anyway_jax.encoders.convolution import PATHS, convolve
+from anyway_jax.encoders.batch_norm import BatchNorm, per_channel
+from anyway_jax.encoders.calling import blank_padding
+from anyway_jax.encoders.conv_block import PooledBlock
+from anyway_jax.encoders.convolution import PATHS, convolve, resolve_path
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 
-class _Filters(nn.Module):
-    """The parameters of one 3×3 convolution."""
-
-    outputs: int
-    scheme: str
-
-    @nn.compact
-    def __call__(self, inputs: int) -> tuple[Array, Array]:
-        fan_in, fan_out = 9 * inputs, 9 * self.outputs
-        if self.scheme == "torch":
-            kernel_bound = bias_bound = fan_in**-0.5
-        else:
-            kernel_bound, bias_bound = (12 / (fan_in + fan_out)) ** 0.5, 0.0
-        kernel = self.param("kernel", _uniform, (3, 3, inputs, self.outputs), kernel_bound)
-        return kernel, self.param("bias", _uniform, (self.outputs,), bias_bound)
-
-
-def _uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
-    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
-
-
 class Conv4(nn.Module, kw_only=True):
-    """Blocks of 3×3 convolution, batch normalisation, ReLU and 2×2 max-pooling."""
+    """Blocks of 3×3 convolution, batch normalisation, ReLU and 2×2 max-pooling.
+
+    Block `i` keeps `conv_i/kernel` as [3, 3, inputs, outputs], `conv_i/bias`, `norm_i/scale` and
+    `norm_i/bias`. They are the same whatever the `dtype` and the `path`.
+
+    Attributes:
+        channels: The number of filters in each block.
+        blocks: The number of blocks. Each halves the height and the width.
+        initializer: "torch" is PyTorch's default, which MAML's step sizes were tuned for. "xavier"
+            is Xavier-uniform with a gain of √2 and zero biases, as in BANDE.
+        strided: Whether convolutions of stride 2 take the place of pooling.
+        pool: "flatten" keeps the features of every position, and "mean" averages over positions.
+        dtype: "float32" or "bfloat16", for the convolutions and the activations. Parameters,
+            statistics and features stay float32. On a CPU, bfloat16 is no faster.
+        path: "matmul" is fast on a CPU. "native" is `lax.conv`, which also has forward-mode
+            derivatives. "auto" chooses by JAX's default platform.
+    """
 
     channels: int = 64
     blocks: int = 4
@@ -52,21 +51,62 @@ class Conv4(nn.Module, kw_only=True):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n height width colours"], *, mask: Bool[Array, " n"] | None, train: bool
+        self,
+        x: Float[Array, "n height width colours"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
     ) -> Float[Array, "n features"]:
-        smallest = 1 if self.strided else 2**self.blocks
-        if x.ndim != 4 or min(x.shape[1:3]) < smallest:
-            raise InputError(f"Conv4 needs images of at least {smallest} pixels, not {x.shape[1:]}.")
-        full = jnp.promote_types(x.dtype, jnp.float32)
-        x = x.astype(jnp.bfloat16 if self.dtype == "bfloat16" else full)
+        self._check_shape(x.shape)
+        x = blank_padding(x, mask)
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        x = x.astype(jnp.bfloat16 if self.dtype == "bfloat16" else wide)
         for index in range(self.blocks):
-            kernel, bias = _Filters(self.channels, self.initializer, name=f"conv_{index}")(x.shape[-1])
-            x = convolve(x, kernel, stride=2 if self.strided else 1, path=self.path)
-            x = x + bias.astype(x.dtype)[None, None, None]
-            x = nn.relu(BatchNorm(name=f"norm_{index}")(x, mask=mask, train=train))
-            if not self.strided:
-                n, height, width, channels = x.shape
-                x = x[:, : height // 2 * 2, : width // 2 * 2]
-                x = x.reshape(n, height // 2, 2, width // 2, 2, channels).max((2, 4))
-        x = x.astype(full)
-        return x.mean((1, 2)) if self.pool == "mean" else x.reshape(len(x), x.shape[1] * x.shape[2] * x.shape[3])
+            x = self._block(index, x, mask, train)
+        x = x.astype(wide)
+        return x.mean((1, 2)) if self.pool == "mean" else x.reshape(len(x), math.prod(x.shape[1:]))
+
+    def _block(self, index: int, x: Array, mask: Array | None, train: bool) -> Array:
+        kernel, bias = _Filters(self.channels, self.initializer, name=f"conv_{index}")(x.shape[-1])
+        if resolve_path(self.path) == "matmul" and not self.strided and len(x):
+            return PooledBlock(name=f"norm_{index}")(x, kernel, bias, mask=mask, train=train)
+        x = convolve(x, kernel, stride=2 if self.strided else 1, path=self.path)
+        x = x + per_channel(bias.astype(x.dtype), x)
+        x = nn.relu(BatchNorm(name=f"norm_{index}")(x, mask=mask, train=train))
+        return x if self.strided else nn.max_pool(x, (2, 2), (2, 2))
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 4 or not shape[3]:
+            raise InputError(
+                f"Conv4 takes images of shape [height, width, colours], but got {shape[1:]}. "
+                "A grey image needs a last axis of size 1."
+            )
+        smallest = 1 if self.strided else 2**self.blocks
+        if min(shape[1:3]) < smallest:
+            raise InputError(
+                f"Conv4 with {self.blocks} blocks needs images of at least {smallest}×{smallest} "
+                f"pixels, but got {shape[1]}×{shape[2]}. Use larger images (data.image_size) with "
+                "the colours last, or fewer blocks."
+            )
+
+
+class _Filters(nn.Module):
+    """The parameters of one 3×3 convolution."""
+
+    outputs: int
+    initializer: str
+
+    @nn.compact
+    def __call__(self, inputs: int) -> tuple[Array, Array]:
+        fan_in, fan_out = 9 * inputs, 9 * self.outputs
+        if self.initializer == "torch":
+            kernel_bound = bias_bound = fan_in**-0.5
+        else:
+            kernel_bound, bias_bound = (12 / (fan_in + fan_out)) ** 0.5, 0.0
+        kernel = self.param("kernel", _uniform, (3, 3, inputs, self.outputs), kernel_bound)
+        return kernel, self.param("bias", _uniform, (self.outputs,), bias_bound)
+
+
+def _uniform(key: PRNGKeyArray, shape: tuple[int, ...], bound: float) -> Array:
+    # Drawn flat, which compiles several times faster on a CPU.
+    return jax.random.uniform(key, (math.prod(shape),), jnp.float32, -bound, bound).reshape(shape)
