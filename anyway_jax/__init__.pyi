@@ -1,6 +1,6 @@
 # The public API. `__init__.py` reads this list and imports each name on first use.
 
-from . import clustering, datasets, evaluation
+from . import clustering, datasets, evaluation, testing
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
 from .encoders.plain import PlainEncoder
@@ -61,5 +61,6 @@ __all__ = [
     "sample_episode",
     "soft_kmeans",
     "soft_kmeans_head",
+    "testing",
     "train",
 ]
