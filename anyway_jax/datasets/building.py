@@ -40,13 +40,15 @@ def build(selection: Selection, recipe: Recipe, pixels: Path, journal: Path, tit
     with _open(pixels) as pixel_file, _open(journal) as journal_file:
         done = _finished(pixel_file, journal_file, rows.size, row_bytes)
         todo = np.flatnonzero(~done[rows].all(axis=1))
+        pictures = selection.fetch([items[index] for index in todo])
         results = parallel_map(
             functools.partial(_prepare_batch, recipe),
-            _batches(selection.fetch([items[index] for index in todo]), row_bytes * recipe.turns),
+            _batches(pictures, len(todo), row_bytes * recipe.turns),
             processes=len(todo) >= _PICTURES_WORTH_PROCESSES,
         )
         broken = []
-        with progress(title, len(items), done=len(items) - len(todo)) as advance:
+        bar = progress(title, len(items), done=len(items) - len(todo))
+        with contextlib.closing(results), bar as advance:
             for prepared, failures in results:
                 for index, turns in prepared:
                     for row, content in zip(rows[todo[index]].tolist(), turns, strict=True):
@@ -101,13 +103,17 @@ def _write(row: int, content: Row, *files: BinaryIO) -> None:
         file.write(part)
 
 
-def _batches(pictures: Iterable[tuple[int, Picture]], result_bytes: int) -> Iterator[Batch]:
+def _batches(
+    pictures: Iterable[tuple[int, Picture]], count: int, result_bytes: int
+) -> Iterator[Batch]:
+    # A few hundred large photos must still make enough batches for every core.
+    length = min(count // 64 + 1, _BATCH_PICTURES)
     batch: Batch = []
     weight = 0
     for index, picture in pictures:
         batch.append((index, picture))
         weight += result_bytes + (len(picture.source) if isinstance(picture.source, bytes) else 0)
-        if len(batch) == _BATCH_PICTURES or weight >= _BATCH_BYTES:
+        if len(batch) == length or weight >= _BATCH_BYTES:
             yield batch
             batch, weight = [], 0
     if batch:

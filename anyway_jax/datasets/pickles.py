@@ -25,7 +25,7 @@ class _DType:
             raise pickle.UnpicklingError(f"it holds an array of {self.value}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.value = self.value.newbyteorder(text(state[1]))  # type: ignore[call-overload]
+        self.value = self.value.newbyteorder(text(state[1]))  # type: ignore[arg-type]
 
 
 class _Array:

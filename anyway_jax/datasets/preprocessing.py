@@ -9,6 +9,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from anyway_jax.datasets.decoding import open_image
+from anyway_jax.errors import InputError
 
 Box = tuple[int, int, int, int]
 
@@ -55,8 +56,7 @@ def prepare(picture: Picture, recipe: Recipe) -> UInt8[np.ndarray, "turns size s
     """Decodes, crops and resizes (bicubic, with antialiasing) one picture."""
     image = _decode(picture, recipe)
     if picture.box is not None:
-        left, top, right, bottom = picture.box
-        image = image.crop((left, top, min(right, image.width), min(bottom, image.height)))
+        image = _crop(image, picture.box, picture.name)
     if recipe.channels == 1:
         image = image.convert("L")
     image = _square(image, recipe)
@@ -74,6 +74,14 @@ def _decode(picture: Picture, recipe: Recipe) -> Image.Image:
     # A box is in full-size pixels. Otherwise, four times the target leaves resizing its detail.
     min_side = None if picture.box else round(4 * recipe.size * (recipe.zoom or 1))
     return open_image(picture.source, name=picture.name, min_side=min_side)
+
+
+def _crop(image: Image.Image, box: Box, name: str) -> Image.Image:
+    left, top, right, bottom = box
+    right, bottom = min(right, image.width), min(bottom, image.height)
+    if left >= right or top >= bottom:
+        raise InputError(f"The image {name} is too small for its box {box}. Was it resized?")
+    return image.crop((left, top, right, bottom))
 
 
 def _square(image: Image.Image, recipe: Recipe) -> Image.Image:

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 def parallel_map(
     function: Callable[[Task], Result], tasks: Iterable[Task], *, processes: bool
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yields `function(task)` in order, and takes tasks only as fast as results are taken.
 
     Args:

@@ -27,9 +27,19 @@ class _Layout:
     roots: dict[Folder, str]
     depth: int
 
+    @property
+    def start(self) -> int:
+        """How many folders lie above the classes."""
+        return len(next(iter(self.roots)))
+
+    @property
+    def has_splits(self) -> bool:
+        """Whether the classes lie in folders that are named for splits."""
+        return any(root and split_named(root[-1]) for root in self.roots)
+
     def place(self, folder: Folder) -> tuple[str, Folder] | None:
         """The split and the class that a folder is or lies in, if any."""
-        start = len(next(iter(self.roots)))
+        start = self.start
         if folder[:start] not in self.roots or len(folder) < start + self.depth:
             return None
         return self.roots[folder[:start]], folder[start : start + self.depth]
@@ -49,14 +59,15 @@ def _select(request: Request) -> Selection:
     parts, strays = _group(layout, images)
     if request.split_by == "class":
         _require_disjoint(request, parts)
-    start = len(next(iter(layout.roots)))
-    groups = divide(request, parts, lambda image: "/".join((*image.folder[start:], image.name)))
+    groups = divide(request, parts, lambda m: "/".join((*m.folder[layout.start :], m.name)))
     notes = duplicate_notes(
         [image for group in groups for image in group.items],
         [image for part in parts.values() for group in part for image in group.items],
     )
     if strays:
         notes.append(f"Left out images that lie in no class folder: {some(strays)}.")
+    if layout.has_splits and request.split not in parts:
+        notes.append(f"There are no {request.split} images, so that split is taken out of train.")
     if layout.depth == 2:
         notes.append(f"Reading {request.tree.root} as super-class/class/image.")
     return Selection(groups, notes=notes)
@@ -95,8 +106,8 @@ def _depth(folders: Collection[Folder]) -> int:
 def _group(
     layout: _Layout, images: list[Member]
 ) -> tuple[dict[str, list[Group[Member]]], list[str]]:
-    classes = collections.defaultdict(list)
-    strays = []
+    classes: dict[tuple[str, Folder], list[Member]] = collections.defaultdict(list)
+    strays: list[str] = []
     for folder, members in itertools.groupby(images, lambda member: member.folder):
         if place := layout.place(folder):
             classes[place] += members
@@ -111,10 +122,10 @@ def _group(
 def _require_no_empty_class(
     request: Request, layout: _Layout, folders: set[Folder], filled: set[Folder]
 ) -> None:
-    end = len(next(iter(layout.roots))) + layout.depth
+    first, end = layout.start - layout.has_splits, layout.start + layout.depth
     used = {folder[:length] for folder in filled for length in (end - 1, end)}
     empty = {
-        "/".join(folder[:end])
+        "/".join(folder[first:end])
         for folder in folders
         if any(folder[: len(root)] == root and folder != root for root in layout.roots)
         and folder[:end] not in used

@@ -35,6 +35,8 @@ def read_image_list(member: Member) -> dict[str, str]:
             raise InputError(f"Line {number} of {member} gives {files[0]} a second class.")
     if labels and lone_classes:
         raise _bad_line(member, lone_classes[0])
+    if not labels and not lone_classes:
+        raise InputError(f"{member} lists no images and no classes. Replace it, or remove it.")
     return labels
 
 

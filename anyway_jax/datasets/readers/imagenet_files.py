@@ -12,7 +12,7 @@ def find_images(
     request: Request, members: list[Member], classes: Collection[str]
 ) -> dict[str, list[Member]]:
     """The images of each of `classes`. The published split decides, whatever the files' places."""
-    labels = {}
+    labels: dict[str, str] = {}
     for member in members:
         stem, _, ending = member.name.lower().rpartition(".")
         if ending == "csv" and split_named(stem):

@@ -1,0 +1,165 @@
+import concurrent.futures
+import errno
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from anyway_jax.datasets import building, workers
+from anyway_jax.errors import InputError
+from anyway_jax.locations import cache_dir
+from tests.datasets.samples import class_files, load, numbers, png, write
+
+EXPECTED = {"a": list(range(20)), "b": list(range(20, 40))}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write(tmp_path, class_files(["train/a", "train/b", "val/c", "test/d"], 20))
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the pictures that this process decodes."""
+    names, prepare = [], building.prepare
+
+    def counting(picture, recipe):
+        names.append(picture.name)
+        return prepare(picture, recipe)
+
+    monkeypatch.setattr(building, "prepare", counting)
+    return names
+
+
+def cached(ending):
+    return list(cache_dir().rglob(f"*{ending}"))
+
+
+def test_a_split_is_decoded_once_and_cannot_be_written_to(root, decoded):
+    first, second = load(root), load(root)
+    assert len(decoded) == 40
+    assert numbers(second) == EXPECTED
+    assert second.fingerprint == first.fingerprint
+    with pytest.raises(ValueError, match="read-only"):
+        first.images[0] = 0
+
+
+def replace_keeping_size_and_time(root):
+    path = root / "train/a/05.png"
+    status = path.stat()
+    path.write_bytes(next(png(n) for n in range(90, 999) if len(png(n)) == status.st_size))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda root: write(root, {"train/a/new.png": png(99)}),
+        lambda root: (root / "train/a/05.png").unlink(),
+        lambda root: (root / "train/a/19.png").rename(root / "train/b/0.png"),
+        lambda root: (root / "train/b").rename(root / "train/bee"),
+        pytest.param(
+            replace_keeping_size_and_time,
+            marks=pytest.mark.skipif(os.name == "nt", reason="Windows has no change time"),
+        ),
+    ],
+    ids=["added", "removed", "relabelled", "renamed", "replaced"],
+)
+def test_a_change_rebuilds_the_cache_and_spares_a_running_reader(root, change):
+    before = load(root)
+    change(root)
+    after = load(root)
+    assert numbers(after) != numbers(before) == EXPECTED
+    assert after.fingerprint != before.fingerprint
+    assert len(cached(".pixels")) == (2 if os.name == "nt" else 1)
+
+
+def test_the_fingerprint_follows_preprocessing_and_split_but_not_file_times(root):
+    plain = load(root).fingerprint
+    others = [load(root, image_size=5), load(root, channels=1)]
+    (root / "train/a/00.png").touch()
+    assert load(root).fingerprint == plain
+    (root / "test").rename(root / "spare")
+    (root / "train").rename(root / "test")
+    others.append(load(root, "test"))
+    assert len({plain, *(other.fingerprint for other in others)}) == 4
+
+
+@pytest.mark.parametrize("ending", [".pixels", ".json"])
+def test_a_damaged_entry_is_rebuilt(root, ending):
+    load(root)
+    (path,) = cached(ending)
+    path.write_bytes(path.read_bytes()[:50])
+    assert numbers(load(root)) == EXPECTED
+
+
+KILLED_BUILD = """
+import os, sys
+from anyway_jax.datasets import building, load_split
+write = building._write
+def write_or_die(row, content, *files):
+    if row == 25:
+        for file in files:
+            file.flush()
+        os._exit(9)
+    write(row, content, *files)
+building._write = write_or_die
+load_split("folder", "train", directory=sys.argv[1], image_size=4)
+"""
+
+
+def test_a_killed_build_goes_on_and_redoes_rows_that_missed_the_disk(root, decoded):
+    assert subprocess.run([sys.executable, "-c", KILLED_BUILD, root], check=False).returncode == 9
+    with cached(".pixels")[0].open("r+b") as pixels:
+        pixels.write(bytes(10))
+    resumed = load(root)
+    assert numbers(resumed) == EXPECTED
+    assert len(decoded) == 15 + 1
+    assert not cached(".journal")
+    (root / "train/a/00.png").touch()
+    assert load(root).fingerprint == resumed.fingerprint
+
+
+def test_of_two_runs_at_once_one_builds_and_the_other_waits(root, decoded, monkeypatch):
+    waiting, prepare = threading.Event(), building.prepare
+    monkeypatch.setattr("anyway_jax.datasets.cache.notice", lambda message: waiting.set())
+    monkeypatch.setattr(building, "prepare", lambda *a: waiting.wait(30) and prepare(*a))
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(load, [root, root]))
+    assert [numbers(result) for result in results] == [EXPECTED, EXPECTED]
+    assert len(decoded) == 40
+
+
+def test_worker_processes_give_the_same_images(root, decoded, monkeypatch):
+    monkeypatch.setattr(building, "_PICTURES_WORTH_PROCESSES", 1)
+    monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 2)
+    assert numbers(load(root)) == EXPECTED
+    assert not decoded
+
+
+def test_tasks_are_taken_no_faster_than_results(monkeypatch):
+    monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 2)
+    tasks = iter(range(1000))
+    results = workers.parallel_map(abs, tasks, processes=False)
+    assert [next(results) for _ in range(3)] == [0, 1, 2]
+    assert next(tasks) < 10
+    results.close()
+
+
+def test_a_full_disk_is_named_and_the_next_try_succeeds(root, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(building, "_write", full)
+        with pytest.raises(InputError, match=r"No space left.*ANYWAY_CACHE_DIR"):
+            load(root)
+    assert numbers(load(root)) == EXPECTED
+
+
+def test_an_unwritable_cache_is_named(root, monkeypatch):
+    monkeypatch.setenv("ANYWAY_CACHE_DIR", str(root / "train/a/00.png"))
+    with pytest.raises(InputError, match=r"Cannot write.*ANYWAY_CACHE_DIR"):
+        load(root)
