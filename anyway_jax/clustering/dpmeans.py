@@ -46,7 +46,7 @@ def creation_threshold(
     centre = jnp.sum(real.values, 0, keepdims=True) / jnp.maximum(classes, 1)
     squares = jnp.sum(jnp.where(real.mask[:, None], real.values - centre, 0) ** 2)
     rho = squares / (dimensions * jnp.maximum(classes - 1, 1))
-    return variance * (dimensions * jnp.log1p(rho / variance) - 2 * jnp.log(alpha))
+    return (dimensions * jnp.log1p(rho / variance) - 2 * jnp.log(alpha)) * variance
 
 
 def dp_means(
