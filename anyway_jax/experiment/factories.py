@@ -18,10 +18,16 @@ BUILT_IN = {
         "soft_kmeans": "anyway_jax.learners.soft_kmeans:soft_kmeans",
         "nearest_neighbour": "anyway_jax.learners.nearest_neighbour:nearest_neighbour",
         "bande": "anyway_jax.learners.bande:bande",
+        "reptile": "anyway_jax.learners.reptile:reptile",
+        "graph_network": "anyway_jax.learners.graph_network:graph_network",
+        "memory_network": "anyway_jax.learners.memory_network:memory_network",
+        "supervised": "anyway_jax.learners.supervised:supervised",
     },
     "encoder": {
         "conv4": "anyway_jax.encoders.conv4:Conv4",
         "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
+        "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
+        "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
         "pretrained": "anyway_jax.encoders.pretrained:pretrained",
     },
 }

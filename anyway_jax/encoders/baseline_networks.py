@@ -1,0 +1,106 @@
+"""The image networks that the graph network and the memory network were published with."""
+
+import math
+
+import flax.linen as nn
+from jaxtyping import Array, Bool, Float
+
+from anyway_jax.encoders.batch_norm import BatchNorm, per_channel
+from anyway_jax.encoders.calling import blank_padding
+from anyway_jax.encoders.conv_block import max_pool
+from anyway_jax.encoders.convolution import convolve
+from anyway_jax.encoders.dropout import drop, require_dropout
+from anyway_jax.errors import InputError, require_at_least
+
+TORCH_DEFAULT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+"""Uniform in ±1/√fan_in, as PyTorch starts its layers."""
+
+
+class LeakyConvNet(nn.Module, kw_only=True):
+    """The Omniglot network of Garcia and Bruna (2018), for images of at least 20×20 pixels.
+
+    Two padded 3×3 convolutions with max-pooling, two unpadded ones, and a dense layer. Batch
+    normalisation and a leaky ReLU follow each.
+
+    Attributes:
+        channels: The number of filters in each convolution.
+        features: The width of the dense layer.
+    """
+
+    channels: int = 64
+    features: int = 64
+
+    def __post_init__(self) -> None:
+        require_at_least(1, channels=self.channels, features=self.features)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "n height width colours"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
+    ) -> Float[Array, "n features"]:
+        _require_images(self, x, smallest=20)
+        x = blank_padding(x, mask)
+        for index in range(4):
+            kernel = self.param(f"conv_{index}", TORCH_DEFAULT, (3, 3, x.shape[-1], self.channels))
+            x = convolve(x, kernel) if index < 2 else convolve(x, kernel)[:, 1:-1, 1:-1]
+            x = BatchNorm(name=f"norm_{index}")(x, mask=mask, train=train)
+            x = nn.leaky_relu(max_pool(x) if index < 2 else x, 0.1)
+        x = nn.Dense(self.features, False, kernel_init=TORCH_DEFAULT, name="dense")(_flatten(x))
+        return nn.leaky_relu(BatchNorm(name="norm")(x, mask=mask, train=train))
+
+
+class PairedConvNet(nn.Module, kw_only=True):
+    """The Omniglot network of Kaiser et al. (2017), for images of at least 4×4 pixels.
+
+    Two pairs of 3×3 convolutions with ReLU, max-pooling after each pair, a dense layer and dropout.
+    It has no batch normalisation.
+
+    Attributes:
+        channels: The number of filters in the first pair. The second has twice as many.
+        features: The width of the dense layer.
+        dropout: The share of features dropped in training.
+    """
+
+    channels: int = 64
+    features: int = 128
+    dropout: float = 0.7
+
+    def __post_init__(self) -> None:
+        require_at_least(1, channels=self.channels, features=self.features)
+        require_dropout(self.dropout)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "n height width colours"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
+    ) -> Float[Array, "n features"]:
+        _require_images(self, x, smallest=4)
+        x, start = blank_padding(x, mask), nn.initializers.truncated_normal(0.1)
+        for index, channels in enumerate([self.channels] * 2 + [2 * self.channels] * 2):
+            x = convolve(x, self.param(f"conv_{index}", start, (3, 3, x.shape[-1], channels)))
+            # Pooling commutes with the bias and the ReLU, and leaves them a quarter of the values.
+            x = max_pool(x) if index % 2 else x
+            bias = self.param(f"bias_{index}", nn.initializers.zeros, (channels,))
+            x = nn.relu(x + per_channel(bias, x))
+        x = nn.Dense(self.features, kernel_init=start, name="dense")(_flatten(x))
+        return drop(self, x, self.dropout, mask=mask, train=train)
+
+
+def _flatten(x: Array) -> Array:
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def _require_images(network: nn.Module, x: Array, *, smallest: int) -> None:
+    if x.ndim != 4 or min(x.shape[1:3]) < smallest:
+        raise InputError(
+            f"{type(network).__name__} takes images of shape [height, width, colours] and at least "
+            f"{smallest}×{smallest} pixels, but got {x.shape[1:]}. See data.image_size."
+        )

@@ -1,0 +1,60 @@
+"""MAML as its authors set it up, with a new head for each new way: a baseline of the BANDE paper.
+
+    python -m anyway_jax.main --config=configs/maml_retrained.py  # a quick start, offline
+    anyway-jax train --config=maml_retrained:omniglot --workdir=runs/maml_retrained_omniglot
+    anyway-jax train --config=maml_retrained:omniglot_20way  # starts from that run
+
+The omniglot preset needs an accelerator; 98.7% is published at 5 ways and 1 shot. omniglot_short
+runs on a CPU. docs/baselines.md has our measurements.
+"""
+
+from anyway_jax.configs import _baselines as baselines
+from anyway_jax.configs._pieces import Piece, Presets
+from ml_collections import ConfigDict
+
+from anyway_jax.experiment.presets import choose_preset
+
+
+def inner_loop(way: int, steps: int, rate: float) -> Piece:
+    """The authors sum the loss over classes, so on a mean their rate is `way` times as large."""
+    return {"learner": {"outputs": way, "inner_steps": steps, "inner_rate": rate * way}}
+
+
+def new_head(way: int) -> Piece:
+    """The authors' 20-way settings. The encoder still adapts within an episode."""
+    return {**inner_loop(way, 5, 0.1), "train": {"meta_batch": 16, "freeze": ("encoder",)}}
+
+
+MAML: Piece = {
+    "learner": {
+        "name": "maml",
+        "assignments": 1,
+        "reuse_outputs": False,
+        "adapt_batch_norm": False,
+    },
+    "encoder.initializer": "xavier",
+    "eval": {"queries": 1, "learner.inner_steps": 10},
+}
+STRIDED: Piece = {"encoder": {"strided": True, "pool": "mean"}, "learner.head_std": 1.0}
+SHORT: Piece = {**baselines.short_run(500), "train.meta_batch": 8, "train.queries": 1}
+PUBLISHED: Piece = {"train": {"steps": 40_000, "meta_batch": 32, "queries": 1}}
+ON_MINI: Piece = {
+    **inner_loop(5, 5, 0.01),
+    "encoder.channels": 32,
+    "train": {"steps": 60_000, "meta_batch": 4, "queries": 15},
+}
+RANDOM_HEAD: Piece = {
+    "eval.learner": {"head_start": "random", "reuse_outputs": True, "inner_steps": 100}
+}
+CONVERGED: Piece = {"eval.learner": {"inner_steps": 1000, "inner_tolerance": 1e-4}}
+
+PRESETS: Presets = baselines.first_presets((MAML, STRIDED, inner_loop(5, 1, 0.4)), SHORT, PUBLISHED)
+PRESETS |= baselines.retrained("maml_retrained", PRESETS["omniglot"], new_head)
+PRESETS |= baselines.gradient_based(
+    PRESETS["omniglot"], (MAML, baselines.LONG_RUN, ON_MINI), RANDOM_HEAD, CONVERGED
+)
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)
