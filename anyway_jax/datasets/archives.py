@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from anyway_jax.errors import InputError
+from anyway_jax.progress import notice
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 _UTF8_FLAG = 0x800
+_BYTES_WORTH_A_NOTICE = 200_000_000
 
 
 class Entry(NamedTuple):
@@ -89,6 +91,8 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 def _list_tar(archive: Path) -> list[Entry]:
     entries: dict[str, Entry] = {}
     links = {}
+    if archive.stat().st_size > _BYTES_WORTH_A_NOTICE:
+        notice(f"Listing {archive}")
     with tarfile.open(archive) as tar:
         while info := tar.next():
             # tarfile keeps every header otherwise, at half a kilobyte each.
