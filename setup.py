@@ -36,7 +36,7 @@ setup(
         "platformdirs>=4.0",
         "pooch>=1.8",
         "psutil>=5.9",
-        "rich>=13.0",
+        "rich>=14.0",
         "safetensors>=0.4",
         "scikit-learn>=1.6",
         "tensorboardx>=2.6",

@@ -18,6 +18,11 @@ def task_mesh(devices: Sequence[Any] | None = None) -> Mesh:
     return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
 
 
+def mesh_for(tasks: int) -> Mesh:
+    """On one host, no more devices than tasks: an idle CPU device's core then helps the others."""
+    return task_mesh(jax.devices()[:tasks] if jax.process_count() == 1 else None)
+
+
 def is_cpu(mesh: Mesh) -> bool:
     """Whether tasks should run one at a time, which is fastest on a CPU."""
     return mesh.devices.flat[0].platform == "cpu"

@@ -1,6 +1,8 @@
 """Progress and notices, on standard error, so that standard output holds only results."""
 
+import collections
 import contextlib
+import statistics
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -26,6 +28,11 @@ def notice(message: str) -> None:
     _console.print(message)
 
 
+def silence() -> None:
+    """Turns notices and progress off, for all but one process of a job."""
+    _console.quiet = True
+
+
 def progress(
     description: str, total: int, *, done: int = 0
 ) -> contextlib.AbstractContextManager[Advance]:
@@ -34,40 +41,58 @@ def progress(
     return show(description, total, done)
 
 
+class _Clock:
+    """Estimates the time left from recent work, leaving out pauses such as a compilation."""
+
+    def __init__(self, total: int, done: int) -> None:
+        self.total, self.done = total, done
+        self._ticked_at = time.monotonic()
+        self._paces: collections.deque[float] = collections.deque(maxlen=200)
+
+    def tick(self, amount: int) -> None:
+        now = time.monotonic()
+        if amount:
+            self._paces.append((now - self._ticked_at) / amount)
+            self.done, self._ticked_at = self.done + amount, now
+
+    def __str__(self) -> str:
+        count = f"{self.done}/{self.total}"
+        if len(self._paces) < 3:
+            return count
+        usual = statistics.median_low(self._paces)
+        pace = statistics.fmean(pace for pace in self._paces if pace <= 10 * usual)
+        return f"{count}, {timedelta(seconds=round(pace * max(self.total - self.done, 0)))} left"
+
+
 @contextlib.contextmanager
 def _bar(description: str, total: int, done: int) -> Iterator[Advance]:
+    clock = _Clock(total, done)
     with rich_progress.Progress(
         rich_progress.TextColumn("{task.description}", markup=False),
-        rich_progress.BarColumn(),
-        rich_progress.MofNCompleteColumn(),
-        rich_progress.TimeRemainingColumn(),
-        rich_progress.TextColumn("left  {task.fields[status]}", markup=False),
+        rich_progress.BarColumn(bar_width=20),
+        rich_progress.TextColumn("{task.fields[status]}", markup=False),
         console=_console,
         transient=True,
         refresh_per_second=2,
-        speed_estimate_period=120,
     ) as bar:
-        task = bar.add_task(description, total=total, completed=done, status="")
+        task = bar.add_task(description, total=total, completed=done, status=str(clock))
 
         def advance(amount: int = 1, status: str = "") -> None:
-            bar.advance(task, amount)
-            if status:
-                bar.update(task, status=status)
+            clock.tick(amount)
+            bar.update(task, completed=clock.done, status=f"{clock}  {status}")
 
         yield advance
 
 
 @contextlib.contextmanager
 def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
-    printed_at, printed_done = time.monotonic(), done
+    clock, printed_at = _Clock(total, done), time.monotonic()
 
     def advance(amount: int = 1, status: str = "") -> None:
-        nonlocal done, printed_at, printed_done
-        done += amount
-        elapsed = time.monotonic() - printed_at
-        if elapsed >= _SECONDS_BETWEEN_LINES and done > printed_done:
-            left = timedelta(seconds=round(elapsed * max(total - done, 0) / (done - printed_done)))
-            notice(f"{description}: {done}/{total}, {left} left  {status}".rstrip())
-            printed_at, printed_done = time.monotonic(), done
+        nonlocal printed_at
+        clock.tick(amount)
+        if time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
+            notice(f"{description}: {clock}  {status}".rstrip())
+            printed_at = time.monotonic()
 
     yield advance

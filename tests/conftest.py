@@ -1,16 +1,30 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
-
-# Tests spend their time compiling tiny programs, so machine code need not be optimised.
-os.environ["XLA_FLAGS"] = (
-    os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
-).strip()
-os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import hypothesis
 import jax
 import pytest
 
+# Tests spend their time compiling tiny programs, so they ask for quick compilation, not quick code.
+UNOPTIMISED = "--xla_backend_optimization_level=0"
+QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
+
+
+def xla_accepts(flag):
+    """XLA aborts the process at a flag that it no longer knows."""
+    probe = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    environment = {**os.environ, "XLA_FLAGS": flag}
+    return subprocess.run(probe, env=environment, capture_output=True).returncode == 0
+
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+if UNOPTIMISED not in (flags := os.environ.get("XLA_FLAGS", "")):
+    flags += f" {UNOPTIMISED} {QUICK_EMITTERS if xla_accepts(QUICK_EMITTERS) else ''}"
+    os.environ["XLA_FLAGS"] = flags.strip()
+
+jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded",
@@ -31,6 +45,14 @@ def _private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANYWAY_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("ANYWAY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Tests, and the processes that they start, share what they compile.
+        compiled = str(tmp_path_factory.mktemp("compiled"))
+        for name, value in (
+            ("compilation_cache_dir", compiled),
+            ("persistent_cache_min_compile_time_secs", 0.1),
+        ):
+            patch.setenv(f"JAX_{name.upper()}", str(value))
+            jax.config.update(f"jax_{name}", value)
         yield
 
 
@@ -44,3 +66,20 @@ def real_data():
         return Path(REAL_DATA) / name
 
     return find
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """Class folders that no test changes."""
+    from tests import tiny
+
+    return tiny.write_folder(tmp_path_factory.mktemp("tiny_data"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_data, tmp_path_factory):
+    """An uninterrupted run of `tiny.config`, which no test changes."""
+    import anyway_jax
+    from tests import tiny
+
+    return anyway_jax.train(tiny.config(tiny_data), tmp_path_factory.mktemp("tiny_run"))

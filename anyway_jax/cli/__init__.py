@@ -7,6 +7,7 @@ import importlib
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
@@ -33,6 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 128 + number) if number else _fail(f"Error: {error}", 1)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 128 + signal.SIGINT)
+    except Exception:
+        if not _is_distributed():
+            raise
+        hint = "This process of the job failed, or lost another one. The same commands resume."
+        return _fail(f"{traceback.format_exc()}Error: {hint}", 1)
     return 0
 
 
@@ -62,8 +68,11 @@ def _dispatch(words: list[str]) -> None:
 
 def _fail(message: str, status: int) -> int:
     print(message, file=sys.stderr, flush=True)
-    jax = sys.modules.get("jax")
-    if jax is not None and jax.distributed.is_initialized() and status < 128:
+    if _is_distributed() and status < 128:
         # An orderly exit would wait for the other processes, which are waiting for this one.
         os._exit(status)
     return status
+
+
+def _is_distributed() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()

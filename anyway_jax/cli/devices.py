@@ -5,15 +5,16 @@ import os
 import jax
 from absl import flags as absl_flags
 
-from anyway_jax import atomic, locations, progress
+from anyway_jax import atomic, locations, parallel, progress
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.errors import InputError
 
 _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+_HEARTBEAT_SECONDS = 60
 
 
 def define_device_flags(flags: absl_flags.FlagValues) -> None:
-    """Adds `--platform`."""
+    """Adds `--platform`, and the flags of a job with several processes."""
     absl_flags.DEFINE_enum(
         "platform",
         None,
@@ -21,6 +22,14 @@ def define_device_flags(flags: absl_flags.FlagValues) -> None:
         "cpu, gpu or tpu; fails rather than fall back. Default: the best one found.",
         flag_values=flags,
     )
+    absl_flags.DEFINE_string(
+        "coordinator",
+        None,
+        'For several hosts: "auto" under Slurm or on a TPU pod, else HOST:PORT of process 0.',
+        flag_values=flags,
+    )
+    for name, text in (("processes", "How many there are"), ("process_id", "This one, from 0")):
+        absl_flags.DEFINE_integer(name, None, f"{text}, with HOST:PORT.", flag_values=flags)
 
 
 def start_devices(flags: absl_flags.FlagValues) -> None:
@@ -29,13 +38,47 @@ def start_devices(flags: absl_flags.FlagValues) -> None:
     _cache_compilations()
     if flags.platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
+    _join_job(flags.coordinator, flags.processes, flags.process_id)
     if flags.platform and jax.default_backend() != flags.platform:
         raise InputError(
             f"--platform={flags.platform}, but JAX finds only {jax.default_backend()} devices. "
-            f"Check the driver, and install the extra: pip install '.[{_EXTRAS.get(flags.platform)}]'."
+            f"Check the driver, and run: pip install '.[{_EXTRAS.get(flags.platform)}]'"
         )
-    devices = jax.devices()
-    progress.notice(f"Devices: {len(devices)} x {devices[0].device_kind}")
+    if not parallel.is_leader():
+        progress.silence()
+    hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    progress.notice(f"Devices: {jax.device_count()} x {jax.devices()[0].device_kind}{hosts}")
+
+
+def _join_job(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    if coordinator is None and processes is None and process_id is None:
+        return
+    # The training loop answers SIGTERM itself, by saving.
+    jax.config.update("jax_enable_preemption_service", False)
+    if coordinator == "auto":
+        try:
+            jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+        except ValueError as error:
+            raise InputError(
+                f"--coordinator=auto found no Slurm job or TPU pod ({error}) "
+                "Give HOST:PORT, --processes and --process_id."
+            ) from error
+        return
+    host, _, port = (coordinator or "").rpartition(":")
+    if not (host and port.isdecimal()) or process_id not in range(processes or 0):
+        raise InputError(
+            "Several processes need --coordinator=HOST:PORT, --processes=N, "
+            "and a --process_id from 0 to N - 1."
+        )
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        # A job on one machine should not listen to the network.
+        coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
+    )
 
 
 def _cache_compilations() -> None:

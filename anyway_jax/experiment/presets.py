@@ -1,5 +1,6 @@
 """Config files: those that ship with the package, and the user's own."""
 
+import difflib
 import importlib.util
 import inspect
 import sys
@@ -54,7 +55,9 @@ def split_source(source: str) -> tuple[Path, str]:
 def choose_preset(presets: Presets, name: str) -> ConfigDict:
     """The config of one of a file's presets."""
     if name not in presets:
-        raise unknown_name("preset", name, filter(None, presets))
+        close = difflib.get_close_matches(name, filter(None, presets))
+        hint = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise InputError(f"Unknown preset {name!r}.{hint} anyway-jax train --list shows them all.")
     return make_config(*presets[name])
 
 

@@ -77,7 +77,7 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
         seed=settings.seed,
         execution=settings.execution,
     )
-    runner = TaskRunner(stepper.mesh)
+    runner = TaskRunner()
     validate = _Validation(settings, learner, images["val"], runner)
     examination = Examination(settings, tested, spec.input_shape)
     state = initial_state(learner, optimizer, spec, settings.seed)

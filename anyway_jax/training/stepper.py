@@ -74,7 +74,7 @@ class Stepper:
             check_shape(pool.index, shape)
             learner.check_way(shape.way)
         execution = execution or Execution()
-        self.mesh = parallel.task_mesh() if mesh is None else mesh
+        self.mesh = parallel.mesh_for(curriculum.meta_batch) if mesh is None else mesh
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
         self._seed = seed
         on_cpu = parallel.is_cpu(self.mesh)

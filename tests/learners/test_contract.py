@@ -1,0 +1,66 @@
+"""One suite for every learner, and proof that it can fail."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+import pytest
+
+import anyway_jax
+from anyway_jax.experiment.factories import BUILT_IN, find_factory
+from anyway_jax.learners.scoring import from_logits
+from anyway_jax.testing import check_learner
+from tests import tiny
+
+VARIANTS = [
+    ("maml", {"outputs": 7, "inner_steps": 2, "semantic_weight": 0.5}),
+    ("maml", {"outputs": 2, "transductive": False, "head_start": "prototypes", "ensemble_size": 2}),
+    ("protonet", {"cumulative": True, "semantic_weight": 0.1}),
+    ("soft_kmeans", {}),
+    ("nearest_neighbour", {}),
+    ("bande", {"threshold": 0.05, "cumulative": True, "semantic_weight": 0.1}),
+    ("bande", {"clustering": "hard-hard", "threshold": 0.05, "loss": "all-clusters"}),
+    ("bande", {"clustering": "soft-soft", "alpha": 1.0}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=[name for name, _ in VARIANTS])
+def test_learner_keeps_the_contract(name, settings):
+    check_learner(find_factory("learner", name)(tiny.Tiny(), **settings), input_shape=tiny.SHAPE)
+
+
+def test_every_built_in_learner_is_checked():
+    assert {name for name, _ in VARIANTS} == set(BUILT_IN["learner"])
+
+
+def leaks_between_queries(sound):
+    def predict(variables, task, queries, mask=None):
+        return sound.predict(variables, task, queries - queries.mean(0, keepdims=True), mask)
+
+    return replace(sound, predict=predict)
+
+
+def reads_query_positions(sound):
+    def predict(variables, task, queries, mask=None):
+        return from_logits(jnp.eye(3)[jnp.arange(len(queries)) % 3])
+
+    return replace(sound, predict=predict)
+
+
+def ignores_the_mask(sound):
+    def adapt(variables, key, support):
+        return sound.adapt(variables, key, replace(support, mask=jnp.ones_like(support.mask)))
+
+    return replace(sound, adapt=adapt)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "promise"),
+    [
+        (leaks_between_queries, "must not influence each other"),
+        (reads_query_positions, "permuting queries"),
+        (ignores_the_mask, "padding must not change predictions"),
+    ],
+)
+def test_a_broken_learner_is_caught(spoil, promise):
+    with pytest.raises(AssertionError, match=promise):
+        check_learner(spoil(anyway_jax.protonet_head()), input_shape=(5,))

@@ -1,0 +1,88 @@
+"""The launch scripts, against stand-ins for the programs that they call."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs shell scripts")
+LAUNCH = Path(__file__).parents[1] / "launch"
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script with stand-in programs, and returns its status and what they were asked."""
+    (tmp_path / "bin").mkdir()
+    calls = tmp_path / "calls"
+
+    def run(script, *words, programs, **variables):
+        calls.write_text("")
+        for name, body in programs.items():
+            (tmp_path / "bin" / name).write_text(
+                f'#!/usr/bin/env bash\necho "{name} $*" >>"{calls}"\n{body}\n'
+            )
+            (tmp_path / "bin" / name).chmod(0o755)
+        path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+        environment = {"PATH": path, "ANYWAY_VENV": str(tmp_path), **variables}
+        status = subprocess.run(
+            ["bash", LAUNCH / script, *words], env=environment, cwd=tmp_path, timeout=60
+        ).returncode
+        return status, calls.read_text()
+
+    return run
+
+
+def test_run_installs_the_accelerators_extra_once_and_passes_arguments_on(shell):
+    programs = {"python": "", "nvidia-smi": "echo 'GPU 0: some card'"}
+    status, calls = shell("run.sh", "--config.seed=3", programs=programs)
+    assert status == 0
+    assert "[cuda]" in calls
+    assert calls.endswith("configs/amaml.py --config.seed=3\n")
+    assert "pip" not in shell("run.sh", programs=programs)[1]
+
+
+def test_slurm_gives_each_seed_a_folder_and_requeues_at_the_time_limit(shell):
+    job = {
+        "SLURM_JOB_ID": "8",
+        "SLURM_ARRAY_JOB_ID": "7",
+        "SLURM_ARRAY_TASK_ID": "2",
+        "SLURM_NTASKS": "4",
+    }
+    programs = {"srun": "", "scancel": "touch told", "scontrol": ""}
+    status, calls = shell("slurm.sh", "--config=amaml", programs=programs, **job)
+    assert status == 0
+    assert calls.endswith(
+        "--workdir=runs/slurm/7/seed2 --config=amaml --config.seed=2 --coordinator=auto\n"
+    )
+
+    programs["srun"] = (
+        "sleep 0.2; kill -USR1 $PPID; until [ -e told ]; do sleep 0.05; done; exit 143"
+    )
+    status, calls = shell("slurm.sh", "--config=amaml", programs=programs, **job)
+    assert status == 143
+    assert calls.endswith("scancel --signal=TERM 8\nscontrol requeue 8\n")
+
+
+def test_tpu_script_runs_on_every_worker(shell):
+    programs = {"git": "", "gcloud": ""}
+    status, calls = shell("tpu_vm.sh", "pod", "zone", "--config.eval.ways=(3,5)", programs=programs)
+    assert status == 0
+    assert calls.count("--worker=all") == 2
+    assert r"--coordinator=auto --config.eval.ways=\(3\,5\)" in calls
+
+
+def test_a_sweep_runs_each_combination_and_goes_on_after_a_failure(tiny_data, tmp_path):
+    config = tiny.write_config(tmp_path / "config.py", tiny.config(tiny_data, train__steps=0))
+    vary = ["--seeds", "4", "--vary", "learner.inner_rate", "fast", "0.5"]
+    command = [sys.executable, LAUNCH / "sweep.py", tmp_path / "runs", *vary, f"--config={config}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "learner.inner_rate=0.5  folder test episodic 3-way 1-shot: 0." in done.stdout
+    assert done.stderr.endswith("learner.inner_rate=fast,seed=4\n")
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == [
+        "learner.inner_rate=0.5,seed=4"
+    ]

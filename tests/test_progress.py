@@ -1,0 +1,14 @@
+from anyway_jax import progress
+
+
+def test_time_left_ignores_a_compilation(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with progress._lines("Training", 100, done=10) as advance:
+        for seconds in (60, *[2] * 8):
+            now[0] += seconds
+            advance(1, "loss 1.0")
+    assert capsys.readouterr().err.splitlines() == [
+        "Training: 11/100  loss 1.0",
+        "Training: 19/100, 0:02:42 left  loss 1.0",
+    ]

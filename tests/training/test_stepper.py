@@ -1,0 +1,136 @@
+"""Every way of laying out the work gives the same updates."""
+
+import collections
+import dataclasses
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import anyway_jax
+from anyway_jax import memory, parallel
+from anyway_jax.episodes.sampling import sample
+from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.training.curriculum import Curriculum
+from anyway_jax.training.feeding import shape_at
+from anyway_jax.training.state import initial_state
+from anyway_jax.training.stepper import Execution, Stepper
+from tests import tiny
+
+SPEC = anyway_jax.Spec(input_shape=tiny.SHAPE, classes=12)
+SHAPE = EpisodeShape(way=2, shot=1, queries=2)
+MIXED = Curriculum(shape=SHAPE, ways=(2, 3), shots=(3, 4), meta_batch=3)
+SINGLE = Curriculum(shape=SHAPE, ways=(3,), shots=(2,), meta_batch=2)
+SGD = optax.sgd(0.1)  # Adam would magnify rounding in weights whose true gradient is zero.
+MAML = anyway_jax.maml(tiny.Tiny(), outputs=6)
+
+
+def trained(learner, curriculum, steps, optimizer=SGD, **execution):
+    pool = anyway_jax.make_pool(*tiny.arrays())
+    pool = dataclasses.replace(pool, examples=np.asarray(pool.examples))
+    stepper = Stepper(
+        learner, optimizer, curriculum, pool, seed=1, execution=Execution(**execution)
+    )
+    state = parallel.place(initial_state(learner, optimizer, SPEC, 1), stepper.mesh)
+    state, rows = stepper.advance(state, 0, steps)
+    return parallel.to_host(state), rows
+
+
+def assert_close(found, expected):
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5), found, expected
+    )
+
+
+@pytest.fixture(scope="module")
+def one_at_a_time():
+    return trained(MAML, MIXED, 7)
+
+
+@pytest.mark.parametrize(
+    "execution",
+    [{"tasks_at_once": 3, "steps_per_dispatch": 4}, {"tasks_at_once": 2, "stream": True}],
+    ids=["as on an accelerator", "from the host in padded chunks"],
+)
+def test_layouts_agree(one_at_a_time, execution):
+    assert len({shape_at(MIXED, 1, step) for step in range(7)}) == 2
+    assert_close(trained(MAML, MIXED, 7, **execution), one_at_a_time)
+
+
+def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
+    curriculum = dataclasses.replace(MIXED, ways=(2,), shots=(4, 3))
+    shape, pool = curriculum.shapes[0], anyway_jax.make_pool(*tiny.arrays())
+    assert (shape.shot, int(curriculum.draw(np.uint32(1), 0)[1])) == (4, 3)
+    variables = initial_state(MAML, SGD, SPEC, 1).variables
+    slope = jax.jit(
+        jax.grad(lambda p, *task: MAML.loss({**variables, "params": p}, *task), has_aux=True)
+    )
+    found, seen = [], set()
+    for task in range(3):
+        sampler_key, learner_key = curriculum.task_keys(np.uint32(1), 0, task)
+        episode = jax.tree.map(np.asarray, sample(sampler_key, pool, shape))
+        kept = [0, 1, 2, 4, 5, 6]
+        support = anyway_jax.make_support(
+            episode.support.examples[kept], episode.support.labels[kept]
+        )
+        found.append(
+            slope(variables["params"], learner_key, dataclasses.replace(episode, support=support))
+        )
+        seen.add(episode.queries.tobytes())
+    gradients, aux = jax.tree.map(lambda *parts: np.sum(parts, axis=0), *found)
+    state, rows = trained(MAML, curriculum, 1)
+    assert len(seen) == 3
+    assert_close(
+        state.variables["params"],
+        jax.tree.map(lambda p, g: p - 0.1 * g / 3, variables["params"], gradients),
+    )
+    moments = aux.statistics["BatchNorm_0"]
+    assert_close(state.variables["state"]["encoder"]["BatchNorm_0"]["mean"], moments["sum"] / 18)
+    assert rows[0]["accuracy"] == pytest.approx(aux.metrics["accuracy"] / 3)
+
+
+def test_ways_and_shots_are_drawn_evenly_with_few_programs():
+    curriculum = Curriculum(shape=SHAPE, ways=(3, 5), shots=tuple(range(1, 17)), meta_batch=1)
+    assert [shape.shot for shape in curriculum.shapes] == [1, 2, 4, 8, 16] * 2
+    positions, shots = jax.jit(jax.vmap(lambda step: curriculum.draw(np.uint32(0), step)))(
+        np.arange(16_000)
+    )
+    drawn = [
+        (curriculum.shapes[at], shot)
+        for at, shot in zip(positions.tolist(), shots.tolist(), strict=True)
+    ]
+    assert all(shape.shot / 2 < shot <= shape.shot for shape, shot in drawn)
+    counts = collections.Counter((shape.way, shot) for shape, shot in drawn)
+    assert len(counts) == 32
+    assert all(abs(count - 500) < 90 for count in counts.values())
+    assert shape_at(curriculum, 0, 5000) == drawn[5000][0]
+
+
+def test_a_non_finite_update_is_withheld_even_if_the_host_looks_late():
+    explodes = optax.sgd(lambda step: jax.numpy.where(step == 2, np.inf, 0.1))
+    learner = anyway_jax.protonet(tiny.Tiny())
+    state, rows = trained(learner, SINGLE, 6, explodes)
+    assert (int(state.step), len(rows)) == (2, 2)
+    assert_close(state.variables, trained(learner, SINGLE, 2, explodes)[0].variables)
+
+
+def test_an_overflow_grows_the_capacity_and_changes_no_result():
+    def run(capacity):
+        return trained(anyway_jax.bande(tiny.Tiny(), threshold=0.01, capacity=capacity), SINGLE, 3)
+
+    assert_close(run(3), run(6))
+
+
+def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch):
+    sizes, needed = [], memory.needed_memory
+    monkeypatch.setattr(
+        memory, "needed_memory", lambda program: sizes.append(needed(program)) or sizes[-1]
+    )
+    monkeypatch.setattr(memory, "device_memory", lambda mesh: 5000)
+    with pytest.raises(
+        anyway_jax.InputError, match=r"3-way 2-shot episode needs about .* GB.*Lower train\.queries"
+    ):
+        trained(anyway_jax.protonet(tiny.Tiny(64)), SINGLE, 1, tasks_at_once=2)
+    assert len(sizes) == 2
+    assert sizes[0] > sizes[1] > 5000
