@@ -1,0 +1,180 @@
+"""Times training updates and test episodes beside PyTorch. docs/performance.md has the method.
+
+pip install torch higher && pip install --no-deps easyfsl
+python benchmarks/speed.py [--rows maml-28 'protonet*'] [--library] [--platform gpu]
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import fnmatch
+import importlib.util
+import math
+import statistics
+import sys
+
+from speed_cases import CASES, Case
+from speed_process import SideProcess
+
+# The settings of `anyway_jax.cli.tuning.keep_freed_memory`, as glibc's environment spells them.
+EQUAL_ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+}
+OURS, LIBRARY, DEFAULT, EQUAL = "ours", "library", "default", "equal"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One case's figures. The dictionaries are keyed by side."""
+
+    case: Case
+    rounds: dict[str, list[float]]
+    auditions: dict[str, dict[str, float]]
+    memory: dict[str, int]
+    compile_seconds: float
+    matmul_rate: float
+    versions: str
+
+    def seconds(self, side: str) -> float:
+        return statistics.median(self.rounds[side])
+
+    def ratios(self, peer: str, ours: str = OURS) -> str:
+        """The median and the range of the rounds' ratios."""
+        ratios = [a / b for a, b in zip(self.rounds[peer], self.rounds[ours], strict=True)]
+        return f"{statistics.median(ratios):.2f} ({min(ratios):.1f}–{max(ratios):.1f})"
+
+
+def start_sides(case: Case, options: argparse.Namespace) -> dict[str, SideProcess]:
+    platform = options.platform
+    # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    sides = {
+        OURS: SideProcess("speed_jax", case, platform, True, environment=sharing),
+        DEFAULT: SideProcess("speed_torch", case, platform),
+        EQUAL: SideProcess("speed_torch", case, platform, environment=EQUAL_ALLOCATOR),
+    }
+    if options.library:
+        sides[LIBRARY] = SideProcess("speed_jax", case, platform, False, environment=sharing)
+    return sides
+
+
+def measure(case: Case, options: argparse.Namespace) -> Measurement:
+    """Checks that all sides agree, then lets them take turns. Only one works at any time."""
+    on_gpu = options.platform == "gpu"
+    with contextlib.ExitStack() as stack:
+        sides = start_sides(case, options)
+        for side in sides.values():
+            stack.callback(side.close)
+        for side in sides.values():
+            side.ready.result()
+        reference, first_seconds = sides[OURS].call("start")
+        if options.library:
+            sides[LIBRARY].call("start")
+        auditions = {name: sides[name].call("audition", reference) for name in (DEFAULT, EQUAL)}
+
+        units = 1 if case.method == "test" else 50 if on_gpu else 2 if case.size == 28 else 1
+        count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
+        rounds: dict[str, list[float]] = {name: [] for name in sides}
+        for turn in range(count):
+            for name in list(sides)[:: -1 if turn % 2 else 1]:
+                rounds[name].append(sides[name].seconds("run", units) / units)
+        return Measurement(
+            case=case,
+            rounds=rounds,
+            auditions=auditions,
+            memory={
+                name: side.call("device_memory") if on_gpu else side.peak_memory()
+                for name, side in sides.items()
+            },
+            compile_seconds=first_seconds - statistics.median(rounds[OURS]),
+            matmul_rate=max(sides[name].call("matmul_rate") for name in (OURS, EQUAL)),
+            versions=f"{sides[OURS].call('version')}; {sides[DEFAULT].call('version')}",
+        )
+
+
+def speed_row(result: Measurement) -> dict[str, str]:
+    row = {
+        "Row": result.case.name,
+        "Ours, ms": f"{1e3 * result.seconds(OURS):.0f}",
+        "Peer, ms": f"{1e3 * result.seconds(DEFAULT):.0f}",
+        "Ratio": result.ratios(DEFAULT),
+        "Peer with our allocator, ms": f"{1e3 * result.seconds(EQUAL):.0f}",
+        "Ratio, equal allocators": result.ratios(EQUAL),
+    }
+    if LIBRARY in result.rounds:
+        row["Untuned library, ms"] = f"{1e3 * result.seconds(LIBRARY):.0f}"
+        row["Ratio, neither tuned"] = result.ratios(DEFAULT, LIBRARY)
+    return row
+
+
+def cost_row(result: Measurement, matmul_rate: float) -> dict[str, str]:
+    share = result.case.operations() / matmul_rate
+    return {
+        "Row": result.case.name,
+        "Compiling, s": f"{result.compile_seconds:.1f}",
+        "Our peak, GB": f"{result.memory[OURS] / 1e9:.2f}",
+        "Peer's peak, GB": f"{result.memory[DEFAULT] / 1e9:.2f}",
+        "Our share of the matrix rate": f"{share / result.seconds(OURS):.0%}",
+        "Peer's share": f"{share / result.seconds(DEFAULT):.0%}",
+    }
+
+
+def peers_row(result: Measurement) -> dict[str, str]:
+    def listed(side: str) -> str:
+        return ", ".join(
+            f"{name} is not installed" if math.isnan(seconds) else f"{name} {1e3 * seconds:.0f}"
+            for name, seconds in result.auditions[side].items()
+        )
+
+    return {
+        "Row": result.case.name,
+        "Peers, ms per task": listed(DEFAULT),
+        "With our allocator": listed(EQUAL),
+    }
+
+
+def table(rows: list[dict[str, str]]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    names = [case.name for case in CASES]
+    parser.add_argument("--rows", nargs="+", default=["*"], help=f"patterns: {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, help="turns for each side; by default 3 to 7")
+    parser.add_argument("--platform", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument(
+        "--library", action="store_true", help="also time ours without the command line's tuning"
+    )
+    options = parser.parse_args()
+    for pattern in options.rows:
+        if not fnmatch.filter(names, pattern):
+            parser.error(f"no row matches {pattern!r}. The rows are {', '.join(names)}.")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be at least 1.")
+    if not importlib.util.find_spec("torch"):
+        parser.error("the peers need PyTorch: pip install torch")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    results = []
+    for case in CASES:
+        if any(fnmatch.fnmatch(case.name, pattern) for pattern in options.rows):
+            results.append(measure(case, options))
+            print(" | ".join(speed_row(results[-1]).values()), file=sys.stderr)
+    rate = max(result.matmul_rate for result in results)
+    print(f"{results[0].versions}; matrix products at {rate / 1e9:.0f} GFLOP/s.\n")
+    print(table([speed_row(result) for result in results]))
+    print(table([cost_row(result, rate) for result in results]))
+    print(table([peers_row(result) for result in results]))
+
+
+if __name__ == "__main__":
+    main()
