@@ -32,7 +32,7 @@ GRAPH: Piece = {
     "eval.queries": 1,
 }
 SHORT: Piece = {
-    **baselines.short_run(1000),
+    **baselines.short_run(600),
     "learner.edge_width": 32,
     "encoder.channels": 32,
     "train.meta_batch": 2,

@@ -167,7 +167,7 @@ class _Reptile:
         else:
             columns = draw_assignments(key, self.outputs, way, 1)[0]
             head = select_outputs(params["head"], columns)
-            head_adam = jax.tree.map(lambda x: x[..., columns], _heads(adam))
+            head_adam = jax.tree.map(lambda x: jnp.take(x, columns, axis=-1), _heads(adam))
         return {**params, "head": head}, _with_heads(adam, head_adam), columns
 
     def _by_output(self, sums: Squares, columns: Array) -> Squares:
