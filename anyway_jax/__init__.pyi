@@ -21,6 +21,7 @@ from .learners.maml import maml
 from .learners.metric import metric_learner
 from .learners.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .learners.protonet import protonet, protonet_head
+from .learners.simple_head import make_head
 from .learners.soft_kmeans import soft_kmeans, soft_kmeans_head
 from .photos.classifier import FewShotClassifier
 
@@ -50,6 +51,7 @@ __all__ = [
     "load_config",
     "make_config",
     "make_episode",
+    "make_head",
     "make_pool",
     "make_support",
     "maml",

@@ -27,12 +27,15 @@ UNLABELLED: Piece = {
 QUICK: Piece = {"train.steps": 600, "val": {"every": 200, "episodes": 200}, "eval.ways": (5, 20)}
 
 ALPHABETS: Piece = {
-    "train": {"ways": (10,), "subclasses": 10, "queries": 5},
+    "train": {"ways": (10,), "subclasses": 10, "queries": 1},
     # The validation split has five alphabets, and Gurmukhi has characters among the training ones.
     "val": {"ways": (5,), "every": 200, "episodes": 100},
     "eval": {"ways": (10,), "subclasses": 10, "queries": 5, "without_superclasses": ("Gurmukhi",)},
 }
-MIXED_SHOTS: Piece = {"train": {"subclasses": 20, "balanced": False}, "eval.balanced": False}
+MIXED_SHOTS: Piece = {
+    "train": {"subclasses": 20, "balanced": False, "queries": 5},
+    "eval.balanced": False,
+}
 CHARACTERS: Piece = {"eval": {"ways": (20,), "subclasses": 0, "balanced": True, "queries": 18}}
 
 WAY_SWEEP: Piece = {"eval.ways": (5, 10, 20, 50, 100, 200)}

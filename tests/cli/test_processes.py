@@ -133,6 +133,7 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
         alone.model.variables,
     )
     for ours, theirs in zip(tiny.history(folder), tiny.history(alone.workdir), strict=True):
+        assert ours.pop("split") == theirs.pop("split")
         assert ours == pytest.approx(theirs, rel=1e-4)
     assert (
         json.loads((folder / "results.json").read_bytes())["results"][0]["scores"]
