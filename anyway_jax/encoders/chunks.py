@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 CACHE_BYTES = 2**21
-"""The most that a chunk's largest array should take."""
+"""What a chunk's largest array may take, unless three images take more."""
 
 
 def chunk_size(count: int, bytes_each: int) -> int:
     """How many of `count` images to take at once: a divisor, if a large enough one fits."""
-    most = max(CACHE_BYTES // bytes_each, 1)
+    # Never one image: XLA would drop that axis and then choose slower layouts.
+    most = max(CACHE_BYTES // bytes_each, 3)
     if count <= most:
         return count
     return min(range(most, most // 3, -1), key=lambda size: -count % size)
@@ -36,6 +37,6 @@ def scan_chunks(
     return carry, jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:count], outputs)
 
 
-def map_chunks(function: Callable[[Array], Any], images: Array, bytes_each: int) -> Any:
+def map_chunks(function: Callable[[Any], Any], images: Any, bytes_each: int) -> Any:
     """Applies a function that treats each image on its own, a chunk at a time."""
     return scan_chunks(lambda _, chunk: (None, function(chunk)), None, images, bytes_each)[1]

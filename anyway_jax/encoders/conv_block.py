@@ -21,7 +21,7 @@ from anyway_jax.encoders.batch_norm import (
     per_channel,
 )
 from anyway_jax.encoders.chunks import map_chunks
-from anyway_jax.encoders.convolution import FEW_CHANNELS, convolve, patches
+from anyway_jax.encoders.convolution import FEW_CHANNELS, convolve, patch_means, patches
 
 
 class PooledBlock(Normaliser):
@@ -71,13 +71,13 @@ def _patch_statistics(x: Array, kernel: Array, mask: Bool[Array, " n"] | None) -
     """The statistics of a convolution's output, from the mean and covariance of its patches."""
     _, height, width, inputs = x.shape
 
-    def summarise(x: Array) -> tuple[Array, Array]:
-        columns = patches(x)
-        means = columns.mean(-1)
-        centred = columns - means[..., None]
-        return means, centred @ centred.swapaxes(1, 2) / (height * width)
+    def scatter(chunk: tuple[Array, Array]) -> Array:
+        centred = patches(chunk[0]) - chunk[1][..., None]
+        return jnp.einsum("nip,njp->nij", centred, centred) / (height * width)
 
-    means, within = map_chunks(summarise, x, 4 * height * width * 9 * inputs)
+    # Centring each image first keeps a faint one's variance from cancelling away.
+    means = patch_means(x)
+    within = map_chunks(scatter, (x, means), 4 * height * width * 9 * inputs)
     mean = average_rows(means, mask)
     offsets = means - mean[None]
     covariance = average_rows(within + offsets[:, :, None] * offsets[:, None], mask)

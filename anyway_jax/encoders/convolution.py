@@ -75,6 +75,18 @@ def patches(x: Float[Array, "n height width inputs"]) -> Float[Array, "n taps pi
     return jnp.where(inside[None, :, None], shifted, 0).reshape(n, 9 * inputs, pixels)
 
 
+def patch_means(x: Float[Array, "n height width inputs"]) -> Float[Array, "n taps"]:
+    """`patches(x).mean(-1)`, without making them: each tap sees all but one edge of the image."""
+    n, height, width, inputs = x.shape
+    seen = np.zeros((3, 3, height, width), x.dtype)
+    for row, column in np.ndindex(3, 3):
+        seen[
+            row, column, max(row - 1, 0) : height + row - 1, max(column - 1, 0) : width + column - 1
+        ] = 1
+    sums = jnp.einsum("tp,npi->nti", seen.reshape(9, -1), x.reshape(n, -1, inputs))
+    return sums.reshape(n, -1) / (height * width)
+
+
 def _native(x: Array, kernel: Array, stride: int = 1) -> Array:
     margins = [(len(kernel) // 2,) * 2] * 2
     return jax.lax.conv_general_dilated(

@@ -25,9 +25,12 @@ def forward(
     """The convolution with stride 1 and one row of zeros on every side."""
     tile, bytes_each = _plan(x, kernel)
     filters = _transform_kernel(kernel, tile)
-    return map_chunks(
-        lambda x: _to_image(_to_points(x, tile, halo=True) @ filters, tile, x.shape), x, bytes_each
-    )
+
+    def convolve(part: Array) -> Array:
+        points = _to_points(part, tile, halo=True, looped=len(part) < len(x))
+        return _to_image(points @ filters, tile, part.shape)
+
+    return map_chunks(convolve, x, bytes_each)
 
 
 def backward(
@@ -44,10 +47,11 @@ def backward(
     filters = _transform_kernel(kernel.swapaxes(2, 3), tile, mirror=True)
 
     def step(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, dy = chunk
-        points = _to_points(dy, tile, halo=True)
-        total += jnp.einsum("pti,pto->pio", _to_points(x, tile, halo=False), points)
-        return total, _to_image(points @ filters, tile, x.shape)
+        x_part, dy_part = chunk
+        transform = functools.partial(_to_points, tile=tile, looped=len(x_part) < len(x))
+        points = transform(dy_part, halo=True)
+        total += jnp.einsum("pti,pto->pio", transform(x_part, halo=False), points)
+        return total, _to_image(points @ filters, tile, x_part.shape)
 
     zeros = jnp.zeros_like(dy, shape=(len(filters), *kernel.shape[2:]))
     total, dx = scan_chunks(step, zeros, (x, dy), bytes_each)
@@ -97,33 +101,48 @@ def _taps(length: int, tile: int, halo: bool) -> tuple[np.ndarray, np.ndarray]:
     return pixels.clip(0, length - 1), matrix[:, None] * inside
 
 
-def _to_points(x: Array, tile: int, *, halo: bool) -> Float[Array, "points tiles channels"]:
+def _to_points(
+    x: Array, tile: int, *, halo: bool, looped: bool
+) -> Float[Array, "points tiles channels"]:
     """`Bᵀ x B` of the overlapping tiles or, without the halo, `A x Aᵀ` of the disjoint ones.
 
-    Rows are mixed by a matrix product, and columns by a weighted sum of gathered pixels. XLA would
-    fuse two such sums into one that repeats its work, and a second product would need a transpose.
+    One axis is mixed by a matrix product, and the other by a weighted sum of gathered pixels. XLA
+    would fuse two such sums into one that repeats its work, and two products need a transpose.
+
+    The product is faster along the height. But outside a loop, XLA fuses its operand's reshape
+    into whatever makes `x`, and vectorises that only if the channels remain an axis of their own.
     """
     n, height, width, channels = x.shape
-    pixels, weights = _taps(height, tile, halo)
-    mixer = np.einsum("ptk,tkh->pth", weights, np.eye(height)[pixels]).astype(x.dtype)
-    size, down = mixer.shape[:2]
-    mixers = jnp.broadcast_to(mixer.reshape(-1, height), (n, size * down, height))
-    mixed = (mixers @ x.reshape(n, height, -1)).reshape(-1, channels)
-
-    pixels, weights = _taps(width, tile, halo)
-    starts = width * np.arange(n * size * down).reshape(n, size, down).swapaxes(0, 1)
-    # The axes: row point, column point, image, tile row, tile column, tap.
-    index, weights = (
-        array.reshape(-1, pixels.shape[1]).T
-        for array in np.broadcast_arrays(
-            starts[:, None, :, :, None, None] + pixels, weights[:, None, None]
-        )
+    mixed = _multiply_along(x, 1 if looped else 2, tile, halo)
+    places = np.arange(mixed.size // channels, dtype=np.int32)
+    if looped:
+        pixels, weights = _taps(width, tile, halo)
+        places = places.reshape(n, tile + 2, -1, width)[..., pixels]
+        places, weights = places.swapaxes(0, 1)[:, None], weights[:, None, None]
+    else:
+        pixels, weights = _taps(height, tile, halo)
+        places = places.reshape(n, height, tile + 2, -1)[:, pixels]
+        places, weights = places.transpose(3, 0, 1, 4, 2), weights[:, None, None, :, None]
+    # Both now broadcast to: row point, column point, image, tile row, tile column, tap.
+    places, weights = (
+        array.reshape(-1, pixels.shape[1]).T for array in np.broadcast_arrays(places, weights)
     )
+    rows = mixed.reshape(-1, channels)
     terms = (
-        weight[:, None].astype(x.dtype) * mixed.at[rows].get(mode="promise_in_bounds")
-        for rows, weight in zip(index.astype(np.int32), weights, strict=True)
+        weight[:, None].astype(x.dtype) * rows.at[place].get(mode="promise_in_bounds")
+        for place, weight in zip(places, weights, strict=True)
     )
-    return functools.reduce(jnp.add, terms).reshape(size**2, -1, channels)
+    return functools.reduce(jnp.add, terms).reshape((tile + 2) ** 2, -1, channels)
+
+
+def _multiply_along(x: Array, axis: int, tile: int, halo: bool) -> Array:
+    """Turns one axis of pixels into [points, tiles], with the axes before and after it merged."""
+    before, length = math.prod(x.shape[:axis]), x.shape[axis]
+    pixels, weights = _taps(length, tile, halo)
+    matrix = np.einsum("ptk,tkl->ptl", weights, np.eye(length)[pixels]).reshape(-1, length)
+    # Without the broadcast, the result would come transposed.
+    matrices = jnp.broadcast_to(matrix.astype(x.dtype), (before, *matrix.shape))
+    return matrices @ x.reshape(before, length, -1)
 
 
 def _to_image(points: Array, tile: int, shape: tuple[int, ...]) -> Array:

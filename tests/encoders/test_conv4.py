@@ -87,8 +87,8 @@ def expected_meta_gradient():
 
 @pytest.mark.parametrize("path", ["matmul", "native"])
 def test_second_derivatives_match_a_plain_network_whatever_the_padding_holds(path, monkeypatch):
-    # Two images to a chunk in the first block, so that five leave a ragged last one.
-    monkeypatch.setattr(chunks, "CACHE_BYTES", 2 * 4 * 11 * 9 * 27)
+    # Three images to a chunk, so that five leave a ragged last one.
+    monkeypatch.setattr(chunks, "CACHE_BYTES", 0)
     encoder = Conv4(**SMALL, path=path)
     padded = np.insert(images(4), 1, np.nan, axis=0)
 
