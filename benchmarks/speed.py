@@ -10,18 +10,13 @@ import dataclasses
 import fnmatch
 import importlib.util
 import math
+import os
 import statistics
 import sys
 
 from speed_cases import CASES, Case
 from speed_process import SideProcess
 
-# The settings of `anyway_jax.cli.tuning.keep_freed_memory`, as glibc's environment spells them.
-EQUAL_ALLOCATOR = {
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
-}
 OURS, LIBRARY, DEFAULT, EQUAL = "ours", "library", "default", "equal"
 
 
@@ -48,15 +43,13 @@ class Measurement:
 
 def start_sides(case: Case, options: argparse.Namespace) -> dict[str, SideProcess]:
     platform = options.platform
-    # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
-    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     sides = {
-        OURS: SideProcess("speed_jax", case, platform, True, environment=sharing),
-        DEFAULT: SideProcess("speed_torch", case, platform),
-        EQUAL: SideProcess("speed_torch", case, platform, environment=EQUAL_ALLOCATOR),
+        OURS: SideProcess("speed_jax", case, platform, True),
+        DEFAULT: SideProcess("speed_torch", case, platform, False),
+        EQUAL: SideProcess("speed_torch", case, platform, True),
     }
     if options.library:
-        sides[LIBRARY] = SideProcess("speed_jax", case, platform, False, environment=sharing)
+        sides[LIBRARY] = SideProcess("speed_jax", case, platform, False)
     return sides
 
 
@@ -164,6 +157,10 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
+    for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_TUNABLES"))]:
+        del os.environ[name]
+    # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     results = []
     for case in CASES:
         if any(fnmatch.fnmatch(case.name, pattern) for pattern in options.rows):

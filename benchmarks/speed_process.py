@@ -2,11 +2,9 @@
 
 import importlib
 import multiprocessing
-import os
 import time
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
-from unittest import mock
 
 import psutil
 
@@ -16,12 +14,9 @@ _side: Any = None
 class SideProcess:
     """Makes `module.Side(*args)` in a new process, and calls its methods there."""
 
-    def __init__(self, module: str, *args: Any, environment: dict[str, str] | None = None) -> None:
+    def __init__(self, module: str, *args: Any) -> None:
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
-        # glibc reads its settings as a process starts, which happens at the first submission.
-        with mock.patch.dict(os.environ, inherited | (environment or {}), clear=True):
-            self.ready: Future[None] = self._pool.submit(_create, module, args)
+        self.ready = self._pool.submit(_create, module, args)
 
     def call(self, method: str, *args: Any) -> Any:
         return self._pool.submit(_call, method, args).result()[0]

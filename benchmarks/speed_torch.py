@@ -12,6 +12,8 @@ from speed_cases import WAY, Case, Reference, Task
 from speed_torch_methods import METHODS, Network
 from torch import Tensor
 
+from anyway_jax.cli.tuning import tune_allocator
+
 _FORMATS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 
 
@@ -95,9 +97,11 @@ class Peer:
 
 
 class Side:
-    """All the peers of one case, in one process."""
+    """All the peers of one case, in one process. `tuned` gives them our allocator settings."""
 
-    def __init__(self, case: Case, platform: str) -> None:
+    def __init__(self, case: Case, platform: str, tuned: bool) -> None:
+        if tuned:
+            tune_allocator()
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
         self._case = case

@@ -5,25 +5,25 @@ Each one gives way to the user's own choice in the environment.
 
 import contextlib
 import ctypes
+import mmap
 import os
 import platform
-
-import jax
 
 # Every device holds a copy of the training data, and the usual meta-batch has four tasks.
 _MOST_CPU_DEVICES = 4
 
-# The numbers are from glibc's malloc.h.
+# The numbers are from glibc's malloc.h and mman.h.
 _NEVER_TRIM, _NEVER_MMAP, _ONE_ARENA = (-1, -1), (-4, 0), (-8, 1)
+_MADV_HUGEPAGE, _HUGE_HEAP_BYTES = 14, 2**31
 
 
 def tune_process() -> None:
     """Applies all the settings. Call it before JAX starts its backend."""
-    keep_freed_memory()
+    tune_allocator()
     _one_device_per_core()
 
 
-def keep_freed_memory() -> None:
+def tune_allocator() -> None:
     """Stops glibc from returning large blocks, which each update would then fault in again."""
     chosen = any(name.startswith("MALLOC_") for name in os.environ)
     chosen |= "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
@@ -33,10 +33,25 @@ def keep_freed_memory() -> None:
     # Only the main arena can hold a block above 64 MB; another thread's would still be mapped.
     for parameter, value in (_NEVER_TRIM, _NEVER_MMAP, _ONE_ARENA):
         libc.mallopt(parameter, value)
+    _ask_for_huge_pages(libc)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
+    """Grows the heap by untouched address space, and marks that for transparent huge pages.
+
+    It costs no memory until it is used, and a refusal by the system changes nothing.
+    """
+    libc.malloc.restype = ctypes.c_void_p
+    size = ctypes.c_size_t(_HUGE_HEAP_BYTES)
+    if block := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), size, _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
 
 
 def _one_device_per_core() -> None:
     """Lets each core work on tasks of its own, since one task's products are too small to share."""
+    import jax  # Not above, so that the allocator can be tuned without it.
+
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices > 0 or "xla_force_host_platform_device_count" in flags:
         return
