@@ -1,0 +1,1 @@
+"""Sorting a user's own images from a few labels."""

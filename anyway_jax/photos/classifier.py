@@ -1,0 +1,210 @@
+"""`FewShotClassifier`: the photo sorter as a scikit-learn estimator."""
+
+import dataclasses
+import os
+import warnings
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from anyway_jax import atomic
+from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding import embed_images
+from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, Source, open_encoder
+from anyway_jax.photos.examples import Examples, extended, of_embeddings, of_images
+from anyway_jax.photos.groups import group_unknown
+from anyway_jax.photos.images import as_images
+from anyway_jax.photos.labels import as_labels, number_classes
+from anyway_jax.photos.model import PhotoModel, fit_model
+from anyway_jax.photos.model_file import read_model, write_model
+from anyway_jax.photos.outputs import writing
+from anyway_jax.photos.settings import Settings
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """Sorts images from a few labels for each class, and tells unknown images from known ones.
+
+    `X` holds paths, PIL images or pixel arrays, or with `encoder=None` embeddings. Labels are
+    strings or numbers, and an unlabelled row carries None or -1.
+
+        >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8], [8, 8]]
+        >>> y = ["cat", "cat", "cat", "dog", "dog", "dog", None]
+        >>> classifier = FewShotClassifier(encoder=None, reject_rate=0.2).fit(X, y)
+        >>> classifier.predict([[0.3, 0.3], [7, 9]]).tolist()
+        ['cat', 'dog']
+        >>> classifier.is_known([[0.3, 0.3], [20, -20]]).tolist()
+        [True, False]
+
+    Args:
+        encoder: "dinov2-small", "dinov2-base", "resnet18", "resnet50", a Hugging Face repository,
+            a folder with such a network, or a trained run. None takes embeddings.
+        head: "centroid", "bande" (a prototype for each look of a class) or "linear". "auto"
+            chooses by cross-validation.
+        use_unlabelled: Whether unlabelled rows move the prototypes. "auto" decides from the data.
+        reject_rate: The share of known images that `is_known` may call unknown.
+        metric: "cosine" or "euclidean". "auto" is cosine from 32 dimensions up.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        head_: The head in use.
+        uses_unlabelled_: Whether the unlabelled rows were used.
+        choice_: Those two choices and their grounds, in words.
+        n_prototypes_: The number of prototypes of each class.
+        cv_accuracy_: The accuracy on held-out labels, or None if none could be held out.
+        cv_interval_: Its 95% interval, or None.
+        threshold_: The least `score_samples` of a known image.
+    """
+
+    def __init__(
+        self,
+        encoder: Source | None = DEFAULT_ENCODER,
+        *,
+        head: str = "auto",
+        use_unlabelled: bool | str = "auto",
+        reject_rate: float = 0.05,
+        metric: str = "auto",
+    ) -> None:
+        self.encoder = encoder
+        self.head = head
+        self.use_unlabelled = use_unlabelled
+        self.reject_rate = reject_rate
+        self.metric = metric
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learns from the rows. An image that cannot be read is left out, with a warning."""
+        settings = self._settings()
+        encoder = None if self.encoder is None else open_encoder(self.encoder)
+        return self._learn(self._examples(encoder, X, y, first=True), encoder, settings)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Adds rows, of old classes or new ones. The earlier images are not needed again.
+
+        A new label for an earlier image replaces its old one. `classes` is there for scikit-learn's
+        sake and is ignored: a class exists from its first example on.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        settings, encoder = self._settings(), self._model.encoder
+        more = self._examples(encoder, X, y, first=False)
+        return self._learn(extended(self._model.examples, more), encoder, settings)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's best class, even if it is unknown."""
+        features = self._features(X)
+        return self.classes_[self._model.sorter.judge(features).best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probabilities of `classes_`, given that it is of one of them."""
+        features = self._features(X)
+        return self._model.sorter.probabilities(features)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """How like the known classes each row is, from -1 to 1."""
+        features = self._features(X)
+        return self._model.sorter.judge(features).familiarity
+
+    def is_known(self, X: Any) -> np.ndarray:
+        """Whether each row is of a known class."""
+        features = self._features(X)
+        return self._model.sorter.judge(features).known
+
+    def discover(self, X: Any) -> np.ndarray:
+        """Groups the unknown rows, from 0 for the largest group. A known row gets -1."""
+        features = self._features(X)
+        sorter = self._model.sorter
+        return group_unknown(sorter, features, sorter.judge(features).known)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        predicted = self.predict(X).tolist()
+        labels = as_labels(y, len(predicted))
+        rows = [row for row, label in enumerate(labels) if label is not None]
+        if not rows:
+            raise InputError("No row has a label, so there is nothing to score.")
+        numbers = number_classes([*(labels[r] for r in rows), *(predicted[r] for r in rows)])[1]
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(accuracy_score(*numbers.reshape(2, -1), sample_weight=weights))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model file that `load` and `anyway-jax predict` read."""
+        check_is_fitted(self)
+        file = Path(path).expanduser()
+        atomic.require_writable(file.parent, "the model")
+        with writing("the model", file):
+            write_model(file, self._model)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, encoder: Source | None = None) -> Self:
+        """Reads a model file from `save` or `anyway-jax fit`.
+
+        Args:
+            path: The file.
+            encoder: Where its encoder is now. It is needed only if that is a folder that has
+                moved, or a run with code of its own, which the file alone may not import.
+        """
+        model = read_model(Path(path).expanduser(), encoder)
+        name = model.encoder.name if model.encoder else None
+        return cls(name, **dataclasses.asdict(model.settings))._adopt(model)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.three_d_array = self.encoder is not None
+        tags.input_tags.two_d_array = self.encoder is None
+        return tags
+
+    def _settings(self) -> Settings:
+        return Settings(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Settings)})
+
+    def _examples(self, encoder: Encoder | None, X: Any, y: Any, *, first: bool) -> Examples:
+        if encoder is None:
+            features = validate_data(self, X, reset=first, dtype=np.float32)
+            return of_embeddings(features, as_labels(y, len(features)))
+        images = as_images(X)
+        labels = as_labels(y, len(images))
+        embedded = embed_images(encoder, images)
+        if not embedded.rows:
+            raise InputError(f"None of the images could be read. {embedded.failures[0]}")
+        for message in embedded.failures.values():
+            warnings.warn(f"{message} It is left out.", stacklevel=3)
+        return of_images(embedded, images, labels)
+
+    def _features(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if self._model.encoder is None:
+            return validate_data(self, X, reset=False, dtype=np.float32)
+        embedded = embed_images(self._model.encoder, as_images(X))
+        if embedded.failures:  # Leaving them out would shift every later row of the result.
+            raise InputError("\n".join([*embedded.failures.values(), "Take them out of X."]))
+        return embedded.features
+
+    def _learn(self, examples: Examples, encoder: Encoder | None, settings: Settings) -> Self:
+        model, copies = fit_model(examples, encoder, settings)
+        for same in copies.conflicts:
+            listed = ", ".join(f"{name} ({label})" for name, label in same)
+            message = f"One image has conflicting labels, and counts as unlabelled: {listed}."
+            warnings.warn(message, stacklevel=3)
+        if model.evidence.warning:
+            warnings.warn(model.evidence.warning, stacklevel=3)
+        return self._adopt(model)
+
+    def _adopt(self, model: PhotoModel) -> Self:
+        self._model, evidence = model, model.evidence
+        if model.encoder is None:
+            self.n_features_in_ = model.examples.features.shape[1]
+        self.classes_ = model.classes
+        self.head_ = evidence.head
+        self.uses_unlabelled_ = evidence.uses_unlabelled
+        self.choice_ = evidence.reason
+        self.n_prototypes_ = np.bincount(model.sorter.head.owners)
+        self.cv_accuracy_ = evidence.accuracy
+        self.cv_interval_ = None if evidence.interval is None else tuple(evidence.interval)
+        self.threshold_ = model.sorter.threshold
+        return self

@@ -1,0 +1,111 @@
+"""From images to embeddings, a batch at a time, each distinct image once."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from anyway_jax.errors import InputError
+from anyway_jax.photos.cache import EmbeddingCache
+from anyway_jax.photos.encoder import Encoder
+from anyway_jax.photos.images import ImageLike, content_key, name_of, pixels_of
+from anyway_jax.progress import progress
+
+BATCH = 32
+"""Images between two writes to the cache, and so the most that an interruption loses."""
+
+_MAX_THREADS = 8  # Each may hold one full-sized photo.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Embedded:
+    """The embeddings of the images that could be read.
+
+    Attributes:
+        features: One row for each of them.
+        rows: Their positions among the images that were given.
+        keys: The digests of their content.
+        failures: A message for each other image, by its position.
+    """
+
+    features: Float[np.ndarray, "readable d"]
+    rows: list[int]
+    keys: list[bytes]
+    failures: dict[int, str]
+
+
+def embed_images(encoder: Encoder, images: Sequence[ImageLike]) -> Embedded:
+    """Embeds what the cache lacks. A broken image is reported, and the rest go on."""
+    features = np.empty((0, 0), np.float32)
+    rows: list[int] = []
+    keys: list[bytes] = []
+    failures: dict[int, str] = {}
+    with (
+        contextlib.closing(EmbeddingCache(encoder.digest)) as cache,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
+        progress("Embedding images", len(images)) as advance,
+    ):
+        for start in range(0, len(images), BATCH):
+            batch = {row: images[row] for row in range(start, min(start + BATCH, len(images)))}
+            for row, result in _embed_batch(encoder, batch, cache, threads).items():
+                if isinstance(result, str):
+                    failures[row] = result
+                    continue
+                if not rows:
+                    features = np.empty((len(images), len(result[1])), np.float32)
+                features[len(rows)] = result[1]
+                rows.append(row)
+                keys.append(result[0])
+            advance(len(batch))
+    return Embedded(features=features[: len(rows)], rows=rows, keys=keys, failures=failures)
+
+
+def _embed_batch(
+    encoder: Encoder, batch: dict[int, ImageLike], cache: EmbeddingCache, threads: Executor
+) -> dict[int, tuple[bytes, np.ndarray] | str]:
+    """Each image's key and embedding, or the message that says why it has none."""
+    failures: dict[int, str] = {}
+
+    def each(function: Callable[[ImageLike, str], Any], rows: list[int]) -> dict[int, Any]:
+        def attempt(row: int) -> object:
+            try:
+                return function(batch[row], name_of(batch[row], row))
+            except InputError as error:
+                failures[row] = str(error)
+                return None
+
+        results = dict(zip(rows, threads.map(attempt, rows), strict=True))
+        return {row: result for row, result in results.items() if row not in failures}
+
+    keys = each(content_key, list(batch))
+    found = cache.read(keys.values())
+    missing = [row for row, key in keys.items() if key not in found]
+    decode = functools.partial(pixels_of, shape=encoder.input_shape, invert=encoder.invert)
+    decoded = each(decode, missing)
+    pixels = {keys[row]: image for row, image in decoded.items()}
+    fresh = dict(zip(pixels, _encode(encoder, list(pixels.values()), threads), strict=True))
+    cache.write(fresh)
+    found |= fresh
+    return {row: failures.get(row) or (keys[row], found[keys[row]]) for row in batch}
+
+
+def _encode(encoder: Encoder, pixels: list[np.ndarray], threads: Executor) -> list[np.ndarray]:
+    """One shape serves every call, so that an embedding does not depend on its company."""
+    if not pixels:
+        return []
+    apply = encoder.function()
+    if jax.default_backend() == "cpu":  # One image's activations stay in the core's cache.
+        features = list(threads.map(lambda image: np.asarray(apply(image[None]))[0], pixels))
+    else:
+        padded = np.stack(pixels + pixels[:1] * (BATCH - len(pixels)))
+        features = list(np.asarray(apply(padded))[: len(pixels)])
+    if not np.isfinite(features).all():
+        raise InputError(f"The encoder {encoder.name} gives NaN or infinity. Choose another.")
+    return features

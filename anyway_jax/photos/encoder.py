@@ -1,0 +1,155 @@
+"""What embeds the photos: a published network or a trained run, in a form that a file can hold."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from anyway_jax.datasets.readers.omniglot import OMNIGLOT
+from anyway_jax.encoders.pretrained import IMAGE_SIZE
+from anyway_jax.encoders.pretrained_files import PUBLISHED, WEIGHTS, locate
+from anyway_jax.encoders.pretrained_network import read_network
+from anyway_jax.episodes.episode import as_float
+from anyway_jax.errors import InputError
+from anyway_jax.learners.learner import Spec
+from anyway_jax.training import named_arrays
+
+DEFAULT_ENCODER = "dinov2-small"
+
+Source = str | os.PathLike[str]
+Embed = Callable[[np.ndarray], jax.Array]
+"""From uint8 images to one row of features each."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Encoder:
+    """Plain data, so that it can be saved or pickled. The network is built on first use.
+
+    Attributes:
+        name: The network's source, or the run's folder.
+        digest: Tells this encoder from all others, wherever its files are.
+        input_shape: The height, width and channels that images are brought to.
+        invert: Whether it was trained with black and white changed round.
+        revision: For a published network, what pins its weights.
+        config: For a run, the keys of its config that build its learner.
+        classes: For a run, the number of its training classes.
+        weights: For a run, its variables by name.
+    """
+
+    name: str = dataclasses.field(compare=False)
+    digest: str
+    input_shape: tuple[int, ...]
+    invert: bool = False
+    revision: str | None = None
+    config: dict[str, Any] | None = dataclasses.field(default=None, compare=False)
+    classes: int = 0
+    weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+
+    def function(self) -> Embed:
+        """The compiled network, which equal encoders share."""
+        return _compile(self)
+
+
+def open_encoder(source: Source) -> Encoder:
+    """The encoder behind a network's name, repository or folder, or behind a run."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"encoder must be a name, a folder or None, but is {source!r}.")
+    name = os.fspath(source)
+    folder = Path(name).expanduser()
+    is_run = name not in PUBLISHED and folder.is_dir() and not (folder / WEIGHTS).exists()
+    return _of_run(folder) if is_run else _of_network(name)
+
+
+def reopen(stored: Encoder, source: Source | None) -> Encoder:
+    """A model file's encoder, ready for use; from `source` if the user names one.
+
+    A file may come from anybody. So code outside this package runs only if the user names the run.
+    """
+    if source is not None:
+        return require_same(stored, open_encoder(source))
+    if stored.config is not None:
+        from anyway_jax.experiment.factories import BUILT_IN
+
+        for kind, names in BUILT_IN.items():
+            if stored.config[f"{kind}.name"] not in names:
+                raise InputError(
+                    f"This model's encoder runs the code in {stored.config[f'{kind}.name']}, which "
+                    "a model file may not import. If you trust it, name its run as the encoder, "
+                    f"as in --encoder={stored.name}"
+                )
+    return stored
+
+
+def require_same(fitted: Encoder, given: Encoder) -> Encoder:
+    """Refuses another encoder, whose embeddings would mean nothing to the model."""
+    if given.digest != fitted.digest:
+        raise InputError(
+            f"The model was fitted with the encoder {fitted.name}, and {given.name} has other "
+            "weights. Leave the encoder out, or fit afresh from the labelled photos."
+        )
+    return given
+
+
+def _of_network(source: str) -> Encoder:
+    files = locate(source)
+    read_network(files, IMAGE_SIZE)  # An unsupported network is refused before any photo is read.
+    return Encoder(
+        name=files.source,
+        digest=_digest(files.revision, IMAGE_SIZE),
+        input_shape=(IMAGE_SIZE, IMAGE_SIZE, 3),
+        revision=files.revision,
+    )
+
+
+def _of_run(folder: Path) -> Encoder:
+    from anyway_jax.experiment import config, loading
+
+    model = loading.load(folder)
+    flat = config.flattened(model.config)
+    kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
+    invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
+    weights = jax.device_get(named_arrays.flatten(model.variables))
+    return Encoder(
+        name=str(folder.resolve()),
+        digest=_digest(model.digest, model.spec.input_shape, invert),
+        input_shape=model.spec.input_shape,
+        invert=invert,
+        config=kept,
+        classes=model.spec.classes,
+        weights=weights,
+    )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=2)
+def _compile(encoder: Encoder) -> Embed:
+    embed, variables = _published(encoder) if encoder.config is None else _trained(encoder)
+    compiled = jax.jit(lambda variables, images: embed(variables, as_float(images)))
+    return functools.partial(compiled, jax.device_put(variables))
+
+
+def _published(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
+    network = read_network(locate(encoder.name, encoder.revision), encoder.input_shape[0])
+
+    def embed(variables: Any, images: jax.Array) -> Any:
+        return network.module.apply(variables, network.prepare(images), mask=None, train=False)
+
+    return embed, network.load()
+
+
+def _trained(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
+    from anyway_jax.experiment.loading import model_from
+
+    spec = Spec(input_shape=encoder.input_shape, classes=encoder.classes)
+    model = model_from(encoder.config or {}, encoder.weights, spec)
+    return model.learner.embed, model.variables

@@ -1,0 +1,57 @@
+"""Labels as callers give them, and the class numbers that stand for them."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from anyway_jax.errors import InputError
+
+UNLABELLED = -1
+
+
+def as_labels(y: Any, rows: int) -> list[Any]:
+    """Each row's label as a plain Python value, or None where it has none."""
+    if y is None:
+        raise InputError("FewShotClassifier requires y to be passed, but the target y is None.")
+    # NumPy would turn ["cat", -1] into strings.
+    column = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
+    if column.dtype.kind == "f" and not np.isfinite(column).any():
+        check_array(column, ensure_2d=False, input_name="y")
+    if len(column) != rows:
+        raise InputError(
+            f"X has {rows} rows but y has {len(column)}: inconsistent numbers of samples. "
+            "Give each row a label, or None."
+        )
+    values = [value.item() if isinstance(value, np.generic) else value for value in column.tolist()]
+    labels = [None if _is_missing(value) else value for value in values]
+    if floats := [label for label in labels if isinstance(label, float)]:
+        check_classification_targets(np.unique(floats))
+    return labels
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, numbers.Real):
+        return value == UNLABELLED or value != value
+    # "-1" is what NumPy makes of -1 among strings. The last is the missing value of pandas.
+    return value is None or (isinstance(value, str) and value == "-1") or repr(value) == "<NA>"
+
+
+def number_classes(labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's position among them, or -1."""
+    distinct = set(labels) - {None}
+    if not distinct:
+        raise InputError("No image has a label. Give at least one class one labelled image.")
+    kinds = {type(label) for label in distinct}
+    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+        classes = np.array(sorted(distinct))
+    else:
+        ordered = sorted(
+            distinct, key=lambda x: (0, x) if isinstance(x, int | float) else (1, str(x))
+        )
+        classes = np.fromiter(ordered, object)
+    number = {label: index for index, label in enumerate(classes.tolist())}
+    return classes, np.array([number.get(label, UNLABELLED) for label in labels])

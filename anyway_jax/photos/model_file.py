@@ -1,0 +1,125 @@
+"""The model file: safetensors, with one JSON document among its arrays. It holds no code."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from anyway_jax import atomic
+from anyway_jax.errors import InputError
+from anyway_jax.photos.encoder import Encoder, Source, reopen
+from anyway_jax.photos.evidence import Evidence
+from anyway_jax.photos.examples import Examples
+from anyway_jax.photos.heads import Head
+from anyway_jax.photos.labels import number_classes
+from anyway_jax.photos.model import PhotoModel
+from anyway_jax.photos.settings import Settings
+from anyway_jax.photos.sorter import Sorter
+from anyway_jax.photos.space import Space
+
+FORMAT = 1
+
+_KIND = "anyway_jax photo model"
+_ARRAY = "$array"
+
+
+def write_model(path: Path, model: PhotoModel) -> None:
+    """Replaces the file whole, or leaves it as it was."""
+    for label in model.classes.tolist():
+        if not isinstance(label, str | int | float):
+            raise InputError(f"Cannot save the label {label!r}. Use strings or numbers as labels.")
+    examples = vars(model.examples) | {"keys": [key.hex() for key in model.examples.keys]}
+    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter", "evidence")}
+    arrays: dict[str, np.ndarray] = {}
+    document = _packed(parts | {"examples": examples}, "", arrays)
+    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
+    metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": _checksum(arrays)}
+    with atomic.replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read_model(path: Path, encoder: Source | None = None) -> PhotoModel:
+    """Reads the file, or says what is wrong with it. `encoder` is as in `reopen`."""
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
+    try:
+        arrays = _read_arrays(path)
+        model = _model(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not a model file ({error}). Copy it again, or fit again."
+        ) from error
+    if model.encoder is None:
+        if encoder is not None:
+            raise InputError(f"{path} was fitted on embeddings, so it takes no encoder.")
+        return model
+    return dataclasses.replace(model, encoder=reopen(model.encoder, encoder))
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    path.open("rb").close()  # safetensors reports a closed file as a missing one.
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() or {}
+        if metadata.get("kind") != _KIND:
+            raise InputError(f"{path} is not a photo model. Give a file that anyway-jax fit wrote.")
+        if int(metadata["format"]) > FORMAT:
+            raise InputError(
+                f"{path} is from a newer anyway_jax: it has format {metadata['format']}, "
+                f"and this one reads up to {FORMAT}. Upgrade anyway_jax."
+            )
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if _checksum(arrays) != metadata["sha256"]:
+        raise ValueError("its checksum does not match")
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.shape}{array.dtype}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _packed(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The value as JSON holds it, with each array moved to `arrays` under its path."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = np.asarray(value, order="C")
+        return {_ARRAY: name}
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _packed(v, f"{name}/{key}".lstrip("/"), arrays) for key, v in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if _ARRAY in value:
+        return arrays[value[_ARRAY]]
+    return {key: _unpacked(inner, arrays) for key, inner in value.items()}
+
+
+def _model(parts: dict[str, Any]) -> PhotoModel:
+    encoder, examples, sorter = parts["encoder"], parts["examples"], parts["sorter"]
+    if encoder is not None:
+        encoder = Encoder(**encoder | {"input_shape": tuple(encoder["input_shape"])})
+    inner = {"space": Space(**sorter["space"]), "head": Head(**sorter["head"])}
+    return PhotoModel(
+        encoder=encoder,
+        settings=Settings(**parts["settings"]),
+        examples=Examples(**examples | {"keys": [bytes.fromhex(key) for key in examples["keys"]]}),
+        classes=number_classes(examples["labels"])[0],
+        sorter=Sorter(**sorter | inner),
+        evidence=Evidence(**parts["evidence"]),
+    )

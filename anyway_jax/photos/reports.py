@@ -1,0 +1,94 @@
+"""What `fit` and `predict` print."""
+
+import collections
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.cells import cell_len
+
+from anyway_jax.photos.fitting import Fitted
+from anyway_jax.photos.folders import natural_order
+from anyway_jax.photos.model import PhotoModel
+from anyway_jax.photos.predicting import Predicted
+
+
+def fit_report(fitted: Fitted) -> Iterator[str]:
+    """The counts, whatever was wrong with the files and labels, and how well the model does."""
+    model, evidence, names = fitted.model, fitted.model.evidence, fitted.model.examples.names
+    labels = model.examples.labels
+    counts = collections.Counter(labels)
+    looks = collections.Counter(model.sorter.head.owners.tolist())
+    yield from fitted.notes
+    yield from _table(
+        ("Class", "Photos", "Prototypes"),
+        [(str(label), counts[label], looks[n]) for n, label in enumerate(model.classes.tolist())],
+    )
+    yield f"{len(labels) - counts[None]:,} labelled and {counts[None]:,} unlabelled photos."
+    yield from _section("Skipped files", fitted.skipped)
+    yield from _section("Duplicates, counted once", map(" = ".join, fitted.copies.duplicates))
+    yield from _section(
+        "Conflicting labels on one photo, which counts as unlabelled",
+        (" = ".join(f"{name} ({y})" for name, y in same) for same in fitted.copies.conflicts),
+    )
+    yield from _section(
+        "Near-duplicates, kept in one fold",
+        (" ~ ".join(f"{names[row]} ({labels[row]})" for row in rows) for rows in evidence.bursts),
+    )
+    yield from _section(
+        "Likely mislabels",
+        (
+            f"{names[row]} is labelled {labels[row]} but looks like {model.label(number)} ({p:.0%})"
+            for row, number, p in evidence.suspects
+        ),
+    )
+    yield from ("", evidence.reason, _accuracy(model))
+    rate = f"{100 * model.settings.reject_rate:g}%"
+    yield (
+        f"Warning: {evidence.warning}"
+        if evidence.warning
+        else f"About {rate} of known photos will be called unknown; --reject-rate changes that."
+    )
+
+
+def _accuracy(model: PhotoModel) -> str:
+    evidence = model.evidence
+    if evidence.accuracy is None or evidence.interval is None:
+        return "No cross-validated accuracy: it needs two classes, and two unlike photos of one."
+    low, high = evidence.interval
+    return (
+        f"Cross-validated accuracy: {evidence.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}),"
+        f" on {evidence.held_out:,} held-out photos."
+    )
+
+
+def prediction_report(predicted: Predicted) -> Iterator[str]:
+    """The counts per class, the unknown groups, and the files that were not used."""
+    known = collections.Counter(row.label for row in predicted.rows if row.known)
+    groups = collections.Counter(row.group for row in predicted.rows if not row.known)
+    yield from _table(("Class", "Photos"), [(name, known[name]) for name in predicted.classes])
+    yield f"{known.total():,} known and {groups.total():,} unknown photos."
+    if sizes := [size for _, size in groups.most_common() if size > 1]:
+        listed = ", ".join(map(str, sizes[:20])) + (", ..." if len(sizes) > 20 else "")
+        yield f"Unknown groups, by size: {listed}. Photos in no group: {len(groups) - len(sizes)}."
+    yield from _section("Skipped files", predicted.skipped)
+
+
+def show(lines: Iterable[str]) -> None:
+    """Prints the lines. What a terminal cannot show, or would obey, is spelt as an escape."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        plain = "".join(ascii(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c for c in line)
+        print(plain.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _table(header: tuple[str, ...], rows: Sequence[tuple]) -> Iterator[str]:
+    lines = [header, *sorted(rows, key=lambda row: natural_order(row[0]))]
+    width = max(cell_len(line[0]) for line in lines)
+    for name, *numbers in lines:
+        cells = (f"  {cell:>{len(title)}}" for cell, title in zip(numbers, header[1:], strict=True))
+        yield name + " " * (width - cell_len(name)) + "".join(cells)
+
+
+def _section(title: str, items: Iterable[str]) -> Iterator[str]:
+    if listed := list(items):
+        yield from ("", f"{title} ({len(listed):,}):", *(f"  {item}" for item in listed))
