@@ -33,6 +33,12 @@ def maml_semantic(shot: int) -> Piece:
     return {"learner.semantic_weight": 0.1 if shot == 1 else 0.5}
 
 
+def prototype_semantic(shot: int) -> Piece:
+    """λ and the moving average's rate of the memory of class prototypes."""
+    weight, rate = (0.01, 0.01) if shot == 1 else (0.1, 0.05)
+    return {"learner": {"semantic_weight": weight, "semantic_rate": rate}}
+
+
 def benchmarks(
     method: tuple[Piece, ...],
     semantic: Callable[[int], Piece],

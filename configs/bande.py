@@ -7,6 +7,7 @@ The omniglot preset is semi-supervised, with distractors; the paper reports 98.9
 shot. It runs on a CPU. docs/results.md has our measurements.
 """
 
+from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
 from ml_collections import ConfigDict
@@ -38,6 +39,8 @@ PRESETS |= {  # Table 1
         {"learner": {"clustering": "soft-soft", "alpha": 1.0}},
     ),
 }
+PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], any_way_paper.prototype_semantic(1))
+PRESETS["omniglot_mixup"] = (*PRESETS["omniglot_semantic"], any_way_paper.MIXUP)
 
 
 def get_config(preset: str = "") -> ConfigDict:

@@ -18,15 +18,9 @@ PROTONET: Piece = {"learner.name": "protonet"}
 AS_IN_ANY_WAY_PAPER: Piece = {"learner.temperature": 1.0, "eval.ways": (5, 10)}
 
 
-def semantic(shot: int) -> Piece:
-    """λ and the moving average's rate of the memory of class prototypes."""
-    weight, rate = (0.01, 0.01) if shot == 1 else (0.1, 0.05)
-    return {"learner": {"semantic_weight": weight, "semantic_rate": rate}}
-
-
 PRESETS: Presets = {"": (PROTONET, paper.RMSPROP, paper.QUICK), **paper.experiments(PROTONET)}
 PRESETS |= paper.with_memory(PRESETS)
-PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], semantic(1))
+PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], any_way_paper.prototype_semantic(1))
 PRESETS["omniglot_mixup"] = (*PRESETS["omniglot_semantic"], any_way_paper.MIXUP)
 
 for _shot in (1, 5):  # Table 6 of the BANDE paper: classes per update, and per episode
@@ -40,7 +34,10 @@ for _shot in (1, 5):  # Table 6 of the BANDE paper: classes per update, and per 
         )
 
 PRESETS |= any_way_paper.benchmarks(
-    (PROTONET, AS_IN_ANY_WAY_PAPER), semantic, suffix="_anyway", data_sets=("mini_imagenet", "cars")
+    (PROTONET, AS_IN_ANY_WAY_PAPER),
+    any_way_paper.prototype_semantic,
+    suffix="_anyway",
+    data_sets=("mini_imagenet", "cars"),
 )
 
 
