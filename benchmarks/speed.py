@@ -133,6 +133,14 @@ def table(rows: list[dict[str, str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
+def report(results: list[Measurement]) -> None:
+    rate = max(result.matmul_rate for result in results)
+    print(f"{results[0].versions}; matrix products at {rate / 1e9:.0f} GFLOP/s.\n")
+    print(table([speed_row(result) for result in results]))
+    print(table([cost_row(result, rate) for result in results]))
+    print(table([peers_row(result) for result in results]))
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -161,16 +169,15 @@ def main() -> None:
         del os.environ[name]
     # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    results = []
-    for case in CASES:
-        if any(fnmatch.fnmatch(case.name, pattern) for pattern in options.rows):
-            results.append(measure(case, options))
-            print(" | ".join(speed_row(results[-1]).values()), file=sys.stderr)
-    rate = max(result.matmul_rate for result in results)
-    print(f"{results[0].versions}; matrix products at {rate / 1e9:.0f} GFLOP/s.\n")
-    print(table([speed_row(result) for result in results]))
-    print(table([cost_row(result, rate) for result in results]))
-    print(table([peers_row(result) for result in results]))
+    results: list[Measurement] = []
+    try:
+        for case in CASES:
+            if any(fnmatch.fnmatch(case.name, pattern) for pattern in options.rows):
+                results.append(measure(case, options))
+                print(" | ".join(speed_row(results[-1]).values()), file=sys.stderr)
+    finally:  # A failed check or Ctrl-C keeps the finished rows.
+        if results:
+            report(results)
 
 
 if __name__ == "__main__":

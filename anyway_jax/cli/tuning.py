@@ -53,7 +53,8 @@ def _one_device_per_core() -> None:
     import jax  # Not above, so that the allocator can be tuned without it.
 
     flags = os.environ.get("XLA_FLAGS", "")
-    if jax.config.jax_num_cpu_devices > 0 or "xla_force_host_platform_device_count" in flags:
+    count = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
+    if count > 0 or "xla_force_host_platform_device_count" in flags:
         return
     # If the backend has started, as it may have in a notebook, its devices stay as they are.
     with contextlib.suppress(RuntimeError):

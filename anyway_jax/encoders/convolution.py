@@ -43,6 +43,8 @@ def convolve(
             f"convolve needs images [n, height, width, inputs] and a kernel [size, size, inputs, "
             f"outputs] of odd size, but got {x.shape} and {kernel.shape}."
         )
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise InputError(f"convolve needs floating-point images, but got {x.dtype}.")
     kernel = kernel.astype(x.dtype)
     if resolve_path(path) == "native" or not x.size:
         return _native(x, kernel, stride)

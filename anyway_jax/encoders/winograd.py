@@ -114,7 +114,7 @@ def _to_points(
     """
     n, height, width, channels = x.shape
     mixed = _multiply_along(x, 1 if looped else 2, tile, halo)
-    places = np.arange(mixed.size // channels, dtype=np.int32)
+    places: np.ndarray = np.arange(mixed.size // channels, dtype=np.int32)
     if looped:
         pixels, weights = _taps(width, tile, halo)
         places = places.reshape(n, tile + 2, -1, width)[..., pixels]

@@ -126,3 +126,8 @@ def test_the_platform_chooses_the_path(platform, path, monkeypatch):
 def test_a_kernel_that_does_not_fit_is_refused(kernel):
     with pytest.raises(InputError, match="odd size"):
         convolve(np.zeros((1, 4, 4, 3)), np.zeros(kernel))
+
+
+def test_integer_pixels_are_refused_rather_than_truncating_the_kernel():
+    with pytest.raises(InputError, match="floating-point"):
+        convolve(np.zeros((1, 4, 4, 3), np.uint8), np.zeros((3, 3, 3, 1)))
