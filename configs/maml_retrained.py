@@ -36,7 +36,12 @@ MAML: Piece = {
     "eval": {"queries": 1, "learner.inner_steps": 10},
 }
 STRIDED: Piece = {"encoder": {"strided": True, "pool": "mean"}, "learner.head_std": 1.0}
-SHORT: Piece = {**baselines.short_run(500), "train.meta_batch": 8, "train.queries": 1}
+SHORT: Piece = {
+    **baselines.short_run(1000),
+    "learner.head_std": None,  # A head from N(0, 1) is far slower to get going.
+    "optimizer.learning_rate": 2e-3,
+    "train.meta_batch": 2,
+}
 PUBLISHED: Piece = {"train": {"steps": 40_000, "meta_batch": 32, "queries": 1}}
 ON_MINI: Piece = {
     **inner_loop(5, 5, 0.01),

@@ -20,7 +20,7 @@ MEMORY: Piece = {
     "optimizer": {"name": "adam", "learning_rate": 1e-4, "epsilon": 1e-4, "clip_norm": 5.0},
 }
 SHORT: Piece = {
-    **baselines.short_run(600),
+    **baselines.short_run(2400),
     "encoder": {"channels": 16, "dropout": 0.0},
     "optimizer.learning_rate": 1e-3,
     "train.ways": (20,),

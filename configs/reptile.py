@@ -43,9 +43,8 @@ SHORT: Piece = {**baselines.short_run(1000), **annealed(1000), "train.meta_batch
 ON_MINI: Piece = {
     **annealed(100_000),
     "encoder.channels": 32,
-    "learner": {"inner_steps": 15, "inner_batch": 5},
-    "train": {"shots": (15,), "meta_batch": 10},
-    "eval.learner.inner_steps": 10,
+    "learner.inner_steps": 8,
+    "train.shots": (15,),
 }
 RANDOM_HEAD: Piece = {
     "eval.learner": {"head_start": "random", "inner_steps": 100, "inner_batch": None}

@@ -4,8 +4,8 @@ import functools
 import importlib
 import sys
 import zlib
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
@@ -52,6 +52,24 @@ def anchored(name: str, folder: Path) -> str:
     if not where.endswith(".py"):
         return name
     return f"{(folder / Path(where).expanduser()).resolve()}:{attribute}"
+
+
+def relocated(name: str, folders: Sequence[Path]) -> str:
+    """The name with its file looked for in `folders`, if the file is no longer where it was."""
+    where, _, attribute = name.rpartition(":")
+    if not where.endswith(".py"):
+        return name
+    file = PureWindowsPath(where).name  # Splits at either slash: the run may be from any system.
+    for path in (Path(where), *(folder / file for folder in folders)):
+        if path.is_file():
+            return f"{path.resolve()}:{attribute}"
+    raise InputError(f"This run needs {where}, which is gone. Put a copy in {folders[0]}.")
+
+
+def source_digest(name: str) -> str:
+    """Tells one version of a factory's file from another. Empty for any other kind of factory."""
+    where = name.rpartition(":")[0]
+    return f"{zlib.crc32(Path(where).read_bytes()):08x}" if where.endswith(".py") else ""
 
 
 def import_file(path: Path) -> ModuleType:

@@ -124,6 +124,7 @@ class _GraphHead:
     def loss(self, variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
         task, mask = self.adapt(variables, key, episode.support), episode.query_mask
         inputs = (variables, task, blank_padding(episode.queries, mask))
+        moments: Any
         if self.output_only:
             read, moments = self._read_each(*jax.lax.stop_gradient(inputs)), {}
         else:
