@@ -14,15 +14,20 @@ from .experiment.config import make_config
 from .experiment.evaluating import evaluate
 from .experiment.loading import Model, load
 from .experiment.presets import load_config
-from .experiment.training import train
+from .experiment.training import Outcome, train
 from .learners.bande import bande, bande_head
+from .learners.graph_network import graph_network
 from .learners.learner import Aux, Learner, Prediction, Spec
 from .learners.maml import maml
+from .learners.memory_network import memory_network
 from .learners.metric import metric_learner
 from .learners.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .learners.protonet import protonet, protonet_head
+from .learners.reptile import reptile
+from .learners.semantic_memory import with_semantic_memory
 from .learners.simple_head import make_head
 from .learners.soft_kmeans import soft_kmeans, soft_kmeans_head
+from .learners.supervised import supervised
 from .photos.classifier import FewShotClassifier
 
 __all__ = [
@@ -34,6 +39,7 @@ __all__ = [
     "InputError",
     "Learner",
     "Model",
+    "Outcome",
     "PlainEncoder",
     "Pool",
     "Prediction",
@@ -47,6 +53,7 @@ __all__ = [
     "datasets",
     "evaluate",
     "evaluation",
+    "graph_network",
     "load",
     "load_config",
     "make_config",
@@ -55,14 +62,18 @@ __all__ = [
     "make_pool",
     "make_support",
     "maml",
+    "memory_network",
     "metric_learner",
     "nearest_neighbour",
     "nearest_neighbour_head",
     "protonet",
     "protonet_head",
+    "reptile",
     "sample_episode",
     "soft_kmeans",
     "soft_kmeans_head",
+    "supervised",
     "testing",
     "train",
+    "with_semantic_memory",
 ]

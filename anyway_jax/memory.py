@@ -1,11 +1,14 @@
 """Refusing a program that cannot fit in memory before it runs."""
 
+import contextlib
+from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 from jax.sharding import Mesh
 
+from anyway_jax import parallel
 from anyway_jax.errors import InputError
 
 
@@ -14,10 +17,20 @@ class TooLargeError(InputError):
 
 
 def device_memory(mesh: Mesh) -> int:
-    """The bytes that one device can hold. A host's CPU devices share its memory."""
-    device = mesh.local_devices[0]
-    limit = (device.memory_stats() or {}).get("bytes_limit")
-    return int(limit or psutil.virtual_memory().total // len(mesh.local_devices))
+    """The bytes that the smallest device can hold. A host's CPU devices share its memory."""
+    limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
+    return int(parallel.smallest(limit or host_memory() // len(mesh.local_devices)))
+
+
+def host_memory(root: Path = Path("/")) -> int:
+    """The machine's memory, or the lower limit that a container or a scheduler has set."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError):
+        own = Path((root / "proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
+        files = [root / "sys/fs/cgroup" / group / "memory.max" for group in (own, *own.parents)]
+        texts = [file.read_text().strip() for file in files if file.exists()]
+        limits += [int(text) for text in texts if text.isdecimal()]
+    return min(limits)
 
 
 def needed_memory(program: jax.stages.Compiled) -> int:
@@ -33,6 +46,8 @@ def require_fit(program: jax.stages.Compiled, mesh: Mesh, what: str, remedy: str
     """Raises `TooLargeError`, with the estimate and the remedy, if the program cannot fit."""
     needed, limit = needed_memory(program), device_memory(mesh)
     if needed > limit:
+        if parallel.is_cpu(mesh) and len(mesh.local_devices) > 1:
+            remedy += " JAX_NUM_CPU_DEVICES=1 gives one device all of the memory."
         raise TooLargeError(
             f"{what} needs about {needed / 1e9:.3g} GB of memory, "
             f"but a device has {limit / 1e9:.3g} GB. {remedy}"

@@ -1,5 +1,6 @@
 """Spreading tasks over the devices of one or many hosts."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,6 +44,19 @@ def anywhere(*flags: bool) -> list[bool]:
     if jax.process_count() == 1:
         return list(flags)
     return multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
+
+
+def smallest(value: float) -> float:
+    """The least of all processes' values, to float32's precision. All must call this together."""
+    if jax.process_count() == 1:
+        return value
+    return float(multihost_utils.process_allgather(np.float32(value)).min())
+
+
+def all_agree(text: str) -> bool:
+    """Whether every process has this same text. All must call this together."""
+    digest = np.frombuffer(hashlib.sha256(text.encode()).digest(), np.int32)
+    return not anywhere(not np.array_equal(from_leader(digest), digest))[0]
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec = SHARED) -> Any:

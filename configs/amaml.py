@@ -21,8 +21,7 @@ ANY_WAY: Piece = {
 }
 QUICK: Piece = {
     "train.steps": 200,
-    # Validating at the test's ways spares three compilations.
-    "val": {"every": 100, "episodes": 50, "ways": paper.TEST_WAYS},
+    "val": {"every": 100, "episodes": 32},
     "eval.episodes": 300,
 }
 SMALL_IMAGES: Piece = {**OMNIGLOT, "train.steps": 5000, "val.every": 200}

@@ -31,7 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Error: {error}", 2)
     except RunError as error:
         number = getattr(error, "signal_number", None)
-        return _fail(str(error), 128 + number) if number else _fail(f"Error: {error}", 1)
+        if number is None:
+            return _fail(f"Error: {error}", 1)
+        print(error, file=sys.stderr)  # All processes stopped together, so they can exit in order.
+        return 128 + number
     except KeyboardInterrupt:
         return _fail("Interrupted.", 128 + signal.SIGINT)
     except Exception:
@@ -68,7 +71,7 @@ def _dispatch(words: list[str]) -> None:
 
 def _fail(message: str, status: int) -> int:
     print(message, file=sys.stderr, flush=True)
-    if _is_distributed() and status < 128:
+    if _is_distributed():
         # An orderly exit would wait for the other processes, which are waiting for this one.
         os._exit(status)
     return status

@@ -33,4 +33,4 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     if parallel.is_leader():
         print_results(rows)
         if any(row["quick_start"] for row in rows):
-            print(quick_start_note("amaml"))
+            print(quick_start_note(rows[0]["learner"]))

@@ -1,5 +1,7 @@
 """anyway-jax train"""
 
+from pathlib import Path
+
 from absl import flags as absl_flags
 
 from anyway_jax import datasets, parallel
@@ -49,13 +51,13 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         print_results(outcome.results)
         print(f"Weights and results are in {outcome.workdir}")
         if config.data.name == datasets.QUICK_START:
-            print(quick_start_note(flags.config))
+            _, preset = presets.split_source(flags.config)
+            print(quick_start_note(flags.config.removesuffix(f":{preset}")))
 
 
 def quick_start_note(config: str) -> str:
     """Keeps a demonstration from being taken for the papers' setting."""
-    path, preset = presets.split_source(config)
-    source = config.removesuffix(f":{preset}") if path.stem in presets.shipped_files() else "amaml"
+    source = config if Path(config).stem in presets.shipped_files() else "amaml"
     return (
         "This is a quick start on built-in glyphs, not a published setting. For Omniglot, run:\n"
         f"  python -m anyway_jax.main --config={source}:omniglot"

@@ -1,6 +1,8 @@
 """One split of a data set, decoded and grouped by class."""
 
 import dataclasses
+import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int, UInt8
@@ -35,3 +37,16 @@ class ImageSet:
     def labels(self) -> Int[np.ndarray, " images"]:
         """Each image's class."""
         return np.repeat(np.arange(len(self.class_sizes), dtype=np.int32), self.class_sizes)
+
+
+def joined(parts: Sequence[ImageSet]) -> ImageSet:
+    """Splits that share no class as one split, "all", in memory and without super-classes."""
+    digest = hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest()
+    return ImageSet(
+        name=parts[0].name,
+        split="all",
+        images=np.concatenate([part.images for part in parts]),
+        class_sizes=np.concatenate([part.class_sizes for part in parts]),
+        class_names=tuple(name for part in parts for name in part.class_names),
+        fingerprint=digest[: len(parts[0].fingerprint)],
+    )

@@ -6,6 +6,10 @@ from anyway_jax.episodes.pool import ClassIndex, Smallest
 from anyway_jax.errors import InputError, require_at_least
 
 
+class ShapeError(InputError):
+    """An episode that the pool cannot fill."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpisodeShape:
     """Everything about an episode that is known at compile time. See `sample_episode`."""
@@ -65,16 +69,16 @@ def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
         ("super-classes", index.group_sizes) if shape.subclasses else ("classes", index.sizes)
     )
     if not len(sizes):
-        raise InputError(f"There are no {kind} in {source}: set subclasses=0.")
+        raise ShapeError(f"There are no {kind} in {source}: set subclasses=0.")
     if shape.way + shape.distractors > len(sizes):
         extra = f" with {shape.distractors} distractor classes" if shape.distractors else ""
-        raise InputError(
+        raise ShapeError(
             f"A {shape.way}-way episode{extra} needs {shape.way + shape.distractors} {kind}, "
             f"but {source} has {len(sizes)}. Lower the way, or add {kind}."
         )
     for name, size in index.census.fewest_subclasses:
         if size < shape.subclasses:
-            raise InputError(
+            raise ShapeError(
                 f"Super-class {name!r} in {source} has {size} classes, but subclasses is "
                 f"{shape.subclasses}. Lower that, or leave the super-class out."
             )
@@ -84,7 +88,7 @@ def _require(smallest: Smallest, needed: int, what: str, source: str) -> None:
     short = [f"{name!r} has {size}" for name, size in smallest if size < needed]
     if short:
         listed = ", ".join(short[:5]) + (", and more" if len(short) > 5 else "")
-        raise InputError(
+        raise ShapeError(
             f"Each class needs {needed} {what}, but in {source} {listed}. "
             "Add images, or ask for fewer shots or queries."
         )

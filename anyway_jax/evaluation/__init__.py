@@ -7,15 +7,15 @@ from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.evaluation.accuracy import episodic
 from anyway_jax.evaluation.evaluator import make_evaluator
 from anyway_jax.evaluation.unknown_classes import discovery
-from anyway_jax.evaluation.unlabelled import unsupervised
+from anyway_jax.evaluation.unlabelled import clustering
 from anyway_jax.evaluation.whole_split import all_classes, many_shot
 
 __all__ = [
     "EpisodeShape",
     "all_classes",
+    "clustering",
     "discovery",
     "episodic",
     "make_evaluator",
     "many_shot",
-    "unsupervised",
 ]

@@ -39,13 +39,11 @@ def describe(protocol: str, evaluator: Evaluator, shape: EpisodeShape, seed: int
     }
 
 
-def episodic(
-    evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: int, name: str = "episodic"
-) -> Row:
+def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: int) -> Row:
     """Mean accuracy, with its interval, over episodes that are the same for every learner."""
     scores = evaluator.score(shape, measure_accuracy, episodes=episodes, seed=seed)
     return {
-        **describe(name, evaluator, shape, seed),
+        **describe("episodic", evaluator, shape, seed),
         "labelled_accuracy": float(scores["labelled_accuracy"].mean(dtype=float)),
         **summary("accuracy", scores["accuracy"]),
     }

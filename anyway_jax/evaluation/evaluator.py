@@ -16,7 +16,7 @@ from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import draft
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
-from anyway_jax.errors import RunError, require_at_least
+from anyway_jax.errors import InputError, RunError, require_at_least
 from anyway_jax.evaluation.embedding import Embeddings
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.learners.learner import Learner, Prediction, Variables
@@ -48,6 +48,10 @@ class Evaluator:
     pool: Pool
     embeddings: Embeddings
     runner: TaskRunner
+
+    def facing(self, pool: Pool) -> "Evaluator":
+        """The same learner and variables, on another pool."""
+        return evaluator_on(self.runner, self.learner, self.variables, pool)
 
     def score(
         self,
@@ -114,11 +118,15 @@ class Evaluator:
             learner, done = _grown(learner), lambda amount: None
 
 
-def make_evaluator(
-    learner: Learner, variables: Variables, pool: Pool, runner: TaskRunner | None = None
-) -> Evaluator:
+def make_evaluator(learner: Learner, variables: Variables, pool: Pool) -> Evaluator:
     """Prepares to score `variables`, which are copied and never changed, on `pool`."""
-    runner = TaskRunner() if runner is None else runner
+    return evaluator_on(TaskRunner(), learner, variables, pool)
+
+
+def evaluator_on(
+    runner: TaskRunner, learner: Learner, variables: Variables, pool: Pool
+) -> Evaluator:
+    """`make_evaluator`, reusing the programs that `runner` has compiled."""
     variables = parallel.place(parallel.to_host(variables), runner.mesh)
     pool = dataclasses.replace(pool, examples=np.asarray(pool.examples))
     embeddings = Embeddings(runner, learner, variables, pool.examples)
@@ -135,6 +143,8 @@ def draw_blocks(
     Episode i depends on the pool, the shape, the seed and i, and on nothing else.
     """
     require_at_least(1, episodes=episodes)
+    if shape.mixup or shape.crop or shape.flip:
+        raise InputError("Test episodes are not augmented: leave mixup, crop and flip unset.")
     check_shape(index, shape)
     size = min(max(_ROWS_PER_BLOCK // shape.examples, 1), 1024)
     for first in range(0, episodes, size):

@@ -39,6 +39,7 @@ def discovery(
     return {
         **describe("discovery", evaluator, shape, seed),
         "queries": images,
+        "transductive": True,  # The learner is shown all the queries, as unlabelled examples.
         **{name: float(values.mean(dtype=float)) for name, values in scores.items()},
         **summary("accuracy", both),
     }

@@ -23,7 +23,7 @@ _VARIANCE_SHARES = (1 / 4, 1 / 16)
 """Candidates for σ, as shares of λ. The authors' code has λ = 20 and σ near 5."""
 
 
-def unsupervised(
+def clustering(
     evaluator: Evaluator, validation: Evaluator, *, way: int, images: int, episodes: int, seed: int
 ) -> Row:
     """DP-means on `images` embeddings of each of `way` classes: NMI, purity and cluster count.

@@ -10,14 +10,14 @@ from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.accuracy import Row, describe, episodic, measure_accuracy
-from anyway_jax.evaluation.evaluator import Evaluator, make_evaluator
+from anyway_jax.evaluation.evaluator import Evaluator
 from anyway_jax.evaluation.statistics import mean_and_ci95
 
 
 def all_classes(evaluator: Evaluator, *, shot: int, queries: int, episodes: int, seed: int) -> Row:
     """Episodes over every class of the pool, such as Omniglot's 1,692 test classes."""
     shape = EpisodeShape(way=len(evaluator.pool.index.sizes), shot=shot, queries=queries)
-    return episodic(evaluator, shape, episodes=episodes, seed=seed, name="all_classes")
+    return episodic(evaluator, shape, episodes=episodes, seed=seed) | {"protocol": "all_classes"}
 
 
 def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Row:
@@ -35,7 +35,7 @@ def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Row:
     joined = dataclasses.replace(
         queries, examples=np.concatenate([support.examples, queries.examples])
     )
-    evaluator = make_evaluator(evaluator.learner, evaluator.variables, joined, evaluator.runner)
+    evaluator = evaluator.facing(joined)
     rows = _whole_episode(support.index, queries.index, offset=len(support.examples))
     scores = evaluator.score_rows(jax.tree.map(lambda x: x[None], rows), measure_accuracy, seed)
 

@@ -1,13 +1,14 @@
 """From settings to objects."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from anyway_jax import datasets
-from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.datasets.image_set import ImageSet, joined
+from anyway_jax.episodes.shape import EpisodeShape, ShapeError
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.factories import find_factory
 from anyway_jax.experiment.settings import Data, Settings
@@ -32,8 +33,22 @@ def build_learner(settings: Settings, overrides: Mapping[str, Any] | None = None
     return learner
 
 
+@contextlib.contextmanager
+def naming_keys(section: str) -> Iterator[None]:
+    """Tells the user which section of the config asked for an impossible episode."""
+    try:
+        yield
+    except ShapeError as error:
+        keys = f"{section}.ways, {section}.shots and {section}.queries"
+        raise InputError(f"{error} The keys are {keys}.") from error
+
+
 def load_images(data: Data, split: str, input_shape: tuple[int, ...] | None = None) -> ImageSet:
     """One split, in the data set's own size and colours, or in those that a model expects."""
+    if split == "all":
+        if data.split_by == "image":
+            raise InputError("eval.split=all joins the classes of a split by class, not by image.")
+        return joined([load_images(data, part, input_shape) for part in ("train", "val", "test")])
     return datasets.load_split(
         data.name,
         split,

@@ -47,11 +47,7 @@ def complete(*pieces: ConfigLike, folder: Path | None = None) -> Flat:
         for kind in _DEFAULT_FACTORIES:
             if isinstance(name := piece.get(f"{kind}.name"), str):
                 piece[f"{kind}.name"] = name = anchored(str(name), folder or Path.cwd())
-                if name != given.get(f"{kind}.name", name):
-                    dropped = (f"{kind}.", f"eval.{kind}.")
-                    given = {
-                        key: value for key, value in given.items() if not key.startswith(dropped)
-                    }
+                given = _without_old_settings(given, kind, name)
         given.update(piece)
 
     known = _known_keys(given)
@@ -110,6 +106,15 @@ def nested(config: Flat) -> dict[str, Any]:
             node = node.setdefault(parent, {})
         node[leaf] = value
     return tree
+
+
+def _without_old_settings(given: Flat, kind: str, name: str) -> Flat:
+    """Drops what was set for another factory, or for the default one and not known to this."""
+    prefixes, old = (f"{kind}.", f"eval.{kind}."), given.get(f"{kind}.name")
+    stale = {key for key in given if key.startswith(prefixes) and old != name}
+    if stale and old is None:
+        stale &= _known_keys({}).keys() - _known_keys({f"{kind}.name": name}).keys()
+    return {key: value for key, value in given.items() if key not in stale}
 
 
 def _known_keys(given: Flat) -> dict[str, Setting]:

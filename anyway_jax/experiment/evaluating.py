@@ -38,11 +38,12 @@ def evaluate(
     settings = settings_from(flattened(model.config))
     examination = Examination(settings, model.learner, model.spec.input_shape)
     images = examination.images
-    trained_with = run_folder.read_config(folder)[1][images.split]
-    if not (settings.eval_data.name or images.fingerprint == trained_with):
+    trained_with = run_folder.read_config(folder)[1]
+    same_data = images.name == settings.data.name
+    if same_data and images.fingerprint != trained_with.get(images.split):
         notice(
             f"Warning: the {images.split} split is not the one that this run was trained beside. "
-            "If classes were added or removed, some test classes may have been training classes."
+            "Unless these are other images, some of its classes may have been training classes."
         )
     rows = examination.run(model)
     if parallel.is_leader():

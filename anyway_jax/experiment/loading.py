@@ -15,6 +15,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder
 from anyway_jax.experiment.building import build_learner
 from anyway_jax.experiment.config import ConfigLike, complete, make_config, settings_from
+from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.weights import Weights, read_weights
 from anyway_jax.learners.learner import Learner, Spec, Variables
 from anyway_jax.training import named_arrays
@@ -77,13 +78,36 @@ def find_run(run: Run) -> Path:
     return folder
 
 
+def build_tested_learner(settings: Settings, spec: Spec) -> Learner:
+    """The learner under `eval.learner`, refusing a change that the trained values would undo."""
+    tested = build_learner(settings, settings.eval_learner)
+    if not settings.eval_learner:
+        return tested
+    trained = build_learner(settings)
+    shapes = named_arrays.flatten(_layout(trained, spec))
+    stand_ins = {name: np.broadcast_to(0, like.shape) for name, like in shapes.items()}
+    named_arrays.unflatten(stand_ins, _layout(tested, spec), "With eval.learner, the trained model")
+    before, after = (jax.jit(functools.partial(_scalars, one, spec))() for one in (trained, tested))
+    for name, value in after.items():
+        if value != before[name]:
+            raise InputError(
+                f"eval.learner changes only the initial value of {name}, which training has "
+                "replaced. Turn its learning off in eval.learner too, or train again."
+            )
+    return tested
+
+
 def _model(config: dict[str, Any], weights: Weights, source: object) -> Model:
-    settings = settings_from(config)
-    learner = build_learner(settings, settings.eval_learner)
-    like = jax.eval_shape(functools.partial(_initial, learner, weights.spec))
+    learner = build_tested_learner(settings_from(config), weights.spec)
+    return assemble(learner, config, weights, source)
+
+
+def assemble(learner: Learner, config: ConfigLike, weights: Weights, source: object) -> Model:
+    """A learner with those of the weights that it has a place for."""
+    variables = named_arrays.unflatten(weights.arrays, _layout(learner, weights.spec), source)
     return Model(
         learner=learner,
-        variables=jax.device_put(named_arrays.unflatten(weights.arrays, like, source)),
+        variables=jax.device_put(variables),
         spec=weights.spec,
         config=make_config(config),
         step=weights.step,
@@ -91,5 +115,10 @@ def _model(config: dict[str, Any], weights: Weights, source: object) -> Model:
     )
 
 
-def _initial(learner: Learner, spec: Spec) -> Variables:
-    return learner.init(jax.random.key(0), spec)
+def _layout(learner: Learner, spec: Spec) -> Variables:
+    return jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
+
+
+def _scalars(learner: Learner, spec: Spec) -> dict[str, Any]:
+    variables = named_arrays.flatten(learner.init(jax.random.key(0), spec))
+    return {name: value for name, value in variables.items() if not value.ndim}

@@ -13,12 +13,17 @@ from anyway_jax.episodes.pool import pool_of
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.accuracy import Row, episodic
-from anyway_jax.evaluation.evaluator import Evaluator, make_evaluator
+from anyway_jax.evaluation.evaluator import Evaluator, evaluator_on
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.evaluation.unknown_classes import discovery
-from anyway_jax.evaluation.unlabelled import unsupervised
+from anyway_jax.evaluation.unlabelled import clustering
 from anyway_jax.evaluation.whole_split import all_classes, many_shot
-from anyway_jax.experiment.building import evaluation_data, evaluation_shapes, load_images
+from anyway_jax.experiment.building import (
+    evaluation_data,
+    evaluation_shapes,
+    load_images,
+    naming_keys,
+)
 from anyway_jax.experiment.loading import Model
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.learners.learner import Learner
@@ -40,7 +45,8 @@ class Examination:
         left_out = self._test.without_superclasses if self._test.subclasses else ()
         self._pool = pool_of(self.images, without_superclasses=left_out)
         names = dict.fromkeys(self._test.protocols)
-        self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
+        with naming_keys("eval"):
+            self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
@@ -50,7 +56,7 @@ class Examination:
 
     def run(self, model: Model, runner: TaskRunner | None = None) -> list[dict[str, Any]]:
         """Runs every test."""
-        evaluator = make_evaluator(self._learner, model.variables, self._pool, runner)
+        evaluator = evaluator_on(runner or TaskRunner(), self._learner, model.variables, self._pool)
         context = {
             "dataset": self.images.name,
             "split": self.images.split,
@@ -88,7 +94,7 @@ class Examination:
 
     def _many_shot(self) -> list[Job]:
         support = self._load("train")
-        if support.class_names != self.images.class_names or self._test.split == "train":
+        if support.class_names != self.images.class_names or self._test.split in ("train", "all"):
             raise InputError(
                 "The many_shot protocol classifies held-out images of the training classes. "
                 "It needs data.split_by=image, and eval.split=val or test."
@@ -117,9 +123,9 @@ class Examination:
 
         @functools.lru_cache(maxsize=1)
         def validation(tested: Evaluator) -> Evaluator:
-            return make_evaluator(tested.learner, tested.variables, pool, tested.runner)
+            return tested.facing(pool)
 
         def cluster(tested: Evaluator, **options: Any) -> Row:
-            return unsupervised(tested, validation(tested), **options)
+            return clustering(tested, validation(tested), **options)
 
         return [self._job("clustering", cluster, way=way, images=images) for way in self._test.ways]

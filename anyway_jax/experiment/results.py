@@ -17,7 +17,8 @@ Rows = list[dict[str, Any]]
 
 def read_results(path: Path) -> dict[str, Any]:
     """The document, or an empty one. "results" holds the current rows, and "earlier" the rest."""
-    found = read_json(path, FORMAT, required="results") if path.exists() else {}
+    written = path.exists() and path.stat().st_size
+    found = read_json(path, FORMAT, required="results") if written else {}
     return {"format": FORMAT, "results": [], "earlier": [], **found}
 
 

@@ -12,7 +12,9 @@ import filelock
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.config import Flat, complete, flattened, nested
+from anyway_jax.experiment.factories import relocated, source_digest
 from anyway_jax.experiment.stored_json import read_json, write_json
+from anyway_jax.progress import notice
 from anyway_jax.training.checkpoints import Checkpoints
 
 FORMAT = 1
@@ -26,20 +28,24 @@ _FREE = (
     "learner.remat",
     "encoder.path",
 )
+_FACTORIES = ("learner.name", "encoder.name")
 _FREE_SECTIONS = ("eval.", "execution.")
 
 
 def identity(config: Flat) -> Flat:
     """The keys that decide what training makes. The others may change when a run resumes."""
     fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
-    for key in ("learner.name", "encoder.name"):  # A factory's file may move with its project.
+    for key in _FACTORIES:  # A factory's file may move with its project.
         fixed[key] = Path(fixed[key]).name
     return fixed
 
 
 def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
     """A folder under runs/ that the same config and data always lead back to."""
-    text = json.dumps([identity(config), fingerprints], sort_keys=True)
+    # Only what differs from the defaults, so that a release with more keys finds the same folder.
+    defaults = complete({key: config[key] for key in _FACTORIES})
+    chosen = {k: v for k, v in identity(config).items() if k in _FACTORIES or v != defaults[k]}
+    text = json.dumps([chosen, fingerprints], sort_keys=True)
     label = re.sub(
         r"\W+", "-", f"{config['learner.name'].rpartition(':')[2]}-{config['data.name']}"
     )
@@ -49,7 +55,8 @@ def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
 def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
     """A run's config, with keys added since filled from their defaults, and its fingerprints."""
     stored, fingerprints = _read(folder)
-    return complete(stored), fingerprints
+    found = {key: relocated(stored[key], [folder, Path.cwd()]) for key in _FACTORIES}
+    return complete(stored | found), fingerprints
 
 
 @contextlib.contextmanager
@@ -67,7 +74,9 @@ def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterato
             f"Another process is training in {folder}. Wait for it, or choose another --workdir."
         ) from None
     try:
-        _require_continuable(folder, config, fingerprints)
+        fingerprints = fingerprints | {key: source_digest(config[key]) for key in _FACTORIES}
+        if _has_work(folder):
+            config, fingerprints = _continued(folder, config, fingerprints)
         document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
         write_json(folder / CONFIG, json.dumps(document, indent=2))
         yield
@@ -82,33 +91,49 @@ def _read(folder: Path) -> tuple[Flat, dict[str, str]]:
     return flattened(document), fingerprints
 
 
-def _require_continuable(folder: Path, config: Flat, fingerprints: dict[str, str]) -> None:
+def _has_work(folder: Path) -> bool:
+    """Whether there is anything to lose. An attempt that failed before its first step left none."""
     work = [name for name in (WEIGHTS, RESULTS, "checkpoints") if (folder / name).exists()]
     log = folder / "metrics.jsonl"
     work += [log.name] if log.exists() and log.stat().st_size else []
-    if not (folder / CONFIG).exists():
-        if work:
-            raise InputError(
-                f"{folder} holds {work[0]} but no {CONFIG}, so it cannot be continued. "
-                "Choose another --workdir."
-            )
-        return
+    if (folder / CONFIG).exists():
+        _read(folder)  # Refuses another program's file of that name.
+    elif work:
+        raise InputError(
+            f"{folder} holds {work[0]} but no {CONFIG}, so it cannot be continued. "
+            "Choose another --workdir."
+        )
+    return bool(work)
+
+
+def _continued(
+    folder: Path, config: Flat, fingerprints: dict[str, str]
+) -> tuple[Flat, dict[str, str]]:
+    """What `config.json` holds from now on, if this config and data may continue the run."""
     stored, stored_fingerprints = _read(folder)
-    if not work:
-        return
     _require_same_config(folder, stored, config)
-    changed = [split for split, old in stored_fingerprints.items() if fingerprints[split] != old]
-    if changed:
+    changed = [name for name, old in stored_fingerprints.items() if fingerprints[name] != old]
+    if splits := [name for name in changed if name not in _FACTORIES]:
         raise InputError(
             f"The data has changed since {folder} was started: the fingerprint of its "
-            f"{' and '.join(changed)} split differs. Restore the images, "
+            f"{' and '.join(splits)} split differs. Restore the images, "
             "or choose another --workdir."
         )
     _require_reachable(folder, config["train.steps"])
+    for key in changed:  # No refusal, since the edit may be to a comment or to train.steps.
+        notice(
+            f"Warning: the file of {config[key]} has changed since this run was started. What was "
+            "trained and tested so far used the earlier code. For a new run, change --workdir."
+        )
+    if (folder / RESULTS).exists() and stored["train.steps"] == config["train.steps"]:
+        # Only another test of a finished run, which must not change what `load` returns.
+        config = {key: value for key, value in config.items() if not key.startswith("eval.")}
+        config |= {key: value for key, value in stored.items() if key.startswith("eval.")}
+    return config, stored_fingerprints
 
 
 def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
-    names = {key: config[key] for key in ("learner.name", "encoder.name")}
+    names = {key: config[key] for key in _FACTORIES}
     old, new = identity(stored), identity(config)
     differing = [key for key in names if old[key] != new[key]]
     if not differing:

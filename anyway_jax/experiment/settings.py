@@ -116,7 +116,7 @@ class Eval:
         _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")
         _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses")
         _require_seed("eval.seed", self.seed)
-        require_choice("eval.split", self.split, ("train", "val", "test"))
+        require_choice("eval.split", self.split, ("train", "val", "test", "all"))
         for name in self.protocols:
             require_choice("protocol in eval.protocols", name, PROTOCOLS)
 

@@ -3,25 +3,29 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import os
 from pathlib import Path
+
+import optax
 
 from anyway_jax import parallel
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.episodes.pool import pool_of
 from anyway_jax.episodes.shape import check_shape
+from anyway_jax.errors import InputError
 from anyway_jax.evaluation.accuracy import measure_accuracy
-from anyway_jax.evaluation.evaluator import make_evaluator
+from anyway_jax.evaluation.evaluator import evaluator_on
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import building, results, run_folder
 from anyway_jax.experiment.config import (
     ConfigLike,
+    Flat,
     complete,
-    make_config,
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.loading import Model
+from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
 from anyway_jax.experiment.protocols import Examination
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.warm_start import warm_started
@@ -63,27 +67,19 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
         split: building.load_images(settings.data, split) for split in ("train", "val", "test")
     }
     spec = _spec(settings, images["train"])
-    tested = (
-        building.build_learner(settings, settings.eval_learner)
-        if settings.eval_learner
-        else learner
-    )
+    tested = build_tested_learner(settings, spec) if settings.eval_learner else learner
     optimizer = settings.optimizer.build(settings.train.freeze)
-    stepper = Stepper(
-        learner,
-        optimizer,
-        building.build_curriculum(settings),
-        pool_of(images["train"], labelled_fraction=settings.train.labelled_fraction),
-        seed=settings.seed,
-        execution=settings.execution,
-    )
+    with building.naming_keys("train"):
+        stepper = _stepper(settings, learner, optimizer, images["train"])
     runner = TaskRunner()
-    validate = _Validation(settings, learner, images["val"], runner)
+    with building.naming_keys("val"):
+        validate = _Validation(settings, learner, images["val"], runner)
     examination = Examination(settings, tested, spec.input_shape)
     state = initial_state(learner, optimizer, spec, settings.seed)
 
     fingerprints = {split: one.fingerprint for split, one in images.items()}
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
+    _require_agreement(flat, fingerprints)
     leads = parallel.is_leader()
     with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
         notice(f"Run folder: {folder}")
@@ -94,14 +90,7 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
         best = Loop(stepper, _cadence(settings), folder, validate=validate, export=export).run(
             state
         )
-        model = Model(
-            learner=tested,
-            variables=best.variables,
-            spec=spec,
-            config=make_config(flat),
-            step=int(best.step),
-            digest=_weights(spec, best).digest,
-        )
+        model = assemble(tested, flat, _weights(spec, best), folder)
         return Outcome(
             workdir=folder, model=model, results=_test(examination, model, folder, runner)
         )
@@ -120,7 +109,7 @@ class _Validation:
             learner.check_way(shape.way)
 
     def __call__(self, variables: Variables) -> dict[str, float]:
-        evaluator = make_evaluator(self._learner, variables, self._pool, self._runner)
+        evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)
         accuracies = {}
         for shape in self._shapes:
             scores = evaluator.score(
@@ -130,6 +119,24 @@ class _Validation:
                 scores["accuracy"].mean(dtype=float)
             )
         return accuracies
+
+
+def _stepper(
+    settings: Settings, learner: Learner, optimizer: optax.GradientTransformation, images: ImageSet
+) -> Stepper:
+    pool = pool_of(images, labelled_fraction=settings.train.labelled_fraction)
+    curriculum = building.build_curriculum(settings)
+    return Stepper(
+        learner, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
+    )
+
+
+def _require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:
+    """Hosts that differ would train on other episodes, or wait for each other for ever."""
+    shared = {key: value for key, value in config.items() if not key.endswith(".dir")}
+    for what, content in (("config", shared | run_folder.identity(config)), ("data", fingerprints)):
+        if not parallel.all_agree(json.dumps(content, sort_keys=True)):
+            raise InputError(f"The processes of this job do not all have the same {what}.")
 
 
 def _spec(settings: Settings, images: ImageSet) -> Spec:

@@ -16,7 +16,8 @@ def warm_started(state: TrainState, run: str) -> TrainState:
 
     The rest, such as a head for another way, keeps its fresh values.
     """
-    stored = read_weights(find_run(run) / run_folder.WEIGHTS).arrays
+    weights = read_weights(find_run(run) / run_folder.WEIGHTS)
+    stored = weights.arrays
     fresh = named_arrays.flatten(state.variables)
     taken = {
         name: stored[name]
@@ -30,6 +31,7 @@ def warm_started(state: TrainState, run: str) -> TrainState:
             f"train.init_from: {run} has no {(missing or left)[0]} of the right shape. "
             "Both runs need the same encoder and number of colours."
         )
-    notice(f"Starting from {run}" + (f", with new {', '.join(left)}." if left else "."))
+    anew = f", with new {', '.join(left)}" if left else ""
+    notice(f"Starting from step {weights.step} of {run}{anew}.")
     variables = named_arrays.unflatten({**fresh, **taken}, state.variables, run)
     return dataclasses.replace(state, variables=variables)

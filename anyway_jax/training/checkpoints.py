@@ -106,9 +106,11 @@ class Checkpoints:
                 raise InputError(f"{source} was written by a newer anyway_jax. Upgrade to resume.")
             wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(_stored(like)))
             stored = manager.restore(step, args=wanted).arrays
-        empty = {name: x for name, x in named_arrays.flatten(like).items() if not x.size}
-        arrays = {name.replace(".", "/"): array for name, array in stored.items()}
-        return named_arrays.unflatten({**arrays, **empty}, like, source), notes["window"]
+        arrays = {
+            name: stored[_orbax_name(name)] if array.size else array
+            for name, array in named_arrays.flatten(like).items()
+        }
+        return named_arrays.unflatten(arrays, like, source), notes["window"]
 
     def _set_aside(self, step: int) -> None:
         # Not inside the folder: Orbax would take "damaged_40" for step 40.
@@ -139,6 +141,10 @@ def first_snapshot(state: TrainState) -> Snapshot:
 
 
 def _stored(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    """Orbax takes neither a slash in a name nor an array without elements."""
+    """Without the arrays that have no elements, which Orbax refuses."""
     arrays = named_arrays.flatten(snapshot).items()
-    return {name.replace("/", "."): np.asarray(array) for name, array in arrays if array.size}
+    return {_orbax_name(name): np.asarray(array) for name, array in arrays if array.size}
+
+
+def _orbax_name(name: str) -> str:
+    return name.replace("/", ".")

@@ -102,7 +102,7 @@ class Loop:
             raise RunError(
                 f"The loss or its gradient is not finite at step {self._step + 1}. The checkpoint "
                 f"of step {self._step} is kept. Try a lower optimizer.learning_rate or inner rate, "
-                "or set optimizer.clip_norm."
+                "or optimizer.clip_norm, in another --workdir."
             )
         means = {
             name: float(np.mean([row[name] for row in self._window])) for name in self._window[-1]

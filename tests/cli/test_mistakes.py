@@ -41,8 +41,12 @@ def train(refusal, tiny_data, tmp_path):
         ("--config.data.dir=nowhere", "nowhere"),
         ("--config.data.name=omniglott", "Did you mean omniglot"),
         ("--config.eval.ways=7", "needs 7 classes, but the test split of folder has 6"),
-        ("--config.train.ways=(3,6)", "needs 6 classes, but the val split of folder has 5"),
+        (
+            "--config.train.ways=(3,6)",
+            "val split of folder has 5. Lower the way, or add classes. The keys are val.ways",
+        ),
         ("--config.eval.learner.ensemble=vote", "Unknown ensemble"),
+        ("--config.eval.learner.outputs=9", "needs (9,)"),
         ("--config.train.freeze=body", "train.freeze"),
         ("--workdri=x", "Did you mean: workdir"),
         ("--platform=tpu", "finds only cpu"),

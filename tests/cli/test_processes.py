@@ -102,12 +102,18 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
     folder = tmp_path / "run"
     words = arguments(config, folder)
 
-    def job(*more, **second):
+    def job(*more, only_second=(), **second):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         shared = [*words, *more, f"--coordinator=127.0.0.1:{port}", "--processes=2"]
-        return start(*shared, "--process_id=0"), start(*shared, "--process_id=1", **second)
+        return start(*shared, "--process_id=0"), start(
+            *shared, "--process_id=1", *only_second, **second
+        )
+
+    leader, _ = job(only_second=["--config.seed=1"])
+    status, output = finish(leader)
+    assert status != 0 and not folder.exists(), output
 
     leader, victim = job(gets=signal.SIGKILL, at=3)
     assert finish(victim)[0] == -signal.SIGKILL

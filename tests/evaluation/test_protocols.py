@@ -164,7 +164,7 @@ def test_clustering_takes_its_threshold_from_the_validation_classes():
         facing(CENTROIDS, points, labels),
         {"way": 6, "images": 4, "episodes": 3, "seed": 0},
     )
-    alike = evaluation.unsupervised(test, facing(CENTROIDS, *blobs(seed=1)), **options)
+    alike = evaluation.clustering(test, facing(CENTROIDS, *blobs(seed=1)), **options)
     assert (alike["nmi"], alike["purity"], alike["clusters"]) == pytest.approx((1, 1, 6))
-    misled = evaluation.unsupervised(test, facing(CENTROIDS, 100 * points, labels), **options)
+    misled = evaluation.clustering(test, facing(CENTROIDS, 100 * points, labels), **options)
     assert misled["clusters"] == 1

@@ -77,6 +77,14 @@ def test_naming_another_learner_drops_the_old_ones_settings():
     assert (config.learner.temperature, config.train.ways) == (3.0, (3, 5, 7, 9))
 
 
+def test_settings_given_before_any_name_stay_only_where_they_apply():
+    config = make_config(
+        {"encoder.initializer": "xavier", "encoder.depth": 10}, {"encoder.name": "wide_resnet"}
+    )
+    assert "initializer" not in config.encoder
+    assert config.encoder.depth == 10
+
+
 def test_a_config_survives_json():
     config = load_config("bande:omniglot_alphabets")
     assert make_config(json.loads(json.dumps(config.to_dict()))) == config

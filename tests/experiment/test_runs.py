@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import filelock
 import jax
@@ -230,5 +231,35 @@ def test_every_protocol_runs_from_a_config(tmp_path, tiny_data):
         zip(names, (2, 5, 5, 2, 2), strict=True)
     )
     assert anyway_jax.evaluate(tmp_path / "run") == rows
+    assert [row["transductive"] for row in rows] == [False, False, False, True, True]
+    with pytest.raises(InputError, match="only the initial value of params/head"):
+        anyway_jax.load(tmp_path / "run", {"eval.learner.variance": 50})
     with pytest.raises(InputError, match="split_by=image"):
         anyway_jax.train(tiny.config(tiny_data, eval__protocols="many_shot"), tmp_path / "other")
+
+
+def test_another_test_of_a_finished_run_leaves_its_model_as_it_was(run, tiny_data):
+    changes = {"split": "all", "ways": (19,), "episodes": 1, "learner": {"inner_steps": 0}}
+    outcome = anyway_jax.train(tiny.config(tiny_data, eval=changes), run)
+    assert (outcome.results[0]["split"], outcome.results[0]["way"]) == ("all", 8 + 5 + 6)
+    assert isinstance(outcome.model.variables["params"]["head"]["bias"], jax.Array)
+    assert anyway_jax.load(run).config.eval == tiny.config(tiny_data).eval
+
+
+def test_an_own_encoder_is_noticed_when_edited_and_found_when_moved(tiny_data, tmp_path, capsys):
+    source = (
+        Path(tiny.__file__).read_text().replace("use_bias=False", "use_bias=False, name='layer1.0'")
+    )
+    file, folder = tmp_path / "mine.py", tmp_path / "run"
+    file.write_text(source)
+    config = tiny.config(tiny_data, encoder__name=f"{file}:Tiny", train__steps=0)
+    digest = anyway_jax.train(config, folder).model.digest
+    assert "has changed" not in capsys.readouterr().err
+    file.write_text(source + "# edited")
+    assert anyway_jax.train(config, folder).model.digest == digest
+    assert "mine.py:Tiny has changed" in capsys.readouterr().err
+    file.rename(tmp_path / "away.py")
+    with pytest.raises(InputError, match=r"needs .*mine\.py, which is gone"):
+        anyway_jax.load(folder)
+    (tmp_path / "away.py").rename(folder / "mine.py")
+    assert anyway_jax.load(folder).digest == digest

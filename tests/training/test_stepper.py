@@ -134,3 +134,16 @@ def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch)
         trained(anyway_jax.protonet(tiny.Tiny(64)), SINGLE, 1, tasks_at_once=2)
     assert len(sizes) == 2
     assert sizes[0] > sizes[1] > 5000
+
+
+def test_a_containers_memory_limit_counts(tmp_path):
+    files = {
+        "proc/self/cgroup": "0::/job/step\n",
+        "sys/fs/cgroup/job/memory.max": "1000\n",
+        "sys/fs/cgroup/job/step/memory.max": "max\n",
+    }
+    assert memory.host_memory(tmp_path) > 10**8
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory.host_memory(tmp_path) == 1000
