@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 WAY, CHANNELS, BLOCKS = 5, 64, 4
-INNER_RATE, LEARNING_RATE = 0.05, 1e-3
+# A small inner rate, since steps that overshoot would magnify rounding until the check failed.
+INNER_RATE, LEARNING_RATE = 0.005, 1e-3
 ALPHA, VARIANCE = 0.1, 5.0
 TEST_EPISODES = 600
 

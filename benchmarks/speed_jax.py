@@ -15,7 +15,7 @@ from anyway_jax.episodes.pool import make_pool
 from anyway_jax.episodes.sampling import draft
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.evaluation.accuracy import episodic
-from anyway_jax.evaluation.evaluator import draw_blocks, make_evaluator
+from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.learners.assignments import draw_assignments
 from anyway_jax.learners.bande import bande
@@ -95,7 +95,7 @@ class Side:
         return f"JAX {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}"
 
     def _evaluate(self) -> Any:
-        evaluator = make_evaluator(self._learner, self._initial.variables, self._pool, self._runner)
+        evaluator = evaluator_on(self._runner, self._learner, self._initial.variables, self._pool)
         return episodic(evaluator, self._shape, episodes=cases.TEST_EPISODES, seed=0)["accuracy"]
 
     def _first_tasks(self) -> list[Task]:

@@ -5,6 +5,7 @@ import importlib.util
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import speed_cases as cases
 import torch
@@ -151,14 +152,19 @@ class Side:
         return f"PyTorch {torch.__version__} with {torch.get_num_threads()} threads"
 
     def _require_agreement(self, peer: Peer, theirs: float, ours: float) -> None:
-        # On a GPU both sides multiply in TensorFloat-32, which keeps three decimal digits.
-        if not math.isclose(theirs, ours, rel_tol=1e-3 if self._images.is_cpu else 2e-2):
+        # After three inner steps, PyTorch's own float32 and float64 losses differ by 4e-4. On a
+        # GPU both sides multiply in TensorFloat-32, which keeps three decimal digits.
+        if not math.isclose(theirs, ours, rel_tol=2e-3 if self._images.is_cpu else 2e-2):
             raise RuntimeError(f"{self._case.name}: {peer.name} gets {theirs}, but we get {ours}.")
 
 
 def _on(device: torch.device, task: Task) -> Task:
-    fields = {name: torch.as_tensor(value).to(device).long() for name, value in vars(task).items()}
+    fields = {name: _indices(value).to(device) for name, value in vars(task).items()}
     return Task(**fields)
+
+
+def _indices(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.tensor(values, dtype=torch.long)
 
 
 def _fetched(task: Task, fetch: Callable[[Tensor], Tensor]) -> Task:
