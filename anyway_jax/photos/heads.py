@@ -11,7 +11,8 @@ from anyway_jax.photos.space import Matrix, on_grid, unit
 
 Numbers = Int[np.ndarray, " n"]
 
-SHRINKAGE = 4.0
+SHRINKAGE = 2.0
+"""The weight of a sphere, against 1 for the measured covariance. Chosen on validation classes."""
 
 _BLOCK = 2048
 

@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 
 from anyway_jax.photos.dp_clusters import cluster_classes
-from anyway_jax.photos.heads import Numbers
+from anyway_jax.photos.heads import Numbers, sums_by
 from anyway_jax.photos.space import Matrix
 
 _MOST_PER_CLASS = 500
+_TIGHTER, _AS_FAR = 2.2, 0.8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,22 @@ def find_looks(points: Matrix, classes: Numbers, bursts: Numbers) -> Numbers:
     threshold = (typical.nearest + typical.overall) / 2
     clusters = cluster_classes(points, classes, np.stack(starts), threshold)
     return np.unique(classes * len(points) + clusters, return_inverse=True)[1]
+
+
+def has_two_clear_looks(points: Matrix, classes: Numbers, bursts: Numbers, looks: Numbers) -> bool:
+    """Whether a class has two tight looks of several photos each, as far apart as strangers."""
+    distinct = np.unique(bursts, return_index=True)[1]
+    rows = distinct[np.bincount(looks[distinct])[looks[distinct]] > 1]
+    if not len(rows):
+        return False
+    _, firsts, members, sizes = np.unique(looks[rows], True, True, True)
+    means, owners = sums_by(points[rows], members) / sizes[:, None], classes[rows][firsts]
+    # The mean squared distances between unit vectors follow from their means.
+    inside = 2 * (1 - np.square(means).sum(1)) * sizes / (sizes - 1)
+    across = 2 - 2 * means @ means.T
+    stranger = typical_distances(points[distinct], classes[distinct]).overall
+    apart = (across > _TIGHTER * np.maximum.outer(inside, inside)) & (across > _AS_FAR * stranger)
+    return bool(np.triu(apart & np.equal.outer(owners, owners), 1).any())
 
 
 def pairwise(points: Matrix) -> Matrix:

@@ -5,10 +5,11 @@ import functools
 
 import numpy as np
 from jaxtyping import Float
-from scipy import optimize, special
+from scipy import optimize
 
 from anyway_jax.photos.candidates import Candidate, Lesson
 from anyway_jax.photos.heads import Numbers
+from anyway_jax.photos.looks import has_two_clear_looks
 from anyway_jax.photos.settings import Settings
 
 USUAL_SHARPNESS = 16.0
@@ -28,7 +29,7 @@ class Trial:
     Attributes:
         rows: The labelled rows that were held out.
         truth: Their classes.
-        scores: Their similarity to each class, in units of the head's spacing.
+        scores: Their similarity to each class less the best one, in units of the head's spacing.
         familiarity: Their similarity to the nearest prototype.
     """
 
@@ -58,8 +59,8 @@ class Trial:
         return self._losses(self.sharpness)
 
     def _losses(self, sharpness: float) -> np.ndarray:
-        own = np.take_along_axis(self.scores, self.truth[:, None], 1)
-        return special.logsumexp(sharpness * (self.scores - own), 1)
+        logits = float(sharpness) * self.scores
+        return np.log(np.exp(logits).sum(1)) - logits[np.arange(len(logits)), self.truth]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,17 +105,12 @@ def _candidates(lesson: Lesson, settings: Settings) -> list[Candidate]:
         heads = ["centroid"] if lesson.transform is None else ["linear", "centroid"]
         classes = lesson.classes.max() + 1
         if lesson.looks.max() >= classes:
-            heads.insert(0 if _has_two_clear_looks(lesson) else len(heads), "bande")
+            clear = has_two_clear_looks(lesson.points, lesson.classes, lesson.bursts, lesson.looks)
+            heads.insert(0 if clear else len(heads), "bande")
     uses = [True, False] if settings.use_unlabelled == "auto" else [bool(settings.use_unlabelled)]
     return [
         Candidate(head, use) for head in heads for use in (uses if len(lesson.pile) else [False])
     ]
-
-
-def _has_two_clear_looks(lesson: Lesson) -> bool:
-    """Whether a class has two looks of several photos each, and not just strays."""
-    _, firsts, sizes = np.unique(lesson.looks, return_index=True, return_counts=True)
-    return bool(np.any(np.bincount(lesson.classes[firsts[sizes > 1]]) > 1))
 
 
 def _trial(rest: Lesson, candidate: Candidate, lesson: Lesson, rows: Numbers) -> Trial:

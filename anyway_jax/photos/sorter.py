@@ -39,6 +39,7 @@ class Sorter:
         sharpness: Makes logits of similarities.
         threshold: The least familiarity of a known image.
         within: The typical squared distance inside a class, if the labels show it.
+        overall: That between any two labelled images.
     """
 
     space: Space
@@ -46,6 +47,7 @@ class Sorter:
     sharpness: float
     threshold: float
     within: float | None
+    overall: float
 
     def probabilities(self, features: Matrix) -> Float[np.ndarray, "n classes"]:
         """The probability of each class, given that the image is of one of them."""

@@ -42,12 +42,14 @@ def train(
     familiarity = trial.familiarity if trial else np.empty(0)
     threshold, warning = find_threshold(familiarity, independent, settings.reject_rate, head)
     distinct = np.unique(lesson.bursts, return_index=True)[1]
+    typical = typical_distances(lesson.points[distinct], lesson.classes[distinct])
     sorter = Sorter(
         space=space,
         head=head,
         sharpness=(trial.sharpness if trial else USUAL_SHARPNESS) / head.spacing(),
         threshold=threshold,
-        within=typical_distances(lesson.points[distinct], lesson.classes[distinct]).within,
+        within=typical.within,
+        overall=typical.overall,
     )
     scored = trial if lesson.classes.any() else None  # One class alone is always right.
     crowded = np.flatnonzero(np.bincount(lesson.bursts) > 1)

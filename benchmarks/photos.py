@@ -1,0 +1,121 @@
+"""The photo sorter's defaults against centroids, logistic regression and HDBSCAN.
+
+    python benchmarks/photos.py [--split test] [--episodes 100]
+
+An episode has 10 known classes and 5 unknown ones, and a pile of 20 images of each. Every method
+sees the same L2-normalised DINOv2-small embeddings, and is scored on the pile. The sorter runs
+with its defaults. "Fresh" images are of the known classes, and were not in the pile.
+"""
+
+import argparse
+import collections
+import dataclasses
+import warnings
+from pathlib import Path
+
+import numpy as np
+from photos_data import SETS, photos
+from sklearn.cluster import HDBSCAN
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
+
+from anyway_jax.evaluation.statistics import mean_and_ci95
+from anyway_jax.photos.embedding import embed_images
+from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder
+from anyway_jax.photos.examples import Examples, of_images
+from anyway_jax.photos.groups import group_unknown
+from anyway_jax.photos.model import fit_model
+from anyway_jax.photos.settings import Settings
+
+KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
+PENALTIES = (1, 100)
+RATES = (0.1, 0.2)
+
+
+def embedded(encoder: Encoder, classes: list[list[Path]]) -> Examples:
+    """Every image, labelled with the number of its class."""
+    paths = [path for members in classes for path in members]
+    labels = [number for number, members in enumerate(classes) for _ in members]
+    return of_images(embed_images(encoder, paths), paths, labels)
+
+
+def draw(labels: np.ndarray, shot: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of the labelled images, of the pile, and of the fresh images."""
+    chosen = rng.permutation(labels.max() + 1)[: KNOWN + UNKNOWN]
+    rows = [rng.permutation(np.flatnonzero(labels == number)) for number in chosen]
+    return [
+        np.concatenate([r[PILE : PILE + shot] for r in rows[:KNOWN]]),
+        rng.permutation(np.concatenate([r[:PILE] for r in rows])),
+        np.concatenate([r[PILE + shot :][:FRESH] for r in rows[:KNOWN]]),
+    ]
+
+
+def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str, float]:
+    """One episode's figures, by name."""
+    labels, x = np.array(data.labels), normalize(data.features)
+    shots, pile, fresh = draw(labels, shot, np.random.default_rng(seed))
+    classes, truth = np.unique(labels[shots]), labels[pile]
+    known = np.isin(truth, classes)
+    given = [*labels[shots].tolist(), *[None] * len(pile)]
+    examples = dataclasses.replace(data.take([*shots, *pile]), labels=given)
+    model, _ = fit_model(examples, encoder, Settings())
+    verdicts = model.sorter.judge(data.features[pile])
+    cosines = x[pile] @ normalize([x[shots][labels[shots] == c].mean(0) for c in classes]).T
+
+    guesses = {"sorter": model.classes[verdicts.best], "centroid": classes[cosines.argmax(1)]}
+    for c in PENALTIES:
+        regression = LogisticRegression(C=c, max_iter=1000).fit(x[shots], labels[shots])
+        guesses[f"logistic C={c}"] = regression.predict(x[pile])
+    figures = {f"accuracy: {name}": np.mean((g == truth)[known]) for name, g in guesses.items()}
+    figures["AUROC: sorter"] = roc_auc_score(known, verdicts.familiarity)
+    figures["AUROC: centroid"] = roc_auc_score(known, cosines.max(1))
+
+    # Both group the truly unknown images. HDBSCAN's noise counts as one group, or as one each.
+    groups = group_unknown(model.sorter, data.features[pile], known)[~known]
+    dense = HDBSCAN(copy=True).fit_predict(x[pile][~known])
+    apart = np.where(dense < 0, -1 - np.arange(len(dense)), dense)
+    for name, found in {"sorter": groups, "HDBSCAN": dense, "HDBSCAN, noise apart": apart}.items():
+        figures[f"NMI: {name}"] = normalized_mutual_info_score(truth[~known], found)
+    figures["chose the pile"] = model.evidence.uses_unlabelled
+    figures["chose the linear head"] = model.evidence.head == "linear"
+
+    for rate in (model.settings.reject_rate, *RATES) if shot == 5 else ():
+        if rate != model.settings.reject_rate:  # The rate plays no part in the choice.
+            chosen = {"head": model.evidence.head, "use_unlabelled": model.evidence.uses_unlabelled}
+            model, _ = fit_model(examples, encoder, Settings(reject_rate=rate, **chosen))
+        for name, rows in {"pile": pile[known], "fresh": fresh}.items():
+            lost = ~model.sorter.judge(data.features[rows]).known
+            figures[f"lost at {rate:.0%}: {name}"] = lost.mean()
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=SETS, default="test")
+    parser.add_argument("--episodes", type=int, default=100)
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "The number of unique classes")
+    encoder = open_encoder(DEFAULT_ENCODER)
+    for name in SETS[options.split]:
+        data = embedded(encoder, photos(options.split, name))
+        table = collections.defaultdict(dict)
+        for shot in (1, 3, 5):
+            with threadpool_limits(1):
+                runs = [episode(data, encoder, shot, seed) for seed in range(options.episodes)]
+            for figure in runs[0]:
+                mean, half = mean_and_ci95([100 * run[figure] for run in runs])
+                table[figure][shot] = f"{mean:.1f} ± {half or 0:.1f}"
+        print(
+            f"\n| {name}, {options.split}, % | 1 shot | 3 shots | 5 shots |\n" + "| --- " * 4 + "|"
+        )
+        for figure, cells in table.items():
+            print(
+                f"| {figure} | " + " | ".join(cells.get(s, "") for s in (1, 3, 5)) + " |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""The photo sorter's speed and memory.
+
+    python benchmarks/photos_speed.py [embedding] [memory] [scale]
+
+embedding  From JPEG files to DINOv2-small embeddings, against PyTorch and Transformers in
+           alternating rounds of one process. Neither side has the command line's malloc settings.
+memory     The peak memory of embedding more and more photos. The network is a one-layer stand-in,
+           since its own memory does not depend on their number.
+scale      Fitting and predicting from synthetic embeddings: 1,000 classes with 5 labels each, and
+           45,000 unlabelled images, of which a tenth are of 100 other classes.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+from photos_data import photos
+from PIL import Image
+
+from anyway_jax.encoders.pretrained import download
+from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.embedding import embed_images
+from anyway_jax.photos.encoder import DEFAULT_ENCODER, open_encoder
+
+IMAGES, ROUNDS = 32, 3
+
+
+def torch_embedder(batch: int) -> Callable[[list[Path]], np.ndarray]:
+    """What a user would script."""
+    import torch
+    import transformers
+
+    network = transformers.AutoModel.from_pretrained(download(DEFAULT_ENCODER)).eval()
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+
+    @torch.inference_mode()
+    def embed(paths: list[Path]) -> np.ndarray:
+        pixels = np.stack([Image.open(path).convert("RGB").resize((224, 224)) for path in paths])
+        images = ((torch.tensor(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)
+        return torch.cat([network(part).pooler_output for part in images.split(batch)]).numpy()
+
+    return embed
+
+
+def embedding() -> None:
+    paths, encoder = photos("test", "car photos")[0][:IMAGES], open_encoder(DEFAULT_ENCODER)
+
+    def ours(paths: list[Path]) -> np.ndarray:
+        with tempfile.TemporaryDirectory() as empty:
+            os.environ["ANYWAY_CACHE_DIR"] = empty
+            return embed_images(encoder, paths).features
+
+    sides = {"anyway_jax": ours, **{f"PyTorch, batch {n}": torch_embedder(n) for n in (1, 8)}}
+    warm = [embed(paths[:2]) for embed in sides.values()]
+    print(f"largest difference from PyTorch: {np.abs(warm[0] - warm[1]).max():.1e}")
+    rates: dict[str, list[str]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, embed in sides.items():
+            start, used = time.perf_counter(), time.process_time()
+            embed(paths)
+            seconds, cpu = time.perf_counter() - start, time.process_time() - used
+            rates[name].append(f"{len(paths) / seconds:.1f} ({1000 * cpu / len(paths):.0f})")
+    for name, measured in rates.items():
+        print(f"{name}: images a second (CPU ms each): {', '.join(measured)}", flush=True)
+
+
+def memory() -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from tests.encoders.tiny_networks import write_dinov2
+
+    jpeg = photos("test", "car photos")[0][0].read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ANYWAY_CACHE_DIR"] = folder
+        encoder = open_encoder(write_dinov2(Path(folder, "network")))
+        for count in (300, 3000):
+            paths = [Path(folder, f"{count}-{number}.jpg") for number in range(count)]
+            for path in paths:
+                path.write_bytes(jpeg + path.name.encode())  # New content for the cache.
+            embed_images(encoder, paths)
+            print(f"{count} photos: peak {peak_memory() / 1e6:.0f} MB", flush=True)
+
+
+def peak_memory() -> int:
+    """In bytes."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def scale() -> None:
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((1100, 384), np.float32)
+    truth = np.concatenate(
+        [np.arange(5000) // 5, np.arange(40_500) % 1000, 1000 + np.arange(4500) % 100]
+    )
+    x = centres[truth] + rng.standard_normal((len(truth), 384), np.float32)
+    y = np.where(np.arange(len(truth)) < 5000, truth, -1)
+    start = time.perf_counter()
+    classifier = FewShotClassifier(None).fit(x, y)
+    fitted = time.perf_counter()
+    right = classifier.predict(x[5000:]) == truth[5000:]
+    predicted = time.perf_counter()
+    groups = classifier.discover(x[5000:])
+    print(
+        f"fit {fitted - start:.1f} s, predict {predicted - fitted:.1f} s, "
+        f"discover {time.perf_counter() - predicted:.1f} s ({groups.max() + 1} groups), "
+        f"accuracy {right[:40_500].mean():.1%}, peak {peak_memory() / 1e6:.0f} MB\n"
+        f"{classifier.choice_}"
+    )
+
+
+if __name__ == "__main__":
+    parts = {"memory": memory, "scale": scale, "embedding": embedding}
+    for part in sys.argv[1:] or parts:
+        with mock.patch.dict(os.environ):  # Each part may move the cache.
+            parts[part]()

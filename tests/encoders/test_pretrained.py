@@ -1,0 +1,113 @@
+import json
+
+import huggingface_hub.constants
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from anyway_jax.encoders import pretrained_files
+from anyway_jax.encoders.batch_norm import update_running
+from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.pretrained import download, names, pretrained
+from anyway_jax.errors import InputError
+from tests.encoders.tiny_networks import write_dinov2, write_resnet
+
+IMAGES = np.random.default_rng(0).random((3, 16, 16, 3), np.float32)
+
+
+def initial(encoder, shape=(16, 16, 3)):
+    return jax.jit(lambda key: init_encoder(encoder, key, shape)[:2])
+
+
+def test_a_compiled_init_gives_the_files_weights_without_holding_them(tmp_path):
+    folder = write_dinov2(tmp_path)
+    init = initial(pretrained(source=str(folder), frozen=False))
+    params, _ = init(jax.random.key(0))
+    stored = safetensors.numpy.load_file(folder / "model.safetensors")
+    kernel = params["network"]["block0"]["expand"]["kernel"]
+    np.testing.assert_array_equal(kernel, stored["encoder.layer.0.mlp.fc1.weight"].T)
+    assert len(init.lower(jax.random.key(0)).as_text()) < 50_000  # The weights take 1.2 MB.
+
+
+def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
+    encoder = pretrained(source=str(write_resnet(tmp_path)), image_size=24)
+    params, running = initial(encoder, (16, 16, 1))(jax.random.key(0))
+
+    @jax.jit
+    def passes(running, grey):
+        alone = encode_each(encoder, {}, running, grey[:1].repeat(3, -1))
+        return alone, *encode_batch(encoder, {}, running, grey, None)
+
+    alone, together, moments = passes(running, IMAGES[..., :1])
+    assert params == {} and moments == {}
+    np.testing.assert_allclose(together[:1], alone, atol=1e-5)
+
+
+def test_an_unfrozen_resnet_gets_gradients_and_moves_its_statistics(tmp_path):
+    encoder = pretrained(source=str(write_resnet(tmp_path)), frozen=False, image_size=16)
+    params, running = initial(encoder)(jax.random.key(0))
+
+    def loss(params):
+        features, moments = encode_batch(encoder, params, running, IMAGES, None)
+        return (features**2).sum(), update_running(running, moments, 0)
+
+    gradients, moved = jax.jit(jax.grad(loss, has_aux=True))(params)
+    assert np.abs(gradients["network"]["conv_stem"]["kernel"]).max() > 0
+    assert not np.allclose(*(tree["network"]["norm_stem"]["mean"] for tree in (moved, running)))
+
+
+def test_a_folder_is_pinned_by_its_content(tmp_path):
+    revision = pretrained_files.locate(str(write_dinov2(tmp_path))).revision
+    write_dinov2(tmp_path, seed=1)
+    with pytest.raises(InputError, match="has changed"):
+        pretrained(source=str(tmp_path), revision=revision)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty hub cache, and a hub that cannot be reached."""
+
+    def offline(*args, **options):
+        raise ConnectionError("No route to host")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    return tmp_path
+
+
+def test_a_cached_network_needs_no_connection(hub):
+    assert "dinov2-small" in names()
+    with pytest.raises(InputError, match="facebook/dinov2-small.*No route to host.*connection"):
+        download("dinov2-small")
+    commit = pretrained_files.PUBLISHED["dinov2-small"][1]
+    snapshot = write_dinov2(hub / "models--facebook--dinov2-small" / "snapshots" / commit)
+    assert download("dinov2-small") == snapshot
+    assert pretrained_files.locate("facebook/dinov2-small").revision == commit
+
+
+def _change_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / "model.safetensors").write_bytes(b"<html>"), "is damaged"),
+        (lambda f: (f / "model.safetensors").unlink(), "Cannot read model.safetensors"),
+        (lambda f: (f / "config.json").write_text("{"), "not a network's config"),
+        (lambda f: _change_config(f, num_hidden_layers=2), "lacks encoder.layer.1"),
+        (lambda f: _change_config(f, mlp_ratio=4), "shape"),
+        (lambda f: _change_config(f, model_type="bert"), "'bert' is not supported"),
+    ],
+)
+def test_damaged_files_are_explained(tmp_path, damage, message):
+    damage(write_dinov2(tmp_path))
+    with pytest.raises(InputError, match=message):
+        pretrained(source=str(tmp_path))
+
+
+def test_a_misspelt_name_gets_a_suggestion(hub):
+    with pytest.raises(InputError, match="Did you mean dinov2-small"):
+        pretrained(source="dinov2_small")

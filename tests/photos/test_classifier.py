@@ -1,0 +1,160 @@
+"""The estimator on embeddings: its contract with scikit-learn, and what it learns."""
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+from anyway_jax.errors import InputError
+from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.evidence import wilson_interval
+from tests.photos.pictures import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
+
+
+def fit(x, y, pile=None, **settings):
+    if pile is not None:
+        x, y = np.concatenate([x, pile]), [*y, *[None] * len(pile)]
+    return FewShotClassifier(None, **settings).fit(x, y)
+
+
+def test_it_passes_scikit_learns_checks_but_the_one_with_minus_one_as_a_class():
+    results = check_estimator(FewShotClassifier(None), on_fail=None, on_skip=None)
+    failed = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
+    assert len(results) > 40
+    assert list(failed) == ["check_classifiers_classes"], failed
+    assert "expected '-1, 1'" in failed["check_classifiers_classes"]
+
+
+def test_it_works_in_a_pipeline_with_unlabelled_rows():
+    x, y = blobs([0, 1, 2], 12)
+    y[::3] = -1
+    scores = cross_val_score(make_pipeline(PCA(8), FewShotClassifier(None)), x, y, cv=2)
+    assert scores.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "names", [[3, 7, 42], ["10", "2", "é"], [False, True], [2.0, 5.0], [1, "one"], ["only"]]
+)
+@pytest.mark.parametrize("blank", [None, -1])
+def test_labels_come_back_as_given(names, blank, tmp_path):
+    x, kinds = blobs(range(len(names)), 3)
+    truth = [names[kind] for kind in kinds]
+    fit(x, [blank, *truth[1:]]).save(tmp_path / "model")
+    predicted = FewShotClassifier.load(tmp_path / "model").predict(x).tolist()
+    assert predicted == truth and list(map(type, predicted)) == list(map(type, truth))
+
+
+def test_a_class_with_two_looks_gets_two_prototypes():
+    x, kinds = blobs([0, 1, 2, 3], 4, noise=0.5)
+    classifier = fit(x, np.array(["both", "both", "b", "c"])[kinds])
+    assert classifier.head_ == "bande" and "BANDE" in classifier.choice_
+    assert classifier.n_prototypes_.tolist() == [1, 2, 1]
+
+
+def test_looks_that_no_line_separates():
+    corners = np.repeat([[0, 0], [9, 9], [0, 9], [9, 0]], 5, 0)
+    x, y = corners + np.random.default_rng(0).normal(0, 0.5, (20, 2)), np.repeat([0, 1], 10)
+    assert fit(x, y).score(corners, y) == 1 > fit(x, y, head="centroid").score(corners, y)
+
+
+def test_the_linear_head_is_chosen_where_a_nuisance_hides_the_classes():
+    def data(each, seed):
+        x, y = blobs([0, 1, 2, 3], each, noise=0.3, seed=seed)
+        nuisance = np.random.default_rng(seed).normal(0, 2, (len(y), 3))
+        return x + nuisance @ blobs([0, 1, 2], 1, noise=0.5)[0] + 5, y
+
+    chosen, plain = fit(*data(8, 0)), fit(*data(8, 0), head="centroid")
+    assert chosen.head_ == "linear"
+    assert chosen.score(*data(50, 1)) > plain.score(*data(50, 1)) + 0.1
+
+
+def test_a_pile_helps_one_shot_and_a_pile_of_strangers_does_not_take_over():
+    kinds = range(8)
+    shots, test = (
+        blobs(kinds, 1, noise=1.3, width=128),
+        blobs(kinds, 40, noise=1.3, seed=1, width=128),
+    )
+    helped = fit(*shots, blobs(range(12), 20, noise=1.3, seed=2, width=128)[0])
+    strangers = blobs(range(20, 30), 40, noise=1.3, seed=3, width=128)[0]
+    alone = fit(*shots).score(*test)
+    assert helped.uses_unlabelled_ and helped.score(*test) > alone
+    assert not fit(*shots, strangers).uses_unlabelled_
+    assert fit(*shots, strangers, use_unlabelled=True).score(*test) >= alone - 0.02
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.3])
+def test_the_share_of_known_rows_lost_is_the_one_asked_for(rate):
+    fresh = blobs(range(10), 50, seed=99)[0]
+    models = [
+        fit(*blobs(range(10), 15, seed=s), reject_rate=rate, head="centroid") for s in range(5)
+    ]
+    assert np.mean([~model.is_known(fresh) for model in models]) == pytest.approx(rate, rel=0.35)
+
+
+def test_too_few_labels_for_the_rate_give_a_warning(recwarn):
+    with pytest.warns(UserWarning, match="takes 19 that can be held out, and there are 18"):
+        fit(*blobs([0, 1], 9))
+    fit(*blobs([0, 1], 10))
+    assert not recwarn
+
+
+@pytest.mark.parametrize("shots", [1, 6])
+def test_strangers_are_unknown_and_fall_into_their_own_groups(shots):
+    classifier = fit(*blobs(range(4), shots, noise=0.5), reject_rate=0.01)
+    x, kinds = blobs([0, 1, 10, 11, 12], 15, noise=0.5, seed=1)
+    groups = classifier.discover(x[:-5])
+    assert np.mean(groups[:30] == -1) > 0.9
+    assert adjusted_rand_score(kinds[30:-5], groups[30:]) == 1 and groups[-1] == 2
+    assert classifier.discover(x[:1]).tolist() == [-1]
+    assert classifier.discover(x[-1:]).tolist() == [0]
+
+
+@pytest.mark.parametrize("head", ["centroid", "bande", "linear"])
+def test_a_saved_model_judges_a_row_alone_exactly_as_in_a_batch(head, tmp_path):
+    x = blobs(range(9), 11, noise=1.5, seed=1)[0]
+    fitted = fit(*blobs(range(6), 4, noise=1.5), x, head=head, use_unlabelled=True)
+    fitted.save(tmp_path / "model")
+    loaded = FewShotClassifier.load(tmp_path / "model")
+    assert loaded.get_params() == fitted.get_params()
+    for method in ("predict", "predict_proba", "is_known", "score_samples"):
+        alone = np.concatenate([getattr(loaded, method)(row[None]) for row in x[::7]])
+        np.testing.assert_array_equal(alone, getattr(fitted, method)(np.asfortranarray(x))[::7])
+
+
+def test_bursts_stay_in_one_fold():
+    """Random labels cannot be learned, unless a held-out frame's twin is in the training fold."""
+    rng = np.random.default_rng(0)
+    frames = np.repeat(rng.normal(size=(24, 64)), 3, 0) + rng.normal(0, 0.01, (72, 64))
+    classifier = fit(frames, np.repeat([0, 1, 2], 24))
+    assert classifier.cv_accuracy_ < 0.6
+    assert classifier.cv_interval_ == wilson_interval(classifier.cv_accuracy_, 24)
+
+
+def test_the_interval_is_wilsons():
+    assert wilson_interval(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+
+
+def test_partial_fit_equals_one_fit_on_everything():
+    x, y = blobs(range(4), 5)
+    stepwise = fit(x[:10], y[:10]).partial_fit(x[10:], y[10:])
+    np.testing.assert_array_equal(stepwise.predict_proba(x), fit(x, y).predict_proba(x))
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "message"),
+    [
+        ([None, -1], {}, "No image has a label"),
+        ([0], {}, "2 rows but y has 1"),
+        ([0, 1], {"head": "centroids"}, "Did you mean centroid"),
+        ([0, 1], {"reject_rate": 5}, "0.05 for 5%"),
+        ([0, 1], {"use_unlabelled": "yes"}, "True or False"),
+    ],
+)
+def test_mistakes_are_explained(labels, settings, message):
+    with pytest.raises(InputError, match=message):
+        fit(np.eye(2), labels, **settings)

@@ -1,0 +1,188 @@
+"""anyway-jax fit and anyway-jax predict, as a user runs them."""
+
+import csv
+import html.parser
+import shutil
+from pathlib import Path
+
+import pytest
+
+from anyway_jax import cli
+from anyway_jax.photos import contact_sheet, predicting
+from anyway_jax.photos.classifier import FewShotClassifier
+from tests.photos.pictures import picture, save_pictures
+
+CLASSES = ["2", "=1+1 é & 猫", "Dog"]
+
+
+@pytest.fixture
+def command(network, tmp_path, monkeypatch, capsys):
+    """Runs a command line among some photos, and gives its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("fit", "predict"):  # It would change settings for the whole process.
+        monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
+    for kind, name in enumerate(CLASSES):
+        save_pictures(Path("labelled", name), kind, range(7))
+    for kind in range(4):
+        save_pictures(Path("pile", "day 1", "más"), kind, range(20, 26), ".PNG")
+
+    def run(line):
+        status = cli.main([word.replace("NETWORK", network) for word in line.split()])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+FIT = "fit labelled --unlabelled=pile --encoder=NETWORK --model=m"
+PREDICT = "predict pile --model=m --out=out.csv"
+
+
+def rows_of(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def correct(path, corrections):
+    """Fills in cells, and saves the table as a European Excel does."""
+    rows = [r | {"corrected": corrections.get(Path(r["path"]).stem, "")} for r in rows_of(path)]
+    with Path(path).open("w", encoding="utf-16", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def test_fit_reports_what_is_wrong_with_the_labels(command):
+    dog, two = Path("labelled", "Dog"), Path("labelled", "2")
+    for clutter in (".DS_Store", "._2-0.png", "Thumbs.db", "notes.txt", "broken.jpg"):
+        (dog / clutter).write_text("hello")
+    Path("labelled", "empty").mkdir()
+    shutil.copy(dog / "2-0.png", dog / "copy.png")
+    shutil.copy(dog / "2-1.png", two / "conflict.png")
+    picture(2, 2).save(dog / "burst.jpg", quality=95)
+    picture(0, 50).save(dog / "wrong.png")
+    status, text = command(FIT)
+    sections = {part.split(" (")[0].split(",")[0]: part for part in text.split("\n\n")}
+    assert status == 0 and ["Dog", "8"] in [line.split()[:2] for line in text.splitlines()]
+    assert all(name in sections["Skipped files"] for name in ("notes.txt", "broken.jpg", "empty"))
+    assert not any(name in text for name in (".DS_Store", "._2", "Thumbs.db"))
+    assert "copy.png" in sections["Duplicates"] and "burst.jpg" in sections["Near-duplicates"]
+    assert "conflict.png (2)" in sections["Conflicting labels on one photo"]
+    assert "wrong.png is labelled Dog but looks like 2" in sections["Likely mislabels"]
+    assert "accuracy: 95.5% (95% interval" in text  # All 22 but the mislabelled one.
+
+
+def test_predict_sorts_the_pile_and_leaves_the_photos_alone(command):
+    def state():
+        files = [p for folder in ("pile", "labelled") for p in Path(folder).rglob("*.*")]
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+    Path("pile", "broken.gif").write_text("GIF89a")
+    before = state()
+    command(FIT + " --reject-rate=0.02")
+    status, text = command(PREDICT)
+    rows = rows_of("out.csv")
+    assert status == 0 and "broken.gif" in text and state() == before
+    assert list(rows[0])[:6] == ["path", "label", "confidence", "known", "group", "corrected"]
+    assert [row["label"] for row in rows[:18:6]] == ["2", "'=1+1 é & 猫", "Dog"]
+    assert [(r["known"], r["group"]) for r in rows] == [("true", "")] * 18 + [("false", "0")] * 6
+    assert [row["label_next"] for row in rows[18:] if row["label_next"]] == ["1"]
+
+    shutil.rmtree("cache")
+    shutil.copy(rows[7]["path"], "alone.png")
+    command("predict alone.png --model=m --out=alone.csv")
+    (alone,) = rows_of("alone.csv")
+    assert all(alone[column] == rows[7][column] for column in ("label", "confidence", "known"))
+
+
+def test_corrections_are_added_to_the_models_labels_and_never_overwritten(command):
+    command(FIT)
+    assert command(PREDICT)[0] == command(PREDICT)[0] == 0
+    assert "no filled corrected cell" in command("fit out.csv --model=m")[1]
+    correct("out.csv", {"3-20": "new", "3-21": "new", "2-20": "dog", "1-20": "'" + CLASSES[1]})
+    corrected = Path("out.csv").read_bytes()
+    for line in (PREDICT, "predict pile --model=m --out=b.csv --html=out.csv"):
+        status, text = command(line)
+        assert status == 2 and "holds corrections" in text
+    assert Path("out.csv").read_bytes() == corrected
+
+    together = command("fit labelled out.csv --encoder=NETWORK --model=fresh")[1]
+    shutil.rmtree("labelled")
+    for _ in range(2):
+        text = command("fit out.csv --model=m")[1]
+        assert "25 labelled and 20 unlabelled" in text and "dog was read as the class Dog" in text
+    assert "25 labelled and 0 unlabelled" in together
+    assert FewShotClassifier.load("m").predict([picture(3, 30)]).tolist() == ["new"]
+
+
+def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
+    command(FIT)
+    command(PREDICT)
+    embed = predicting.embed_images
+
+    def slowly(*args):
+        correct("out.csv", {"3-20": "new"})
+        return embed(*args)
+
+    monkeypatch.setattr(predicting, "embed_images", slowly)
+    assert command(PREDICT)[0] == 2 and "new" in Path("out.csv").read_text("utf-16")
+
+
+def test_a_table_of_labels_and_a_pile_inside_the_labelled_folder(command):
+    Path("labelled", "l.csv").write_text("Path;Label\n2\\0-0.png;a\nDog\\2-0.png;b\nlost.png;c\n")
+    status, text = command("fit labelled/l.csv --encoder=NETWORK --model=m")
+    assert status == 0 and "lost.png" in text and "class c has no usable image" in text
+    assert "Warning: Too few labels" in text and "No cross-validated accuracy" in text
+    text = command("fit labelled --unlabelled=labelled/Dog --encoder=NETWORK --model=m")[1]
+    assert "14 labelled and 7 unlabelled" in text
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network, monkeypatch):
+    name = '"><script>alert(1)</script>'
+    images = [picture(kind, number) for kind in range(3) for number in range(7)]
+    FewShotClassifier(network).fit(images, [name] * 7 + ["b"] * 7 + ["c"] * 7).save("m")
+    command(PREDICT + " --html=sheet.html")
+    page = Page("sheet.html")
+    assert name in page.text and "script" not in page.tags and page.tags.count("img") > 24
+    assert all(link.startswith(("#", "data:image/jpeg;base64,/9j/")) for link in page.links)
+    assert all(title in page.text for title in ("Most worth labelling next", "Group 0"))
+    monkeypatch.setattr(contact_sheet, "MAX_THUMBNAILS", 8)
+    command(PREDICT + " --html=sheet.html")
+    assert Page("sheet.html").tags.count("img") < 16
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit labelled", "Usage"),
+        ("fit nowhere --model=n", "no folder or file nowhere"),
+        ("fit labelled/Dog --model=n", "one folder for each class"),
+        ("fit labelled --model=pile", "is a folder"),
+        ("fit labelled --model=labelled/2/0-0.png", "named like an image"),
+        ("fit labelled --model=m/n", "Cannot write the model"),
+        ("fit labelled --model=n --reject-rate=5", "0.05 for 5%"),
+        ("fit labelled --model=n --encoder=dinov2", "dinov2-small"),
+        ("predict pile --model=n --out=o.csv", "no model file"),
+        ("predict pile --model=m --out=m", "also an input"),
+        ("predict pile --model=m --out=o --html=o", "also the predictions"),
+        ("predict pile --model=m --out=o.csv --html=m/o.html", "Cannot write the contact sheet"),
+    ],
+)
+def test_a_mistake_is_explained_before_any_long_work(command, network, line, message):
+    FewShotClassifier(network, reject_rate=0).fit([picture(0, 0)], ["a"]).save("m")
+    shutil.rmtree("cache")
+    status, text = command(line)
+    assert status == 2 and message in text and not Path("cache").exists()

@@ -1,0 +1,131 @@
+"""The estimator on images: the forms that it takes, and the cache behind it."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from anyway_jax.errors import InputError
+from anyway_jax.photos import embedding
+from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.embedding import BATCH, embed_images
+from anyway_jax.photos.encoder import open_encoder
+from anyway_jax.photos.images import pixels_of
+from tests.encoders.tiny_networks import write_dinov2
+from tests.photos.pictures import picture, save_pictures
+
+pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Grows by one for each image that goes through the network."""
+    seen, encode = [], embedding._encode
+
+    def counting(encoder, pixels, threads):
+        seen.extend([None] * len(pixels))
+        return encode(encoder, pixels, threads)
+
+    monkeypatch.setattr(embedding, "_encode", counting)
+    return seen
+
+
+def test_every_form_of_an_image_gives_the_same_embedding(network, tmp_path):
+    (path,), pixels = save_pictures(tmp_path, 0, [0]), np.asarray(picture(0, 0))
+    forms = [path, str(path), picture(0, 0), pixels, pixels / 255, pixels.astype(np.uint16) * 257]
+    features = embed_images(open_encoder(network), forms).features
+    np.testing.assert_array_equal(features, np.tile(features[0], (6, 1)))
+
+
+def test_an_embedding_does_not_depend_on_its_batch(network, tmp_path, monkeypatch):
+    images, encoder = [picture(0, number) for number in range(5)], open_encoder(network)
+    together = embed_images(encoder, images).features
+    monkeypatch.setenv("ANYWAY_CACHE_DIR", str(tmp_path / "other"))
+    np.testing.assert_array_equal(embed_images(encoder, images[3:4]).features, together[3:4])
+
+
+def test_a_subject_at_the_edge_of_a_wide_frame_is_kept():
+    wide = Image.new("RGB", (800, 100))
+    wide.paste("red", (0, 0, 40, 100))
+    assert pixels_of(wide, "", shape=(224, 224, 3), invert=False)[100, 3].tolist() == [255, 0, 0]
+
+
+def test_only_new_content_costs_a_pass(network, tmp_path, passes):
+    encoder = open_encoder(network)
+    embed_images(encoder, save_pictures(tmp_path / "a", 0, range(5)))
+    renamed = save_pictures(tmp_path / "b", 0, range(15))
+    embed_images(encoder, renamed + renamed)
+    assert len(passes) == 5 + 10
+    picture(1, 0).save(renamed[0])
+    embed_images(encoder, renamed)
+    assert len(passes) == 16
+    assert open_encoder(write_dinov2(tmp_path / "other")).digest != encoder.digest
+
+
+def test_an_interruption_loses_at_most_a_batch(network, tmp_path, passes, monkeypatch):
+    paths, encoder = save_pictures(tmp_path, 0, range(BATCH + 3)), open_encoder(network)
+
+    def interrupted(image, *args, **options):
+        if image == paths[-1]:
+            raise KeyboardInterrupt
+        return pixels_of(image, *args, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(embedding, "pixels_of", interrupted)
+        embed_images(encoder, paths)
+    passes.clear()
+    embed_images(encoder, paths)
+    assert len(passes) == 3
+
+
+def test_a_damaged_cache_starts_afresh_and_a_missing_one_is_done_without(
+    network, tmp_path, passes, capsys
+):
+    images, encoder = [picture(0, 0)], open_encoder(network)
+    expected = embed_images(encoder, images).features
+    (file,) = (tmp_path / "cache" / "embeddings").iterdir()
+    file.write_bytes(b"<html>" * 500)
+    for _ in range(2):
+        np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+    assert len(passes) == 2
+    shutil.rmtree(file.parent)
+    file.parent.touch()
+    np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+    assert "ANYWAY_CACHE_DIR" in capsys.readouterr().err
+
+
+def test_a_class_is_added_later_without_the_old_photos(network, tmp_path):
+    old = save_pictures(tmp_path / "old", 0, range(2)) + save_pictures(
+        tmp_path / "old", 1, range(3)
+    )
+    FewShotClassifier(network).fit(old, list("aabbb")).save(tmp_path / "model")
+    shutil.rmtree(tmp_path / "old")
+    shutil.rmtree(tmp_path / "cache")
+    classifier = FewShotClassifier.load(tmp_path / "model").partial_fit([picture(2, 0)], ["c"])
+    batch = np.stack([picture(kind, 9) for kind in range(3)])
+    assert pickle.loads(pickle.dumps(classifier)).predict(batch).tolist() == list("abc")
+
+
+def test_a_broken_image_is_named_and_the_rest_go_on(network, tmp_path):
+    paths = save_pictures(tmp_path, 0, [0, 1]) + save_pictures(tmp_path, 1, [0])
+    paths[1].write_bytes(paths[1].read_bytes()[:60])
+    with pytest.warns(UserWarning, match=r"0-1\.png"):
+        classifier = FewShotClassifier(network).fit(paths, list("aab"))
+    assert classifier.predict(paths[::2]).tolist() == list("ab")
+    with pytest.raises(InputError, match=r"0-1\.png"):
+        classifier.predict(paths)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ("a.jpg", "in a list"),
+        (np.ones((1, 8)), "encoder=None"),
+        (np.full((1, 4, 4), 9.0), "0 to 1"),
+    ],
+)
+def test_what_is_no_list_of_images_is_explained(network, x, message):
+    with pytest.raises(InputError, match=message):
+        FewShotClassifier(network).fit(x, ["a"])

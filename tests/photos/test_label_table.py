@@ -1,0 +1,68 @@
+import unicodedata
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from anyway_jax.errors import InputError
+from anyway_jax.photos.label_table import read_label_table
+from anyway_jax.photos.spreadsheet import as_text, from_text
+
+PLAIN = "path,label\nsub/été 1.jpg,café\nb.JPG,dog\nc.png,\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN.encode(),
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("cp1252"),
+        PLAIN.encode("utf-16-be"),
+        PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        PLAIN.replace("\n", "\r").encode(),
+        ("sep=;\n" + PLAIN.replace(",", ";")).encode(),
+        ("Birds, spring 2024;\n;\n" + PLAIN.replace(",", ";").replace("\n", "\n;\n")).encode(),
+        PLAIN.replace("path,label", " File Name , LABEL ").replace("/", "\\").encode(),
+        PLAIN.removeprefix("path,label\n").encode(),
+        unicodedata.normalize("NFD", PLAIN).encode(),
+        'Class,n,Path\n"café",1,"sub/été 1.jpg"\ndog,2,b.JPG\n,3,c.png\n,6,Total\n'.encode(),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(content, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "été 1.jpg").touch()
+    (tmp_path / "labels.csv").write_bytes(content)
+    table = read_label_table(tmp_path / "labels.csv")
+    assert [label for _, label in table.labelled] == ["café", "dog"]
+    assert table.labelled[0][0].is_file() and table.labelled[1][0] == tmp_path / "b.JPG"
+    assert table.unlabelled == [tmp_path / "c.png"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no columns named path and label"),
+        (b"a,b,c\n1.jpg,x,y\n", "no columns named path and label"),
+        (b"PK\x03\x04...", "Save the sheet as CSV"),
+        (b"path,label\na.jpg,cat\nb.jpg,black, white\n", "Line 3.*more cells"),
+        (b'path,label\na.jpg,"cat\nb.jpg,dog\n', "Line 2.*quotation mark"),
+        (b"path,label\n,cat\n", "Line 2.*no path"),
+        (b"path,label,confidence,known\na.jpg,cat,0.5,true\n", "no column named corrected"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused(content, message, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_label_table(tmp_path / "labels.csv")
+
+
+@given(st.text("'=+-@ 01e./ab"))
+@example("'=x")
+def test_every_name_survives_the_round_trip(name):
+    assert from_text(as_text(name)) == name
+    assert not as_text(name).lstrip().startswith(tuple("=+-@"))
+
+
+def test_only_names_that_a_spreadsheet_would_change_are_marked():
+    changed, kept = ["007", "1e5", "3-4", "1.50", "TRUE", "=A1"], ["2", "10", "1.5", "'til", "a-b"]
+    assert list(map(as_text, changed + kept)) == [f"'{name}" for name in changed] + kept
