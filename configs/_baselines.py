@@ -14,7 +14,7 @@ MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 
 
 def short_run(steps: int) -> Piece:
-    """About a minute on a CPU: one validation at the end, and a small test."""
+    """A minute or two on a CPU: one validation at the end, and a small test."""
     return {
         "train": {"steps": steps, "log_every": 20},
         "val": {"every": steps, "episodes": 50},
