@@ -1,8 +1,10 @@
 """anyway-jax fit"""
 
+import warnings
 from pathlib import Path
 
 from absl import flags as absl_flags
+from PIL import Image
 
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
@@ -57,6 +59,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         "use_unlabelled": _ANSWERS.get(flags["use-unlabelled"].value),
     }
     start_devices(flags)
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
     model = Path(flags.model).expanduser()
     fitted = fit_files(
         [Path(argument).expanduser() for argument in arguments],

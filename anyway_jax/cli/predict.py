@@ -1,8 +1,10 @@
 """anyway-jax predict"""
 
+import warnings
 from pathlib import Path
 
 from absl import flags as absl_flags
+from PIL import Image
 
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
@@ -31,6 +33,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     if not arguments or not flags.model or not flags.out:
         raise InputError(f"Name the photos, the model file and the CSV. Usage: {USAGE}")
     start_devices(flags)
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
     table = Path(flags.out).expanduser()
     page = Path(flags.html).expanduser() if flags.html else None
     predicted = predict_files(

@@ -8,8 +8,8 @@ TEMPLATE = """<!DOCTYPE html>
        src="data:image/jpeg;base64,{{ thumbnails[row.path] }}">
   <figcaption>
     <bdi class="file">{{ row.path.name }}</bdi>
-    <span class="line">row {{ lines[row.path] }}</span>
     <span class="note">{{ note }}</span>
+    <span class="line">row {{ lines[row.path] }}</span>
   </figcaption>
 </figure>
 {% endmacro %}
@@ -73,13 +73,14 @@ TEMPLATE = """<!DOCTYPE html>
           color: var(--accent); text-decoration: none; }
   nav a.group { color: var(--warm); }
   summary { margin: .6rem 0; color: var(--accent); cursor: pointer; }
-  .grid { display: grid; gap: .6rem; grid-template-columns: repeat(auto-fill, minmax(9rem, 1fr)); }
+  .grid { display: grid; gap: .6rem;
+          grid-template-columns: repeat(auto-fill, minmax(11rem, 1fr)); }
   figure { margin: 0; border-radius: 6px; overflow: hidden; background: var(--tile); }
   img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain; }
   figcaption { display: grid; grid-template-columns: 1fr auto; gap: 0 .4rem;
                padding: .3rem .45rem .4rem; font-size: .8rem; }
-  .file { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
-  .note { grid-column: 1 / -1; }
+  .file { grid-column: 1 / -1; }
+  .line { white-space: nowrap; }
 </style>
 </head>
 <body>

@@ -75,12 +75,14 @@ def reopen(stored: Encoder, source: Source | None) -> Encoder:
     if source is not None:
         return require_same(stored, open_encoder(source))
     if stored.config is not None:
+        from anyway_jax.experiment.config import flattened
         from anyway_jax.experiment.factories import BUILT_IN
 
+        config = flattened(stored.config)  # As it will be read: a nested key may hide a dotted one.
         for kind, names in BUILT_IN.items():
-            if stored.config[f"{kind}.name"] not in names:
+            if (name := str(config.get(f"{kind}.name"))) not in names:
                 raise InputError(
-                    f"This model's encoder runs the code in {stored.config[f'{kind}.name']}, which "
+                    f"This model's encoder runs the code in {name}, which "
                     "a model file may not import. If you trust it, name its run as the encoder, "
                     f"as in --encoder={stored.name}"
                 )
@@ -116,9 +118,11 @@ def _of_run(folder: Path) -> Encoder:
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
     invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
     weights = jax.device_get(named_arrays.flatten(model.variables))
+    # Settings without weights change the features too. A factory's file may move with its run.
+    recipe = {k: Path(v).name if k.endswith(".name") else v for k, v in sorted(kept.items())}
     return Encoder(
         name=str(folder.resolve()),
-        digest=_digest(model.digest, model.spec.input_shape, invert),
+        digest=_digest(model.digest, recipe, model.spec.input_shape, invert),
         input_shape=model.spec.input_shape,
         invert=invert,
         config=kept,

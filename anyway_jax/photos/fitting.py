@@ -1,5 +1,6 @@
 """What `anyway-jax fit` does: from folders and tables to a model file."""
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -89,6 +90,7 @@ def fit_files(
     model, copies = fit_model(examples, network, chosen)
     for lost in sorted({label for _, label in sources.labelled} - set(model.classes.tolist())):
         notes.append(f"The class {lost} has no usable image, and is left out.")
+    notes += _lookalike_classes(model.classes.tolist())
     with writing("the model", model_path):
         write_model(model_path, model)
     return Fitted(model=model, copies=copies, skipped=skipped, notes=notes)
@@ -127,6 +129,16 @@ def _as_known(
         if str(meanings[typed]) != typed:
             notes.append(f"The correction {typed} was read as the class {meanings[typed]}.")
     return [(path, meanings[typed]) for path, typed in corrections]
+
+
+def _lookalike_classes(classes: list[Any]) -> list[str]:
+    spellings = collections.defaultdict(list)
+    for label in classes:
+        spellings[_loosely(str(label))].append(str(label))
+    alike = (" and ".join(names) for names in spellings.values() if len(names) > 1)
+    return [
+        f"{names} count as separate classes. If they are one, spell it alike." for names in alike
+    ]
 
 
 def _loosely(name: str) -> str | float:

@@ -54,8 +54,8 @@ def content_key(image: ImageLike, name: str) -> bytes:
         try:
             with Path(image).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
-        except OSError as error:
-            reason = (error.strerror or str(error)).lower()
+        except (OSError, ValueError) as error:  # The latter for a name that no file can have.
+            reason = str(getattr(error, "strerror", None) or error).lower()
             raise InputError(f"Cannot read the image {name}: {reason}.") from error
     shown = _open(image, name, None)
     return hashlib.sha256(repr(shown.size).encode() + shown.tobytes()).digest()

@@ -2,6 +2,7 @@
 
 import collections
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
@@ -41,7 +42,7 @@ def fit_report(fitted: Fitted) -> Iterator[str]:
             for row, number, p in evidence.suspects
         ),
     )
-    yield from ("", evidence.reason, _accuracy(model))
+    yield from ("", *textwrap.wrap(evidence.reason, 100), _accuracy(model))
     rate = f"{100 * model.settings.reject_rate:g}%"
     yield (
         f"Warning: {evidence.warning}"

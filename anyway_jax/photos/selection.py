@@ -18,6 +18,7 @@ USUAL_SHARPNESS = 16.0
 MARGIN = 1.0
 """The standard errors by which a candidate's held-out loss must beat that of a preferred one."""
 
+_CLEAR_CLUSTER = 2.0  # labels' worth of recruits
 _FEWEST_LABELS = 4
 _ENOUGH_LABELS = 1000
 
@@ -141,6 +142,6 @@ def _without_held_out_labels(lesson: Lesson, candidates: list[Candidate]) -> tup
     if not best.uses_pile or plain not in candidates:
         return best, f"{grounds}."
     head, taken = lesson.fit(best)
-    found, classes = len(set(head.owners[taken >= 1])), head.owners[-1] + 1
+    found, classes = len(set(head.owners[taken >= _CLEAR_CLUSTER])), head.owners[-1] + 1
     grounds += f"; {found} of {classes} classes have a clear cluster among the unlabelled images."
-    return (best if 2 * found >= classes else plain), grounds
+    return (best if 3 * found >= 2 * classes else plain), grounds

@@ -14,7 +14,7 @@ from anyway_jax.photos.sorter import Sorter
 from anyway_jax.photos.space import Matrix, Space, fit_space
 from anyway_jax.photos.threshold import find_threshold
 
-_SAME_SCENE = 0.1
+_SAME_SCENE = 0.2
 """The squared distance within which two unit embeddings of a published network are one burst."""
 
 _SUSPICIOUS_ODDS = 5.0
@@ -73,7 +73,7 @@ def _lesson(space: Space, features: Matrix, classes: Numbers, tells_photos_apart
     typical = typical_distances(points[labelled], classes[labelled])
     limit = 0.0  # In few dimensions, unrelated points often lie close.
     if is_cosine and tells_photos_apart:
-        limit = min(_SAME_SCENE, typical.overall / 10)  # A fixed camera makes all photos alike.
+        limit = min(_SAME_SCENE, typical.overall / 8)  # A fixed camera makes all photos alike.
     elif is_cosine:
         limit = (typical.within or 0) / 20
     # The mean of one class would take that class's own direction away.

@@ -78,7 +78,7 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_cached_network_needs_no_connection(hub):
     assert "dinov2-small" in names()
-    with pytest.raises(InputError, match="facebook/dinov2-small.*No route to host.*connection"):
+    with pytest.raises(InputError, match=r"facebook/dinov2-small.*No route to host.*connection"):
         download("dinov2-small")
     commit = pretrained_files.PUBLISHED["dinov2-small"][1]
     snapshot = write_dinov2(hub / "models--facebook--dinov2-small" / "snapshots" / commit)

@@ -128,9 +128,10 @@ def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
 
 
 def test_a_table_of_labels_and_a_pile_inside_the_labelled_folder(command):
-    Path("labelled", "l.csv").write_text("Path;Label\n2\\0-0.png;a\nDog\\2-0.png;b\nlost.png;c\n")
+    Path("labelled", "l.csv").write_text("Path;Label\n2\\0-0.png;a\nDog\\2-0.png;A\nlost.png;c\n")
     status, text = command("fit labelled/l.csv --encoder=NETWORK --model=m")
     assert status == 0 and "lost.png" in text and "class c has no usable image" in text
+    assert "A and a count as separate classes" in text
     assert "Warning: Too few labels" in text and "No cross-validated accuracy" in text
     text = command("fit labelled --unlabelled=labelled/Dog --encoder=NETWORK --model=m")[1]
     assert "14 labelled and 7 unlabelled" in text

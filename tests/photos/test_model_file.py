@@ -107,5 +107,12 @@ def test_a_file_never_imports_the_code_that_it_names(tmp_path):
     code.write_text(OWN_ENCODER + "# Changed, so that it would run again.")
     with pytest.raises(InputError, match="may not import"):
         FewShotClassifier.load(tmp_path / "model")
+    nested = {
+        "learner.name": "maml",
+        "encoder.name": "conv4",
+        "encoder": {"name": f"{code}:pixels"},
+    }
+    with pytest.raises(InputError, match="may not import"):
+        encoder.reopen(encoder.Encoder(name="", digest="", input_shape=(), config=nested), None)
     assert not (tmp_path / "imported").exists()
     assert FewShotClassifier.load(tmp_path / "model", encoder=run).score(IMAGES, LABELS) == 1
