@@ -56,7 +56,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     settings = {
         "head": flags.head,
         "reject_rate": flags["reject-rate"].value,
-        "use_unlabelled": _ANSWERS.get(flags["use-unlabelled"].value),
+        "use_unlabelled": _ANSWERS.get(flags["use-unlabelled"].value or ""),
     }
     start_devices(flags)
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.

@@ -37,7 +37,7 @@ def write_contact_sheet(
 ) -> None:
     """Replaces `page`. It loads nothing from outside, and holds no script."""
     by_class: dict[str, list[Row]] = {name: [] for name in sorted(classes, key=natural_order)}
-    by_group = collections.defaultdict(list)
+    by_group: dict[int, list[Row]] = collections.defaultdict(list)
     for row in sorted(rows, key=lambda row: -row.confidence):
         (by_class[row.label] if row.group is None else by_group[row.group]).append(row)
     groups = {f"Group {n}": by_group[n] for n in sorted(by_group) if len(by_group[n]) > 1}

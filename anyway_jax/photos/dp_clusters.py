@@ -1,5 +1,6 @@
 """The project's DP-means on host arrays, padded so that few shapes are ever compiled."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -10,6 +11,7 @@ _MOST_CLUSTERS = 4096
 """Bounds the time. Beyond it, a point joins the nearest cluster, however far that is."""
 
 _PINNED = 1e6
+"""The weight of a prior that holds a class's first cluster in place."""
 
 
 def cluster_freely(points: Matrix, threshold: float, *, passes: int) -> Int[np.ndarray, " n"]:
@@ -23,9 +25,8 @@ def cluster_classes(
     """Each point's cluster within its class, whose first cluster lies at its row of `starts`."""
     way = _bucket(len(starts), 16)
     counts = np.where(np.arange(way) < len(starts), _PINNED, 0).astype(np.float32)
-    return _assignments(
-        points, classes, threshold, 1, Prior(means=_padded(starts, way), counts=counts)
-    )  # type: ignore[arg-type]
+    prior = Prior(means=jnp.asarray(_padded(starts, way)), counts=jnp.asarray(counts))
+    return _assignments(points, classes, threshold, 1, prior)
 
 
 def _assignments(

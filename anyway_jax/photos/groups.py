@@ -41,7 +41,9 @@ def _thresholds(sorter: Sorter, points: Matrix) -> tuple[float, float]:
     distances = np.sort(pairwise(points[:: -(-len(points) // _SAMPLE)]), 1)[:, 1:]
     stranger = max(sorter.overall, float(distances.mean()))
     neighbour = min(float(np.median(distances[:, 0])), stranger / 2)
-    width = max(sorter.within or 0, float(np.median(distances[:, :5][:, -1])))
+    # Without labels to show a class's width, more neighbours must.
+    near = 5 if sorter.within else max(10, len(distances) // 10)
+    width = max(sorter.within or 0, float(np.median(distances[:, :near][:, -1])))
     to_open, to_join = (neighbour + share * (stranger - neighbour) for share in (OPEN, JOIN))
     return min(to_open, WIDEST * width / 2), min(to_join, WIDEST * width)
 

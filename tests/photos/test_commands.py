@@ -151,6 +151,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.filterwarnings("ignore:Too few labels")
 def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network, monkeypatch):
     name = '"><script>alert(1)</script>'
     images = [picture(kind, number) for kind in range(3) for number in range(7)]
