@@ -14,7 +14,7 @@ MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 
 
 def short_run(steps: int) -> Piece:
-    """A minute or two on a CPU: one validation at the end, and a small test."""
+    """A few minutes at most on a CPU: one validation at the end, and a small test."""
     return {
         "train": {"steps": steps, "log_every": 20},
         "val": {"every": steps, "episodes": 50},

@@ -22,10 +22,6 @@ def batch(way: int, shot: int, queries: int) -> Piece:
 
 
 SUPERVISED: Piece = {"learner.name": "supervised", "val": {"ways": (5,), "queries": 5}}
-SHORT: Piece = {
-    **baselines.short_run(500),
-    "optimizer": {"name": "adam", "learning_rate": 0.02, "schedule": "linear", "decay_steps": 500},
-}
 EPOCH = 45_000 // 128  # A tenth of CIFAR's training images is held out for validation.
 WIDE_RESNET_SCHEDULE: Piece = {
     "train.steps": 200 * EPOCH,
@@ -41,7 +37,7 @@ WIDE_RESNET_SCHEDULE: Piece = {
 }
 
 PRESETS: Presets = baselines.first_presets(
-    (SUPERVISED, paper.RMSPROP, batch(64, 1, 1)), SHORT, paper.OMNIGLOT_SCHEDULE
+    (SUPERVISED, paper.RMSPROP, batch(64, 1, 1)), baselines.short_run(1500), paper.OMNIGLOT_SCHEDULE
 )
 PRESETS |= baselines.variadic(PRESETS["omniglot"])
 PRESETS["omniglot_all_classes_fewer_labels"] = (
