@@ -1,6 +1,7 @@
 # The public API. `__init__.py` reads this list and imports each name on first use.
 
 from . import clustering, datasets, evaluation, testing
+from .encoders.baseline_networks import LeakyConvNet, PairedConvNet
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
 from .encoders.plain import PlainEncoder
@@ -37,9 +38,11 @@ __all__ = [
     "Episode",
     "FewShotClassifier",
     "InputError",
+    "LeakyConvNet",
     "Learner",
     "Model",
     "Outcome",
+    "PairedConvNet",
     "PlainEncoder",
     "Pool",
     "Prediction",

@@ -8,10 +8,10 @@ The paper's presets need an accelerator; it reports 48.33% (1-shot) and 66.73% (
 mini-ImageNet. docs/results.md has our measurements.
 """
 
-from anyway_jax.configs import _any_way_paper as paper
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from ml_collections import ConfigDict
 
+from anyway_jax.configs import _any_way_paper as paper
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 ANY_WAY: Piece = {

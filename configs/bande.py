@@ -7,11 +7,11 @@ The omniglot preset is semi-supervised, with distractors; the paper reports 98.9
 shot. It runs on a CPU. docs/results.md has our measurements.
 """
 
+from ml_collections import ConfigDict
+
 from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
-from ml_collections import ConfigDict
-
 from anyway_jax.experiment.presets import choose_preset
 
 BANDE: Piece = {

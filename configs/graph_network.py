@@ -8,11 +8,11 @@ The omniglot preset needs an accelerator; 99.2% is published at 5 ways and 1 sho
 omniglot_short runs on a CPU. docs/baselines.md has our measurements.
 """
 
+from ml_collections import ConfigDict
+
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
 from anyway_jax.configs._pieces import Piece, Presets
-from ml_collections import ConfigDict
-
 from anyway_jax.experiment.presets import choose_preset
 
 

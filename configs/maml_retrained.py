@@ -8,10 +8,10 @@ The omniglot preset needs an accelerator; 98.7% is published at 5 ways and 1 sho
 runs on a CPU. docs/baselines.md has our measurements.
 """
 
-from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
 from ml_collections import ConfigDict
 
+from anyway_jax.configs import _baselines as baselines
+from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 
@@ -49,7 +49,8 @@ ON_MINI: Piece = {
     "train": {"steps": 60_000, "meta_batch": 4, "queries": 15},
 }
 RANDOM_HEAD: Piece = {
-    "eval.learner": {"head_start": "random", "reuse_outputs": True, "inner_steps": 100}
+    "eval.learner": {"head_start": "random", "reuse_outputs": True, "inner_steps": 100},
+    "eval.learner.head_rate_per_way": 0.1,  # As in the 20-way settings, whatever the way.
 }
 CONVERGED: Piece = {"eval.learner": {"inner_steps": 1000, "inner_tolerance": 1e-4}}
 

@@ -7,10 +7,10 @@ It is the control for the alphabet experiment, whose queries are other drawings 
 characters.
 """
 
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import Piece, Presets
 from ml_collections import ConfigDict
 
+from anyway_jax.configs import _bande_paper as paper
+from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 NEAREST: Piece = {"learner.name": "nearest_neighbour"}

@@ -7,11 +7,11 @@ The omniglot preset sees 40% of the labels, as BANDE's does; that paper reports 
 1 shot. Presets with anyway in their name follow the any-way paper instead.
 """
 
+from ml_collections import ConfigDict
+
 from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
-from ml_collections import ConfigDict
-
 from anyway_jax.experiment.presets import choose_preset
 
 PROTONET: Piece = {"learner.name": "protonet"}

@@ -8,10 +8,10 @@ The omniglot preset needs an accelerator, and omniglot_short runs on a CPU. docs
 our measurements.
 """
 
-from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
 from ml_collections import ConfigDict
 
+from anyway_jax.configs import _baselines as baselines
+from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 

@@ -7,10 +7,10 @@ The omniglot preset is semi-supervised, with distractors; the BANDE paper report
 and 1 shot.
 """
 
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import Piece, Presets
 from ml_collections import ConfigDict
 
+from anyway_jax.configs import _bande_paper as paper
+from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 SOFT_KMEANS: Piece = {"learner": {"name": "soft_kmeans", "distractor": True}}

@@ -8,11 +8,11 @@ The CIFAR presets need an accelerator; the BANDE paper reports 95.1% on CIFAR-10
 CIFAR-100. docs/baselines.md has our measurements.
 """
 
+from ml_collections import ConfigDict
+
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
 from anyway_jax.configs._pieces import Piece, Presets
-from ml_collections import ConfigDict
-
 from anyway_jax.experiment.presets import choose_preset
 
 

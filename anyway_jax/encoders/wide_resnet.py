@@ -1,12 +1,12 @@
 """Wide residual networks (Zagoruyko and Komodakis, 2016), the encoder of the CIFAR experiments."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import BatchNorm
 from anyway_jax.encoders.convolution import convolve
+from anyway_jax.encoders.dropout import drop, require_dropout
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 # CIFAR-10's channel statistics, averaged over the colours so that any number of channels works.
@@ -30,22 +30,11 @@ class _Block(nn.Module):
         active = nn.relu(BatchNorm(name="norm_0")(x, mask=mask, train=train))
         y = _conv(self, "conv_0", active, self.channels, 3, self.stride)
         y = nn.relu(BatchNorm(name="norm_1")(y, mask=mask, train=train))
-        if train and self.dropout and self.has_rng("dropout"):
-            y = _drop(y, self.make_rng("dropout"), self.dropout, mask)
+        y = drop(self, y, self.dropout, mask=mask, train=train)
         y = _conv(self, "conv_1", y, self.channels, 3, 1)
         if x.shape[-1] != self.channels:
             x = _conv(self, "shortcut", active, self.channels, 1, self.stride)
         return x + y
-
-
-def _drop(x: Array, key: Array, rate: float, mask: Array | None) -> Array:
-    """Dropout keyed by each row's place among the real rows, so that padding shifts no draw."""
-    places = jnp.arange(len(x)) if mask is None else jnp.cumsum(mask) - 1
-
-    def kept(place: Array) -> Array:
-        return jax.random.bernoulli(jax.random.fold_in(key, place), 1 - rate, x.shape[1:])
-
-    return jnp.where(jax.vmap(kept)(places), x / (1 - rate), 0)
 
 
 class WideResNet(nn.Module, kw_only=True):
@@ -69,8 +58,7 @@ class WideResNet(nn.Module, kw_only=True):
     def __post_init__(self) -> None:
         if not self.depth >= 10 or self.depth % 6 != 4:
             raise InputError(f"depth must be one of 10, 16, 22, 28, ..., but is {self.depth}.")
-        if not 0 <= self.dropout < 1:
-            raise InputError(f"dropout must be at least 0 and below 1, but is {self.dropout}.")
+        require_dropout(self.dropout)
         require_at_least(1, width=self.width)
         require_choice("dtype", self.dtype, ("float32", "bfloat16"))
         super().__post_init__()

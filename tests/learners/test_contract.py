@@ -20,6 +20,11 @@ VARIANTS = [
     ("bande", {"threshold": 0.05, "cumulative": True, "semantic_weight": 0.1}),
     ("bande", {"clustering": "hard-hard", "threshold": 0.05, "loss": "all-clusters"}),
     ("bande", {"clustering": "soft-soft", "alpha": 1.0}),
+    ("reptile", {"inner_steps": 3, "inner_batch": 4}),
+    ("reptile", {"outputs": 1, "head_start": "random", "transductive": False, "inner_steps": 2}),
+    ("graph_network", {"outputs": 4, "layers": 1, "growth": 2, "edge_width": 2}),
+    ("memory_network", {"slots": 4}),
+    ("supervised", {}),
 ]
 
 
