@@ -27,6 +27,10 @@ QUICK: Piece = {
 SMALL_IMAGES: Piece = {**OMNIGLOT, "train.steps": 5000, "val.every": 200}
 UNLIMITED: Piece = {
     "learner": {"head_start": "prototypes", "inner_rate": 0.1, "head_rate_per_way": 0.02},
+    "learner.prototype_scale": 0.15,  # At 1 the softmax saturates, and little is learned.
+    "optimizer": {"learning_rate": 3e-3, "schedule": "cosine", "decay_steps": 2500},
+    "train.steps": 2500,
+    "val": {"every": 500, "ways": (100,), "episodes": 10},
     "eval": {"ways": (5, 20, 100, 200), "episodes": 100},
 }
 

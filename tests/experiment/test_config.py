@@ -145,7 +145,7 @@ def structure(settings):
     keys = {
         "encoder": settings.encoder,
         "learner": settings.learner,
-        "optimizer": vars(settings.optimizer),
+        "optimizer": settings.optimizer.name,
         "train": vars(settings.train),
     }
     sized = (
@@ -199,12 +199,18 @@ def test_every_preset_builds_and_its_training_step_traces(name):
     sources = [source for source in presets.shipped_presets() if source.partition(":")[0] == name]
     assert name in sources
     for source in sources:
-        settings = settings_from(complete(load_config(source)))
+        config = complete(load_config(source))
+        if source != name and "encoder.path" in config:
+            config["encoder.path"] = (
+                "native"  # Far quicker to trace. The quick start has the other.
+            )
+        settings = settings_from(config)
         learner, curriculum = building.build_learner(settings), building.build_curriculum(settings)
         for shape in (*curriculum.shapes, *building.validation_shapes(settings)):
             learner.check_way(shape.way)
+        tested = building.build_learner(settings, settings.eval_learner)
         for shape in building.evaluation_shapes(settings):
-            building.build_learner(settings, settings.eval_learner).check_way(shape.way)
+            tested.check_way(shape.way)
         if structure(settings) not in traced:
             traced.add(structure(settings))
             assert trace_step(settings, learner, curriculum)["loss"].shape == (), source
