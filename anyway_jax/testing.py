@@ -78,7 +78,7 @@ class _Checks:
             _padded(self.plain, 0.0),
             _padded(self.plain, np.nan),
             _padded(map_examples(np.zeros_like, self.plain), 0.0),
-            _padded(dataclasses.replace(self.plain, queries=examples[: len(_QUERY_LABELS)]), 0.0),
+            _padded(_asking(self.plain, examples[: len(_QUERY_LABELS)]), 0.0),
         ]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *variants)
         found = jax.jit(jax.vmap(self._backward, in_axes=(None, 0)))(self.variables, stacked)
@@ -100,13 +100,13 @@ class _Checks:
     def queries(self) -> None:
         queries, scores = np.asarray(self.plain.queries), np.asarray(self.prediction.log_probs)
         order = np.roll(np.arange(len(queries)), 2)
-        permuted = self.forward(dataclasses.replace(self.plain, queries=queries[order]))[0]
+        permuted = self.forward(_asking(self.plain, queries[order]))[0]
         self.same(
             permuted.log_probs, scores[order], "permuting queries must permute the predictions"
         )
         if not self.learner.transductive:
             strangers = np.concatenate([queries[:1], 3 * queries[1:] ** 2])
-            among = self.forward(dataclasses.replace(self.plain, queries=strangers))[0]
+            among = self.forward(_asking(self.plain, strangers))[0]
             self.same(
                 np.asarray(among.log_probs)[0],
                 scores[0],
@@ -195,10 +195,14 @@ def _episode(
     return make_episode(support, images(len(query_labels)), query_labels, class_ids=class_ids)
 
 
+def _asking(episode: Episode, queries: Any) -> Episode:
+    return dataclasses.replace(episode, queries=queries)
+
+
 def _padded(episode: Episode, filling: float) -> Episode:
     """Puts padding in front, where code that assumes that real rows come first trips over it."""
 
-    def pad(field: Any) -> np.ndarray:
+    def pad(field: Any) -> Any:
         field = np.asarray(field)
         value = filling if field.ndim > 1 else 0
         return np.concatenate([np.full((_PADDING, *field.shape[1:]), value, field.dtype), field])

@@ -1,6 +1,7 @@
 """Finding classes that nobody named (the BANDE paper's appendix A.5)."""
 
 import dataclasses
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +51,9 @@ def _ask_unlabelled(rows: Episode) -> Episode:
     support = rows.support
     count = support.unlabelled.shape[1]
     classes = np.arange(count, dtype=np.int32) // (count // (2 * support.way))
-    labels = np.broadcast_to(np.where(classes < support.way, classes, -1), support.unlabelled.shape)
+    labels: Any = np.broadcast_to(
+        np.where(classes < support.way, classes, -1), support.unlabelled.shape
+    )
     return dataclasses.replace(
         rows, queries=support.unlabelled, query_labels=labels, query_mask=support.unlabelled_mask
     )

@@ -1,6 +1,7 @@
 """The extremes of the variadic regime: every class at once, and every training image as support."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,14 +57,14 @@ def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Row:
 def _whole_episode(support: ClassIndex, queries: ClassIndex, offset: int) -> Episode:
     ids = np.arange(len(support.sizes), dtype=np.int32)
     rows, query_rows = np.asarray(support.rows), offset + np.asarray(queries.rows)
-    fields = {
+    fields: dict[str, Any] = {
         "examples": rows,
         "labels": np.repeat(ids, support.sizes),
         "mask": np.ones(len(rows), bool),
         "unlabelled": rows[:0],
         "unlabelled_mask": np.ones(0, bool),
     }
-    query_fields = {
+    query_fields: dict[str, Any] = {
         "queries": query_rows,
         "query_labels": np.repeat(ids, queries.sizes),
         "query_mask": np.ones(len(query_rows), bool),

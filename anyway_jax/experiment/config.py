@@ -5,7 +5,7 @@ Inside this layer a config is a flat dictionary with dotted keys. Users see a `C
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
@@ -15,7 +15,7 @@ from anyway_jax.experiment.settings import SECTIONS, Settings
 from anyway_jax.experiment.typed import Setting, settings_of
 
 Flat = dict[str, Any]
-ConfigLike = ConfigDict | Mapping[str, Any]
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any]
 
 _DEFAULT_FACTORIES = {"learner": "maml", "encoder": "conv4"}
 _FOLDER_KEYS = ("data.dir", "eval.data.dir")

@@ -66,7 +66,7 @@ def _draw_positions(curriculum: Curriculum, seed: Array, steps: Array) -> Array:
 def _draw(
     curriculum: Curriculum, shape: EpisodeShape, index: ClassIndex, seed: Array, step: Array
 ) -> Any:
-    def one(slot: Array) -> sampling.Draft:
+    def one(slot: Any) -> sampling.Draft:
         return sampling.draft(curriculum.task_keys(seed, step, slot)[0], index, shape)
 
     return jax.vmap(one)(np.arange(curriculum.meta_batch))

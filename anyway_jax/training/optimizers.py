@@ -101,4 +101,6 @@ def _labels(params: Any, freeze: tuple[str, ...]) -> Any:
     for name in freeze:
         if not any(name in prefixes for prefixes in owners):
             raise unknown_name("part in train.freeze", name, set().union(*owners))
-    return structure.unflatten(["frozen" if own & set(freeze) else "trained" for own in owners])
+    return jax.tree.unflatten(
+        structure, ["frozen" if own & set(freeze) else "trained" for own in owners]
+    )
