@@ -33,6 +33,7 @@ def sample_episode(
     mixup: float = 0.0,
     crop: int = 0,
     flip: bool = False,
+    warp: float = 0.0,
 ) -> Episode:
     """Draws one episode. Pure, jitted, and usable under `jit` and `vmap`.
 
@@ -54,6 +55,7 @@ def sample_episode(
             Beta(mixup, mixup).
         crop: Shifts each image by up to this many pixels.
         flip: Mirrors half of the images.
+        warp: Rotates, scales, shears and shifts each image by up to this share; 0.1 is mild.
 
     Raises:
         InputError: If the pool has too few classes, or a class too few examples.
@@ -69,6 +71,7 @@ def sample_episode(
         mixup=mixup,
         crop=crop,
         flip=flip,
+        warp=warp,
     )
     return sample(key, pool, shape)
 
@@ -91,14 +94,12 @@ def fetch(examples: Any, rows: Draft) -> Draft:
 
 
 def finish(key: PRNGKeyArray, fetched: Draft, shape: EpisodeShape) -> Episode:
-    """Scales pixels to [0, 1], and applies mixup, crops and flips."""
+    """Scales pixels to [0, 1], and applies mixup, crops, flips and warps."""
     episode, *partner = (map_examples(as_float, episode) for episode in fetched)
     if partner:
         ratio_key = jax.random.fold_in(key, _RATIO)
         ratio = jax.random.beta(ratio_key, shape.mixup, shape.mixup, dtype=jnp.float32)
         episode = mix(episode, partner[0], ratio)
-    if shape.crop or shape.flip:
-        episode = augment(
-            jax.random.fold_in(key, _AUGMENT), episode, crop=shape.crop, flip=shape.flip
-        )
+    if shape.augmented:
+        episode = augment(jax.random.fold_in(key, _AUGMENT), episode, shape)
     return episode

@@ -24,11 +24,16 @@ class EpisodeShape:
     mixup: float = 0.0
     crop: int = 0
     flip: bool = False
+    warp: float = 0.0
 
     def __post_init__(self) -> None:
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
         require_at_least(0, subclasses=self.subclasses, mixup=self.mixup, crop=self.crop)
+        if not 0 <= self.warp < 0.5:
+            raise InputError(
+                f"warp must be at least 0 and below 0.5, where images can fold, but is {self.warp}."
+            )
         if self.distractors and not self.unlabelled:
             raise InputError("Distractor classes supply unlabelled examples: set unlabelled too.")
         if self.subclasses and self.distractors:
@@ -37,6 +42,11 @@ class EpisodeShape:
             raise InputError("balanced=False applies to super-class episodes: set subclasses too.")
         if self.mixup and not self.balanced:
             raise InputError("Mixup blends examples label by label, so it needs balanced=True.")
+
+    @property
+    def augmented(self) -> bool:
+        """Whether single images are changed."""
+        return bool(self.crop or self.flip or self.warp)
 
     @property
     def examples(self) -> int:

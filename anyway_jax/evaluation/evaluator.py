@@ -143,8 +143,8 @@ def draw_blocks(
     Episode i depends on the pool, the shape, the seed and i, and on nothing else.
     """
     require_at_least(1, episodes=episodes)
-    if shape.mixup or shape.crop or shape.flip:
-        raise InputError("Test episodes are not augmented: leave mixup, crop and flip unset.")
+    if shape.mixup or shape.augmented:
+        raise InputError("Test episodes are not augmented: leave mixup, crop, flip and warp unset.")
     check_shape(index, shape)
     size = min(max(_ROWS_PER_BLOCK // shape.examples, 1), 1024)
     for first in range(0, episodes, size):

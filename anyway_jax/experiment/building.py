@@ -72,9 +72,8 @@ def evaluation_data(settings: Settings) -> Data:
 def build_curriculum(settings: Settings) -> Curriculum:
     """The training episodes."""
     train = settings.train
-    shape = _shape(
-        train, train.ways[0], train.shots[0], mixup=train.mixup, crop=train.crop, flip=train.flip
-    )
+    changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp")}
+    shape = _shape(train, train.ways[0], train.shots[0], **changes)
     return Curriculum(shape=shape, ways=train.ways, shots=train.shots, meta_batch=train.meta_batch)
 
 

@@ -59,6 +59,7 @@ class Train:
     mixup: float = 0.0
     crop: int = 0
     flip: bool = False
+    warp: float = 0.0
     init_from: str | None = None
     freeze: tuple[str, ...] = ()
     log_every: int = 20
@@ -67,7 +68,7 @@ class Train:
     def __post_init__(self) -> None:
         _require_counts("train", self, 1, "meta_batch", "ways", "shots", "queries", "log_every")
         _require_counts("train", self, 0, "steps", "unlabelled", "distractors", "subclasses")
-        _require_counts("train", self, 0, "mixup", "crop", "checkpoint_seconds")
+        _require_counts("train", self, 0, "mixup", "crop", "warp", "checkpoint_seconds")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import anyway_jax
-from anyway_jax.episodes.augmenting import crop_and_flip, mix
+from anyway_jax.episodes.augmenting import crop_and_flip, mix, warp
 from anyway_jax.episodes.drawing import draw_distinct
 
 KEY = jax.random.key(0)
@@ -172,3 +172,30 @@ def test_an_impossible_episode_names_its_cause(options, shape, message):
         anyway_jax.sample_episode(
             KEY, numbered_pool((40, 1, 3), **options), shot=1, queries=3, **shape
         )
+
+
+def test_a_warp_is_affine_within_its_strength_and_the_same_in_every_colour():
+    # Bilinear reading is exact on a ramp, so these two colours return where each pixel came from.
+    y, x = np.meshgrid(np.linspace(-1, 1, 9), np.linspace(-1, 1, 13), indexing="ij")
+    ramps = np.stack([y, x], -1).astype(np.float32)
+    warped = np.asarray(jax.jit(warp)(KEY, np.tile(ramps, (200, 1, 1, 1)), 0.1))
+    inner = (slice(2, -2), slice(3, -3))
+    places = np.c_[ramps[inner].reshape(-1, 2), np.ones(35)]
+    moves = np.stack([(one - ramps)[inner].reshape(-1, 2) for one in warped])
+    changes = np.linalg.pinv(places) @ moves
+    np.testing.assert_allclose(places @ changes, moves, atol=1e-5)
+    np.testing.assert_allclose(changes.max(0), 0.1, atol=0.005)
+    np.testing.assert_allclose(changes.min(0), -0.1, atol=0.005)
+    assert np.abs(warped).max() <= 1 + 1e-6
+
+
+def test_an_episode_is_warped_image_by_image_and_keeps_its_labels():
+    image = np.arange(36, dtype=np.uint8).reshape(6, 6, 1)
+    pool = anyway_jax.make_pool(np.tile(image, (4, 1, 1, 1)), [0, 0, 1, 1])
+    draw = functools.partial(anyway_jax.sample_episode, KEY, pool, way=2, shot=1, queries=1)
+    plain, warped = draw(), draw(warp=0.2)
+    images = np.concatenate([warped.support.examples, warped.queries, plain.queries[:1]])
+    assert len({one.tobytes() for one in images}) == 5
+    np.testing.assert_array_equal(warped.class_ids, plain.class_ids)
+    with pytest.raises(anyway_jax.InputError, match="warp must be"):
+        draw(warp=15)
