@@ -81,8 +81,13 @@ def _embed_batch(
                 failures[row] = str(error)
                 return None
 
-        results = dict(zip(rows, threads.map(attempt, rows), strict=True))
-        return {row: result for row, result in results.items() if row not in failures}
+        # An object that comes twice is read once: two threads would spoil a PIL image's loading.
+        firsts = {id(batch[row]): row for row in reversed(rows)}
+        results = dict(zip(firsts, threads.map(attempt, firsts.values()), strict=True))
+        for row in rows:
+            if (first := firsts[id(batch[row])]) in failures:
+                failures[row] = failures[first]
+        return {row: results[id(batch[row])] for row in rows if row not in failures}
 
     keys = each(content_key, list(batch))
     found = cache.read(keys.values())

@@ -17,7 +17,7 @@ ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 def as_images(images: Any) -> list[ImageLike]:
     """A list of images, from any collection of them, such as an array or a table's one column."""
-    if isinstance(images, str | os.PathLike | Image.Image) or not np.iterable(images):
+    if _is_one_image(images) or not np.iterable(images):
         raise InputError(
             "X must be a list of paths, PIL images or arrays. Put a single image in a list."
         )
@@ -29,6 +29,13 @@ def as_images(images: Any) -> list[ImageLike]:
     if not listed:
         raise InputError("X holds no images. Give at least one.")
     return listed
+
+
+def _is_one_image(images: Any) -> bool:
+    """An array that ends in channels would otherwise pass for many grey images, 3 pixels wide."""
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    in_colour = len(shape) == 3 and shape[2] <= 4 < shape[1]
+    return in_colour or isinstance(images, str | os.PathLike | Image.Image)
 
 
 def _array(image: Any) -> np.ndarray:

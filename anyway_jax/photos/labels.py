@@ -19,7 +19,7 @@ def as_labels(y: Any, rows: int) -> list[Any]:
         raise InputError("FewShotClassifier requires y to be passed, but the target y is None.")
     # NumPy would turn ["cat", -1] into strings.
     column = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
-    if column.dtype.kind == "f" and not np.isfinite(column).any():
+    if column.dtype.kind == "f" and np.isinf(column).any():
         check_array(column, ensure_2d=False, input_name="y")
     if len(column) != rows:
         raise InputError(
@@ -36,8 +36,9 @@ def as_labels(y: Any, rows: int) -> list[Any]:
 def _is_missing(value: Any) -> bool:
     if isinstance(value, numbers.Real):
         return value == UNLABELLED or value != value
-    # "-1" is what NumPy makes of -1 among strings. The last is the missing value of pandas.
-    return value is None or (isinstance(value, str) and value == "-1") or repr(value) == "<NA>"
+    if isinstance(value, str):  # An empty cell, or what NumPy makes of -1 among strings.
+        return value in ("", "-1")
+    return value is None or repr(value) == "<NA>"  # The missing value of pandas.
 
 
 def number_classes(labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:

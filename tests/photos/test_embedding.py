@@ -46,6 +46,13 @@ def test_an_embedding_does_not_depend_on_its_batch(network, tmp_path, monkeypatc
     np.testing.assert_array_equal(embed_images(encoder, images[3:4]).features, together[3:4])
 
 
+def test_one_unloaded_pil_image_may_come_many_times(network, tmp_path):
+    picture(0, 0).resize((900, 900)).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        embedded = embed_images(open_encoder(network), [image] * 4 + ["lost.png"] * 2)
+    assert embedded.rows == [0, 1, 2, 3] and list(embedded.failures) == [4, 5]
+
+
 def test_a_subject_at_the_edge_of_a_wide_frame_is_kept():
     wide = Image.new("RGB", (800, 100))
     wide.paste("red", (0, 0, 40, 100))
@@ -122,6 +129,7 @@ def test_a_broken_image_is_named_and_the_rest_go_on(network, tmp_path):
     ("x", "message"),
     [
         ("a.jpg", "in a list"),
+        (np.zeros((1, 8, 3), np.uint8), "in a list"),
         (np.ones((1, 8)), "encoder=None"),
         (np.full((1, 4, 4), 9.0), "0 to 1"),
     ],
