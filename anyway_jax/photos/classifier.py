@@ -22,7 +22,7 @@ from anyway_jax.photos.images import as_images
 from anyway_jax.photos.labels import as_labels, number_classes
 from anyway_jax.photos.model import PhotoModel, fit_model
 from anyway_jax.photos.model_file import read_model, write_model
-from anyway_jax.photos.outputs import writing
+from anyway_jax.photos.outputs import MODEL, writing
 from anyway_jax.photos.settings import Settings
 
 
@@ -30,7 +30,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """Sorts images from a few labels for each class, and tells unknown images from known ones.
 
     `X` holds paths, PIL images or pixel arrays, or with `encoder=None` embeddings. Labels are
-    strings or numbers, and an unlabelled row carries None or -1.
+    strings or numbers, and an unlabelled row carries None, -1 or "".
 
         >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8], [8, 8]]
         >>> y = ["cat", "cat", "cat", "dog", "dog", "dog", None]
@@ -59,6 +59,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         cv_interval_: Its 95% interval, or None.
         threshold_: The least `score_samples` of a known image.
     """
+
+    _fitted_with: Source | None
 
     def __init__(
         self,
@@ -89,6 +91,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
+        if self.encoder != self._fitted_with:
+            raise InputError(
+                f"The earlier rows were embedded with encoder={self._fitted_with!r}, so "
+                f"partial_fit cannot use {self.encoder!r}. Set it back, or fit afresh."
+            )
         settings, encoder = self._settings(), self._model.encoder
         more = self._examples(encoder, X, y, first=False)
         return self._learn(extended(self._model.examples, more), encoder, settings)
@@ -134,8 +141,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Writes the model file that `load` and `anyway-jax predict` read."""
         check_is_fitted(self)
         file = Path(path).expanduser()
-        atomic.require_writable(file.parent, "the model")
-        with writing("the model", file):
+        atomic.require_writable(file.parent, MODEL)
+        with writing(MODEL, file):
             write_model(file, self._model)
 
     @classmethod
@@ -196,9 +203,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(model)
 
     def _adopt(self, model: PhotoModel) -> Self:
-        self._model, evidence = model, model.evidence
+        self._model, self._fitted_with, evidence = model, self.encoder, model.evidence
         if model.encoder is None:
             self.n_features_in_ = model.examples.features.shape[1]
+        elif hasattr(self, "n_features_in_"):
+            del self.n_features_in_
         self.classes_ = model.classes
         self.head_ = evidence.head
         self.uses_unlabelled_ = evidence.uses_unlabelled

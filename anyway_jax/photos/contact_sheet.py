@@ -13,7 +13,7 @@ import jinja2
 from anyway_jax import atomic
 from anyway_jax.datasets.decoding import open_image
 from anyway_jax.errors import InputError
-from anyway_jax.photos.contact_sheet_template import TEMPLATE
+from anyway_jax.photos.contact_sheet_template import SIGNATURE, TEMPLATE
 from anyway_jax.photos.folders import natural_order
 from anyway_jax.photos.prediction_table import Row
 from anyway_jax.progress import progress
@@ -50,6 +50,7 @@ def write_contact_sheet(
     shown = [*suggested, *(row for kind in sections for section in kind for row in section.shown)]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     text = environment.from_string(TEMPLATE).render(
+        signature=SIGNATURE,
         total=len(rows),
         known=sum(row.known for row in rows),
         listed=sum(section.total for kind in sections for section in kind),
@@ -63,6 +64,12 @@ def write_contact_sheet(
         problems=problems,
     )
     atomic.write_text(page, text.encode(errors="replace").decode())
+
+
+def is_contact_sheet(path: Path) -> bool:
+    """Whether `write_contact_sheet` wrote the file."""
+    with path.open("rb") as file:
+        return SIGNATURE.encode() in file.read(1000)
 
 
 def _largest(sections: dict[str, list[Row]]) -> dict[str, list[Row]]:

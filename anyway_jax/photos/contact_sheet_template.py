@@ -1,5 +1,7 @@
 """The contact sheet's Jinja template. Every name in it is escaped."""
 
+SIGNATURE = '<meta name="generator" content="anyway-jax predict">'
+
 TEMPLATE = """<!DOCTYPE html>
 {% macro photos(n) %}{{ "{:,}".format(n) }} photo{{ "" if n == 1 else "s" }}{% endmacro %}
 {% macro card(row, note) %}
@@ -8,8 +10,8 @@ TEMPLATE = """<!DOCTYPE html>
        src="data:image/jpeg;base64,{{ thumbnails[row.path] }}">
   <figcaption>
     <bdi class="file">{{ row.path.name }}</bdi>
-    <span class="note">{{ note }}</span>
     <span class="line">row {{ lines[row.path] }}</span>
+    <span class="note">{{ note }}</span>
   </figcaption>
 </figure>
 {% endmacro %}
@@ -50,6 +52,7 @@ TEMPLATE = """<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
+{{ signature | safe }}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -79,7 +82,7 @@ TEMPLATE = """<!DOCTYPE html>
   img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain; }
   figcaption { display: grid; grid-template-columns: 1fr auto; gap: 0 .4rem;
                padding: .3rem .45rem .4rem; font-size: .8rem; }
-  .file { grid-column: 1 / -1; }
+  .note { grid-column: 1 / -1; }
   .line { white-space: nowrap; }
 </style>
 </head>

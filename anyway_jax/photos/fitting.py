@@ -3,19 +3,27 @@
 import collections
 import contextlib
 import dataclasses
+import decimal
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, open_encoder
-from anyway_jax.photos.examples import Copies, extended, of_images
-from anyway_jax.photos.folders import find_images, find_labelled
+from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder
+from anyway_jax.photos.examples import Copies, Examples, extended, of_images
+from anyway_jax.photos.folders import (
+    Skipped,
+    describe_skipped,
+    find_images,
+    find_labelled,
+    require_images,
+)
 from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.model import PhotoModel, fit_model
 from anyway_jax.photos.model_file import read_model, write_model
-from anyway_jax.photos.outputs import require_outputs, writing
+from anyway_jax.photos.outputs import MODEL, explaining_paths, require_outputs, writing
 from anyway_jax.photos.settings import Settings
 
 
@@ -26,13 +34,13 @@ class Fitted:
     Attributes:
         model: The model, as it was written.
         copies: Duplicates and conflicting labels.
-        skipped: A message for each file that was not used.
+        skipped: The files that were not used.
         notes: How the labels were understood, where that is not obvious.
     """
 
     model: PhotoModel
     copies: Copies
-    skipped: list[str]
+    skipped: Skipped
     notes: list[str]
 
 
@@ -42,8 +50,10 @@ class _Sources:
     corrections: list[tuple[Path, Any]] = dataclasses.field(default_factory=list)
     pile: list[Path] = dataclasses.field(default_factory=list)
     skipped: dict[Path, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
+@explaining_paths()
 def fit_files(
     labelled: Sequence[Path],
     model_path: Path,
@@ -61,9 +71,9 @@ def fit_files(
         encoder: None takes the existing model's, or else the default.
         settings: The fields of `Settings` that the user has chosen.
     """
-    require_outputs({"the model": model_path}, labelled)
-    sources, notes = _gather(labelled, unlabelled), []
-    earlier = None
+    require_outputs({MODEL: model_path}, labelled)
+    sources = _gather(labelled, unlabelled)
+    earlier, notes = None, sources.notes
     if not sources.labelled and model_path.exists():
         earlier = read_model(model_path, encoder)
         notes.append(f"The corrections were added to the labels in {model_path}.")
@@ -76,30 +86,54 @@ def fit_files(
 
     known = earlier.classes.tolist() if earlier else [label for _, label in sources.labelled]
     corrections = _as_known(sources.corrections, known, notes)
-    skipped = [f"{path}: {reason}" for path, reason in sources.skipped.items()]
-    examples = earlier.examples if earlier else None
-    for rows in ([*sources.labelled, *((path, None) for path in sources.pile)], corrections):
-        paths, labels = [path for path, _ in rows], [label for _, label in rows]
-        embedded = embed_images(network, paths)
-        skipped += embedded.failures.values()
-        more = of_images(embedded, paths, labels)
-        examples = more if examples is None else extended(examples, more)
-    if examples is None or all(label is None for label in examples.labels):
-        raise InputError(f"None of the labelled images could be read. {skipped[-1]}")
+    failures: list[str] = []
+    # The labels come first, so that a fault in them does not wait for the pile.
+    given = _embed(network, sources.labelled, failures, "labelled")
+    corrected = _embed(network, corrections, failures, "corrected")
+    pile = _embed(network, [(path, None) for path in sources.pile], failures, None)
+    examples = extended(extended(earlier.examples if earlier else given, pile), corrected)
 
     model, copies = fit_model(examples, network, chosen)
+    if earlier is None and (dropped := _labels_dropped(model_path, model.examples)):
+        notes.append(
+            f"Of the labels in the earlier {model_path}, this model lacks {dropped:,}. "
+            "If those were corrections, fit again and name their CSVs too."
+        )
     for lost in sorted({label for _, label in sources.labelled} - set(model.classes.tolist())):
         notes.append(f"The class {lost} has no usable image, and is left out.")
     notes += _lookalike_classes(model.classes.tolist())
-    with writing("the model", model_path):
+    with writing(MODEL, model_path):
         write_model(model_path, model)
+    skipped = describe_skipped(sources.skipped, failures)
     return Fitted(model=model, copies=copies, skipped=skipped, notes=notes)
+
+
+def _embed(
+    network: Encoder, rows: list[tuple[Path, Any]], failures: list[str], needed_as: str | None
+) -> Examples:
+    """The rows that can be read. The others add to `failures`."""
+    paths, labels = [path for path, _ in rows], [label for _, label in rows]
+    embedded = embed_images(network, paths)
+    if needed_as and rows and not embedded.rows:
+        raise InputError(f"None of the {needed_as} images could be read. {embedded.failures[0]}")
+    failures += embedded.failures.values()
+    return of_images(embedded, paths, labels)
+
+
+def _labels_dropped(model_path: Path, examples: Examples) -> int:
+    """How many of the labels in the file that is about to be replaced are not in `examples`."""
+    with contextlib.suppress(InputError):
+        old = read_model(model_path).examples
+        kept = set(zip(examples.keys, examples.labels, strict=True))
+        pairs = zip(old.keys, old.labels, strict=True)
+        return sum(label is not None and (key, label) not in kept for key, label in pairs)
+    return 0
 
 
 def _gather(labelled: Sequence[Path], unlabelled: Sequence[Path]) -> _Sources:
     pile = find_images(unlabelled)
-    if unlabelled and not pile.images:
-        raise InputError(f"There are no images in {unlabelled[0]}. Check --unlabelled.")
+    if unlabelled:
+        require_images(pile, unlabelled, "Check --unlabelled.")
     sources = _Sources(pile=pile.images, skipped=pile.skipped)
     for source in labelled:
         if not source.exists():
@@ -113,6 +147,10 @@ def _gather(labelled: Sequence[Path], unlabelled: Sequence[Path]) -> _Sources:
         if not table.labelled:
             column = "corrected" if table.is_corrections else "label"
             raise InputError(f"{source} has no filled {column} cell. Fill in some, and save it.")
+        if table.guessed_encoding:
+            sources.notes.append(
+                f"{source} was read as Windows-1252. If names look wrong, save it as CSV UTF-8."
+            )
         (sources.corrections if table.is_corrections else sources.labelled).extend(table.labelled)
         sources.pile += table.unlabelled
     return sources
@@ -128,6 +166,8 @@ def _as_known(
         meanings[typed] = exact.get(typed, alike[0] if len(alike) == 1 else typed)
         if str(meanings[typed]) != typed:
             notes.append(f"The correction {typed} was read as the class {meanings[typed]}.")
+    if known and (new := [typed for typed, meaning in meanings.items() if meaning not in known]):
+        notes.append(f"New classes among the corrections: {', '.join(new)}.")
     return [(path, meanings[typed]) for path, typed in corrections]
 
 
@@ -141,7 +181,7 @@ def _lookalike_classes(classes: list[Any]) -> list[str]:
     ]
 
 
-def _loosely(name: str) -> str | float:
-    with contextlib.suppress(ValueError):
-        return float(name)
-    return name.casefold()
+def _loosely(name: str) -> str | decimal.Decimal:
+    words = " ".join(name.casefold().split())
+    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", words)
+    return decimal.Decimal(words) if is_number else words

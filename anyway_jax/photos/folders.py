@@ -1,14 +1,18 @@
 """Finding the images in a user's folders."""
 
+import collections
 import dataclasses
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
 from anyway_jax.errors import InputError
+
+_NOT_AN_IMAGE = "not an image"
+_MOST_LISTED = 10
 
 
 @dataclasses.dataclass
@@ -38,6 +42,13 @@ def find_images(paths: Iterable[Path]) -> Found:
     return found
 
 
+def require_images(found: Found, paths: Iterable[Path], remedy: str) -> None:
+    """Refuses a search that found no image, and says what it passed over."""
+    if not found.images:
+        seen = "".join(f" ({line})" for line in describe_skipped(found.skipped, ()).lines[:1])
+        raise InputError(f"There are no images in {', '.join(map(str, paths))}{seen}. {remedy}")
+
+
 def find_labelled(folder: Path, *, but: Iterable[Path] = ()) -> tuple[Found, list[str]]:
     """The images in a folder of class folders, and each one's label.
 
@@ -65,6 +76,29 @@ def find_labelled(folder: Path, *, but: Iterable[Path] = ()) -> tuple[Found, lis
         if is_class and composed(entry.name) not in labels:
             found.skipped.setdefault(entry, "this class folder holds no images")
     return found, labels
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Skipped:
+    """How many files were not used, and which and why."""
+
+    count: int
+    lines: list[str]
+
+
+def describe_skipped(skipped: Mapping[Path, str], failures: Collection[str]) -> Skipped:
+    """A line for each. Many files of one other kind, such as sidecars or videos, share a line."""
+    kinds = collections.defaultdict(list)
+    for path, reason in skipped.items():
+        kinds[path.suffix.lower() if reason == _NOT_AN_IMAGE else path].append(path)
+    lines = []
+    for kind, paths in kinds.items():
+        if len(paths) > _MOST_LISTED:
+            others = f"{len(paths) - 1:,} more {kind} files" if kind else f"{len(paths) - 1:,} more"
+            lines.append(f"{paths[0]} and {others}: not images")
+        else:
+            lines += [f"{path}: {skipped[path]}" for path in paths]
+    return Skipped(count=len(skipped) + len(failures), lines=[*lines, *failures])
 
 
 def composed(name: str) -> str:
@@ -100,4 +134,4 @@ def _add_file(path: Path, found: Found) -> None:
     if is_image_name(path.name) and (path.is_file() or not path.exists()):
         found.images.append(path)  # A broken link is reported when it is read.
     elif not is_clutter(path.name):
-        found.skipped[path] = "not an image"
+        found.skipped[path] = _NOT_AN_IMAGE

@@ -25,11 +25,22 @@ class LabelTable:
         labelled: Each path with its label.
         unlabelled: The paths whose label is empty. A prediction table has none.
         is_corrections: Whether it is a prediction table, of which only `corrected` counts.
+        guessed_encoding: Whether it was taken for Windows-1252, which other code pages pass for.
     """
 
     labelled: list[tuple[Path, str]]
     unlabelled: list[Path]
     is_corrections: bool
+    guessed_encoding: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cells:
+    """Each row's path and label as text. The other fields are those of `LabelTable`."""
+
+    rows: list[tuple[str, str]]
+    is_corrections: bool
+    guessed_encoding: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +55,21 @@ class _Layout:
 
 def read_label_table(table: Path) -> LabelTable:
     """Reads a CSV. A relative path in it starts at the CSV's folder, or else the working folder."""
-    rows, is_corrections = read_cells(table)
+    cells = read_cells(table)
+    rows, is_corrections = cells.rows, cells.is_corrections
     return LabelTable(
         labelled=[(_locate(path, table.parent), label) for path, label in rows if label],
         unlabelled=[
             _locate(path, table.parent) for path, label in rows if not label and not is_corrections
         ],
         is_corrections=is_corrections,
+        guessed_encoding=cells.guessed_encoding,
     )
 
 
-def read_cells(table: Path) -> tuple[list[tuple[str, str]], bool]:
-    """Each row's path and label as text, and whether those labels are corrections."""
-    text = read_text(table)
+def read_cells(table: Path) -> Cells:
+    """Reads a CSV without looking for its files."""
+    text, guessed = read_text(table)
     try:
         layout = _find_layout(text, table)
         rows = [
@@ -66,7 +79,11 @@ def read_cells(table: Path) -> tuple[list[tuple[str, str]], bool]:
         ]
     except csv.Error as error:
         raise InputError(f"{table} is not a CSV: {error}. Save it again as CSV.") from error
-    return [row for row in rows if row is not None], layout.is_corrections
+    return Cells(
+        rows=[row for row in rows if row is not None],
+        is_corrections=layout.is_corrections,
+        guessed_encoding=guessed,
+    )
 
 
 def _find_layout(text: str, table: Path) -> _Layout:
@@ -78,17 +95,21 @@ def _find_layout(text: str, table: Path) -> _Layout:
     # Without a header that we know, only two columns leave no doubt about which is the label.
     for delimiter, top in tops.items():
         for line, cells in top:
-            images = [is_image_name(cell.replace("\\", "/").split("/")[-1]) for cell in cells]
+            images = [_names_image(cell) for cell in cells]
             if len(cells) == 2 and sum(images) == 1:
                 return _Layout(delimiter, line, 2, images.index(True), images.index(False))
     raise InputError(f"{table} has no columns named path and label. Add that header row.")
+
+
+def _names_image(cell: str) -> bool:
+    return is_image_name(cell.replace("\\", "/").split("/")[-1])
 
 
 def _header(cells: list[str], delimiter: str, line: int) -> _Layout | None:
     names = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
     paths = [names.index(name) for name in _PATH_HEADERS if name in names]
     labels = [names.index(name) for name in ("corrected", *_LABEL_HEADERS) if name in names]
-    if not paths or not labels:
+    if not paths or not labels or any(map(_names_image, cells)):  # A class may be called "photo".
         return None
     if "corrected" not in names and {"confidence", "known"} <= set(names):
         raise InputError(
@@ -103,7 +124,7 @@ def _path_and_label(cells: list[str], layout: _Layout, where: str) -> tuple[str,
     """None for a row that names no file, such as a comment or a total."""
     padded = cells + [""] * layout.width
     path, label = from_text(padded[layout.path]), composed(from_text(padded[layout.label]))
-    if not is_image_name(path.replace("\\", "/").split("/")[-1]):
+    if not _names_image(path):
         if not label or path.startswith("#"):
             return None
         if not path:

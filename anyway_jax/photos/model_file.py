@@ -66,6 +66,12 @@ def read_model(path: Path, encoder: Source | None = None) -> PhotoModel:
     return dataclasses.replace(model, encoder=reopen(model.encoder, encoder))
 
 
+def is_model_file(path: Path) -> bool:
+    """Whether the file begins as a model file does, even if the rest is damaged."""
+    with path.open("rb") as file:
+        return f'"kind":"{_KIND}"'.encode() in file.read(1000)
+
+
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     path.open("rb").close()  # safetensors reports a closed file as a missing one.
     with safetensors.safe_open(path, "numpy") as file:

@@ -7,15 +7,21 @@ from pathlib import Path
 from anyway_jax import atomic
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
+from anyway_jax.photos.contact_sheet import is_contact_sheet
 from anyway_jax.photos.label_table import read_cells
-from anyway_jax.photos.spreadsheet import read_text
+from anyway_jax.photos.model_file import is_model_file
+from anyway_jax.photos.prediction_table import is_as_written
+
+MODEL, PREDICTIONS, CONTACT_SHEET = "the model", "the predictions", "the contact sheet"
+
+_IS_EARLIER = {MODEL: is_model_file, PREDICTIONS: is_as_written, CONTACT_SHEET: is_contact_sheet}
 
 
 def require_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
     """Refuses outputs that cannot be written, or that are an input, each other, or a user's work.
 
     Args:
-        outputs: The files by what they are, such as "the model"; None for one not asked for.
+        outputs: The files by what they are, such as `MODEL`; None for one not asked for.
         inputs: The files that the command reads.
     """
     taken = {path.resolve(): "an input" for path in inputs}
@@ -30,7 +36,10 @@ def require_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) 
 
 
 def require_replaceable(purpose: str, path: Path) -> None:
-    """Refuses a folder, an image, and a table into which someone has typed labels."""
+    """Refuses to replace anything but an empty file, or an earlier output of the same kind.
+
+    Corrections may be in any cell and any encoding, so looking for them would miss some.
+    """
     if path.is_dir():
         raise _refusal(purpose, path, "is a folder")
     if is_image_name(path.name):
@@ -39,22 +48,18 @@ def require_replaceable(purpose: str, path: Path) -> None:
         raise _refusal(purpose, path, "is named like a workbook")
     if path.exists() and not path.is_file():
         raise _refusal(purpose, path, "is not an ordinary file")
-    if path.exists() and (held := _typed_labels(path)):
-        raise _refusal(purpose, path, f"holds {held}, which would be lost")
+    if path.exists() and path.stat().st_size and not _IS_EARLIER[purpose](path):
+        raise _refusal(purpose, path, f"holds {_contents(path)}, which would be lost")
 
 
-def _typed_labels(path: Path) -> str | None:
-    try:
-        rows, is_corrections = read_cells(path)
-    except InputError:
-        with contextlib.suppress(InputError):  # A table too odd to read may still hold some.
-            top = read_text(path)[:2000].casefold()
-            if "corrected" in top and not top.startswith("<!doctype html>"):
-                return "what may be corrections"
-        return None
-    if any(label for _, label in rows):
-        return "corrections" if is_corrections else "labels"
-    return None
+def _contents(path: Path) -> str:
+    with contextlib.suppress(InputError):
+        cells = read_cells(path)
+        if any(label for _, label in cells.rows):
+            return "corrections" if cells.is_corrections else "labels"
+        if cells.is_corrections:
+            return "predictions that may have been edited"
+    return "something else"
 
 
 def _refusal(purpose: str, path: Path, reason: str) -> InputError:
@@ -72,3 +77,14 @@ def writing(purpose: str, path: Path) -> Iterator[None]:
             f"Cannot write {purpose} to {path}: {error.strerror}. Close any program that has it "
             "open, or choose another place. The embeddings are cached, so a new try is quick."
         ) from error
+
+
+@contextlib.contextmanager
+def explaining_paths() -> Iterator[None]:
+    """Explains a path that cannot even be looked at, such as one in a closed folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise InputError(f"Cannot use {error.filename}: {error.strerror}. Check it.") from error

@@ -9,24 +9,32 @@ import numpy as np
 from anyway_jax.errors import InputError
 from anyway_jax.photos.contact_sheet import write_contact_sheet
 from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.folders import find_images
+from anyway_jax.photos.folders import Skipped, describe_skipped, find_images, require_images
 from anyway_jax.photos.groups import group_unknown
 from anyway_jax.photos.model import PhotoModel
 from anyway_jax.photos.model_file import read_model
-from anyway_jax.photos.outputs import require_outputs, writing
+from anyway_jax.photos.outputs import (
+    CONTACT_SHEET,
+    PREDICTIONS,
+    explaining_paths,
+    require_outputs,
+    writing,
+)
 from anyway_jax.photos.prediction_table import Row, write_predictions
 from anyway_jax.photos.suggestions import worth_labelling
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Predicted:
-    """The rows that were written, the model's classes, and a message for each file not used."""
+    """The rows written, the model's classes, the files not used, and any doubt about `known`."""
 
     rows: list[Row]
     classes: list[str]
-    skipped: list[str]
+    skipped: Skipped
+    warning: str | None
 
 
+@explaining_paths()
 def predict_files(
     paths: Sequence[Path],
     model_path: Path,
@@ -40,27 +48,25 @@ def predict_files(
     if model.encoder is None:
         raise InputError(f"{model_path} was fitted on embeddings, so it cannot take photos.")
     found = find_images(paths)
-    if not found.images:
-        raise InputError(f"There are no images in {', '.join(map(str, paths))}. Check the path.")
-    require_outputs({"the predictions": table, "the contact sheet": page}, [model_path])
+    require_images(found, paths, "Check the path.")
+    require_outputs({PREDICTIONS: table, CONTACT_SHEET: page}, [model_path])
 
     embedded = embed_images(model.encoder, found.images)
-    skipped = [f"{path}: {reason}" for path, reason in found.skipped.items()]
-    skipped += embedded.failures.values()
+    skipped = describe_skipped(found.skipped, embedded.failures.values())
     if not embedded.rows:
-        raise InputError(f"None of the images could be read. {skipped[-1]}")
+        raise InputError(f"None of the images could be read. {embedded.failures[0]}")
     examples = model.examples
     labelled = {k for k, y in zip(examples.keys, examples.labels, strict=True) if y is not None}
     is_new = np.array([key not in labelled for key in embedded.keys])
     rows = _rows(model, [found.images[row] for row in embedded.rows], embedded.features, is_new)
 
     classes = [str(label) for label in model.classes.tolist()]
-    with writing("the predictions", table):
+    with writing(PREDICTIONS, table):
         write_predictions(table, rows)
     if page is not None:
-        with writing("the contact sheet", page):
-            write_contact_sheet(page, rows, classes=classes, table=table, problems=skipped)
-    return Predicted(rows=rows, classes=classes, skipped=skipped)
+        with writing(CONTACT_SHEET, page):
+            write_contact_sheet(page, rows, classes=classes, table=table, problems=skipped.lines)
+    return Predicted(rows=rows, classes=classes, skipped=skipped, warning=model.evidence.warning)
 
 
 def _rows(

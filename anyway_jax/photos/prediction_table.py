@@ -1,13 +1,24 @@
 """The prediction CSV."""
 
+import csv
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from anyway_jax.photos.spreadsheet import as_text, write_rows
+from anyway_jax.errors import InputError
+from anyway_jax.photos.spreadsheet import as_text, read_text, split_rows, write_rows
 
 COLUMNS = ("path", "label", "confidence", "known", "group", "corrected", "second", "label_next")
 """New columns go at the end."""
+
+_WRITTEN = {
+    "confidence": r"[01]\.\d{4}",
+    "known": "true|false",
+    "group": r"\d*",
+    "corrected": "",
+    "label_next": r"\d*",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,3 +61,16 @@ def write_predictions(table: Path, rows: Sequence[Row]) -> None:
         for row in rows
     ]
     write_rows(table, [COLUMNS, *cells])
+
+
+def is_as_written(table: Path) -> bool:
+    """Whether it is a prediction table that nobody has added to, and no spreadsheet has saved."""
+    try:
+        rows = [cells for _, cells in split_rows(read_text(table)[0], ",")]
+    except (InputError, csv.Error):
+        return False
+    return rows[:1] == [list(COLUMNS)] and all(
+        len(cells) == len(COLUMNS)
+        and all(re.fullmatch(form, cells[COLUMNS.index(name)]) for name, form in _WRITTEN.items())
+        for cells in rows[1:]
+    )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 
 from anyway_jax.photos.fitting import Fitted
-from anyway_jax.photos.folders import natural_order
+from anyway_jax.photos.folders import Skipped, natural_order
 from anyway_jax.photos.model import PhotoModel
 from anyway_jax.photos.predicting import Predicted
 
@@ -25,7 +25,7 @@ def fit_report(fitted: Fitted) -> Iterator[str]:
         [(str(label), counts[label], looks[n]) for n, label in enumerate(model.classes.tolist())],
     )
     yield f"{len(labels) - counts[None]:,} labelled and {counts[None]:,} unlabelled photos."
-    yield from _section("Skipped files", fitted.skipped)
+    yield from _skipped(fitted.skipped)
     yield from _section("Duplicates, counted once", map(" = ".join, fitted.copies.duplicates))
     yield from _section(
         "Conflicting labels on one photo, which counts as unlabelled",
@@ -71,7 +71,9 @@ def prediction_report(predicted: Predicted) -> Iterator[str]:
     if sizes := [size for _, size in groups.most_common() if size > 1]:
         listed = ", ".join(map(str, sizes[:20])) + (", ..." if len(sizes) > 20 else "")
         yield f"Unknown groups, by size: {listed}. Photos in no group: {len(groups) - len(sizes)}."
-    yield from _section("Skipped files", predicted.skipped)
+    if predicted.warning:
+        yield f"Warning: {predicted.warning}"
+    yield from _skipped(predicted.skipped)
 
 
 def show(lines: Iterable[str]) -> None:
@@ -90,6 +92,10 @@ def _table(header: tuple[str, ...], rows: Sequence[tuple]) -> Iterator[str]:
         yield name + " " * (width - cell_len(name)) + "".join(cells)
 
 
-def _section(title: str, items: Iterable[str]) -> Iterator[str]:
+def _skipped(skipped: Skipped) -> Iterator[str]:
+    return _section("Skipped files", skipped.lines, skipped.count)
+
+
+def _section(title: str, items: Iterable[str], count: int | None = None) -> Iterator[str]:
     if listed := list(items):
-        yield from ("", f"{title} ({len(listed):,}):", *(f"  {item}" for item in listed))
+        yield from ("", f"{title} ({count or len(listed):,}):", *(f"  {item}" for item in listed))

@@ -12,11 +12,17 @@ from anyway_jax.errors import InputError
 
 DELIMITERS = ",;\t|"
 
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
 _NOT_TEXT = re.compile(
-    r"""'*(?:
-        \s*[-=+@＝＋－＠].* | [\t\r].*                # a formula
-      | 0\d+ | \d*\.\d*0 | [\d.]+e[-+]?\d+ | \d{12,}  # a number that would be spelt otherwise
+    rf"""'*(?:
+        [-=+@＝＋－＠\s].*                             # a formula, or a space that would be trimmed
+      | 0\d+ | \d*\.\d*0 | [\d.]+e[-+]?\d+ | \d{{12,}} # a number that would be spelt otherwise
+      | \.\d+ | \d+\. | \d+(?:,\d+)+ | \([\d.,]+\) | [$€£][\d.,]+ | [\d.,]+\ ?[%€]
       | \d+(?:[-/:]\d+)+ | \d+\.\d+\.\d+ | true | false  # a date, a time or a truth value
+      | {_MONTH}[-/\ ]?\d+(?:,?\ \d+)? | \d+[-/\ ]?{_MONTH}(?:[-/\ ]\d+)? | \d+(?::\d+)*\ [ap]m
     )""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
@@ -44,8 +50,8 @@ def write_rows(path: Path, rows: Iterable[Sequence[str]]) -> None:
         )
 
 
-def read_text(path: Path) -> str:
-    """A file's text, from UTF-8, UTF-16, UTF-32 or else Windows-1252."""
+def read_text(path: Path) -> tuple[str, bool]:
+    """A file's text, and whether it was guessed to be Windows-1252, not being Unicode."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -53,30 +59,33 @@ def read_text(path: Path) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
     try:
-        text = _decode(data).lstrip("\ufeff").rstrip("\x1a\0")
-    except UnicodeError:
-        text = "\0"
+        encoding = _encoding(data)
+        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not text in Unicode or Windows-1252. Give a CSV in UTF-8, or a folder."
+        ) from error
+    text = text.lstrip("\ufeff").rstrip("\x1a\0")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Give a CSV in UTF-8, or a folder.")
-    return text
+    return text, encoding == "cp1252"
 
 
-def _decode(data: bytes) -> str:
+def _encoding(data: bytes) -> str:
     if data.startswith(codecs.BOM_UTF8):
-        return data.decode("utf-8", "surrogateescape")
+        return "utf-8"
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32")
+        return "utf-32"
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
+        return "utf-16"
     start = data[:200].rstrip(b"\0")
     if b"\0" in start:  # UTF-16 without a mark: the zeros are the high bytes of Latin letters.
-        return data.decode(
-            "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-        )
+        return "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
     try:
-        return data.decode("utf-8")
+        data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("cp1252")
+        return "cp1252"
+    return "utf-8"
 
 
 def split_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -32,7 +32,7 @@ def find_threshold(
     warning = (
         f"Too few labels to set the threshold for unknown images: losing {100 * rate:g}% of known "
         f"ones takes {needed} that can be held out, and there are {independent}. The threshold is "
-        "a guess. Label more images, at least two in a class."
+        "a guess. Label more images, at least two in a class, or set the reject rate to 0."
     )
     if independent < _FEWEST:
         return _from_other_classes(head), warning

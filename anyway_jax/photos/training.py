@@ -89,7 +89,7 @@ def _lesson(space: Space, features: Matrix, classes: Numbers, tells_photos_apart
 
 def _reason(choice: Choice, pile: int) -> str:
     use = "with" if choice.candidate.uses_pile else "without"
-    images = f", {use} the {pile:,} unlabelled images" if pile else ""
+    images = f", {use} the {pile:,} unlabelled image{'s' * (pile > 1)}" if pile else ""
     return f"Chose {_NAMES[choice.candidate.head]}{images}. {choice.grounds}"
 
 

@@ -139,6 +139,18 @@ def test_the_interval_is_wilsons():
     assert wilson_interval(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
 
 
+@pytest.mark.parametrize("blanks", [["", ""], np.full(2, np.nan)])
+def test_empty_cells_are_unlabelled_rows(blanks):
+    x, y = blobs([0, 1], 2)
+    assert fit(x, y).partial_fit(x[:2], blanks).classes_.tolist() == [0, 1]
+
+
+def test_partial_fit_refuses_a_changed_encoder():
+    x, y = blobs([0, 1], 2)
+    with pytest.raises(InputError, match="embedded with encoder=None"):
+        fit(x, y).set_params(encoder="resnet18").partial_fit(x, y)
+
+
 def test_partial_fit_equals_one_fit_on_everything():
     x, y = blobs(range(4), 5)
     stepwise = fit(x[:10], y[:10]).partial_fit(x[10:], y[10:])

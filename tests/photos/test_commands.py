@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from anyway_jax import cli
-from anyway_jax.photos import contact_sheet, predicting
+from anyway_jax.photos import contact_sheet, fitting, predicting
 from anyway_jax.photos.classifier import FewShotClassifier
 from tests.photos.pictures import picture, save_pictures
 
@@ -114,6 +114,63 @@ def test_corrections_are_added_to_the_models_labels_and_never_overwritten(comman
     assert FewShotClassifier.load("m").predict([picture(3, 30)]).tolist() == ["new"]
 
 
+def test_corrections_whose_photos_are_all_missing_leave_the_model_alone(command):
+    command(FIT)
+    before = Path("m").read_bytes()
+    Path("c.csv").write_text("path,corrected\nmoved/a.png,Dog\n")
+    status, text = command("fit c.csv --model=m")
+    assert status == 2 and "None of the corrected images" in text and "a.png" in text
+    assert Path("m").read_bytes() == before
+
+
+def test_unreadable_labels_are_found_before_the_pile_is_embedded(command, monkeypatch):
+    seen, embed = [], fitting.embed_images
+    monkeypatch.setattr(fitting, "embed_images", lambda e, x: seen.extend(x) or embed(e, x))
+    Path("l.csv").write_text("path,label\nlost.png,a\n")
+    status, text = command("fit l.csv --unlabelled=pile --encoder=NETWORK --model=m")
+    assert status == 2 and "lost.png" in text and seen == [Path("lost.png")]
+
+
+def test_fit_names_new_classes_a_guessed_encoding_and_dropped_corrections(command):
+    command(FIT)
+    assert "earlier" not in command(FIT)[1]
+    rows = "pile/day 1/más/3-20.PNG,hibou\npile/day 1/más/2-20.PNG,dog\n"
+    Path("c.csv").write_text(f"path,corrected\n{rows}", "cp1252")
+    text = command("fit c.csv --model=m")[1]
+    assert "New classes among the corrections: hibou." in text and "as Windows-1252" in text
+    assert "Of the labels in the earlier m, this model lacks 2." in command(FIT)[1]
+
+
+@pytest.mark.parametrize(
+    ("known", "typed", "meant"),
+    [
+        ("blue  tit ", "Blue tit", "blue  tit "),
+        ("Nan", "nan", "Nan"),
+        ("007", "7", "007"),
+        ("1e5", "1.00E+05", "1e5"),
+        ("12345678901234567", "12345678901234568", "12345678901234568"),
+        ("1_0", "10", "10"),
+    ],
+)
+def test_which_class_a_typed_correction_means(known, typed, meant):
+    assert fitting._as_known([(Path(), typed)], [known], []) == [(Path(), meant)]
+
+
+def test_predict_repeats_the_warning_that_the_threshold_is_a_guess(command):
+    for rate, warns in ((0.2, False), (0.01, True)):
+        command(f"{FIT} --reject-rate={rate}")
+        assert ("The threshold is a guess" in command(PREDICT)[1]) == warns
+
+
+def test_many_sidecars_share_a_line_and_do_not_bury_a_broken_image(command):
+    for name in [*(f"{number}.xmp" for number in range(11)), "notes.txt", "broken.jpg"]:
+        Path("pile", name).touch()
+    for line in (FIT, PREDICT):
+        text = command(line)[1]
+        assert "Skipped files (13)" in text and "0.xmp and 10 more .xmp files" in text
+        assert "notes.txt" in text and "broken.jpg" in text and "1.xmp" not in text
+
+
 def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
     command(FIT)
     command(PREDICT)
@@ -177,6 +234,9 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
         ("fit labelled --model=m/n", "Cannot write the model"),
         ("fit labelled --model=n --reject-rate=5", "0.05 for 5%"),
         ("fit labelled --model=n --encoder=dinov2", "dinov2-small"),
+        (f"fit {'x' * 300} --model=n", "Cannot use"),
+        (f"predict pile --model=m --out={'x' * 300}", "Cannot use"),
+        ("predict m --model=m --out=o.csv", "no images in m (m: not an image)"),
         ("predict pile --model=n --out=o.csv", "no model file"),
         ("predict pile --model=m --out=m", "also an input"),
         ("predict pile --model=m --out=o --html=o", "also the predictions"),

@@ -46,6 +46,7 @@ def test_a_table_reads_the_same_however_it_was_saved(content, tmp_path):
         (b"PK\x03\x04...", "Save the sheet as CSV"),
         (b"path,label\na.jpg,cat\nb.jpg,black, white\n", "Line 3.*more cells"),
         (b'path,label\na.jpg,"cat\nb.jpg,dog\n', "Line 2.*quotation mark"),
+        ("path,label\na.jpg,猫。\n".encode("shift_jis"), "not text in Unicode or Windows-1252"),
         (b"path,label\n,cat\n", "Line 2.*no path"),
         (b"path,label,confidence,known\na.jpg,cat,0.5,true\n", "no column named corrected"),
     ],
@@ -66,3 +67,16 @@ def test_every_name_survives_the_round_trip(name):
 def test_only_names_that_a_spreadsheet_would_change_are_marked():
     changed, kept = ["007", "1e5", "3-4", "1.50", "TRUE", "=A1"], ["2", "10", "1.5", "'til", "a-b"]
     assert list(map(as_text, changed + kept)) == [f"'{name}" for name in changed] + kept
+
+
+@pytest.mark.parametrize(
+    "name", ["March 2024", "SEPT2", "5 May", "1-Mar-24", "5 pm", "50%", "1,000", "$5", "(1)", " a"]
+)
+def test_dates_amounts_and_leading_spaces_are_marked_too(name):
+    assert as_text(name) == f"'{name}" and from_text(f"'{name}") == name
+    assert all(as_text(kept) == kept for kept in ("May", "marten 2", "2 jays", "May 5/1.jpg"))
+
+
+def test_a_row_whose_classes_are_named_like_columns_is_no_header(tmp_path):
+    (tmp_path / "t.csv").write_text("path,label,corrected,second\na.jpg,photo,cat,label\n")
+    assert read_label_table(tmp_path / "t.csv").labelled == [(tmp_path / "a.jpg", "cat")]
