@@ -30,6 +30,7 @@ from .learners.simple_head import make_head
 from .learners.soft_kmeans import soft_kmeans, soft_kmeans_head
 from .learners.supervised import supervised
 from .photos.classifier import FewShotClassifier
+from .reporting.writing import report
 
 __all__ = [
     "Aux",
@@ -71,6 +72,7 @@ __all__ = [
     "nearest_neighbour_head",
     "protonet",
     "protonet_head",
+    "report",
     "reptile",
     "sample_episode",
     "soft_kmeans",

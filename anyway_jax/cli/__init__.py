@@ -17,6 +17,7 @@ from anyway_jax.errors import InputError, RunError, unknown_name
 COMMANDS = {
     "train": "train a model from a config, then test it",
     "evaluate": "test a run at other ways, shots or data sets",
+    "report": "compare runs in tables and plots",
     "download": "fetch data sets and encoders for offline use",
     "fit": "learn classes from a folder of your own photos",
     "predict": "sort photos with a fitted model",

@@ -10,7 +10,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.experiment.evaluating import evaluate
 from anyway_jax.experiment.tables import print_results
 
-SUMMARY = "Tests a run's best weights at other ways, shots, protocols or data sets."
+SUMMARY = "Tests a run, or a shipped model, at other ways, shots, protocols or data sets."
 USAGE = "anyway-jax evaluate RUN [--config.eval.KEY=VALUE ...] [--out=FILE.json]"
 TAKES_CONFIG = True
 
@@ -27,7 +27,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Evaluates one run and prints the table."""
     runs, overrides = split_overrides(arguments)
     if len(runs) != 1:
-        raise InputError(f"Name one run folder. Usage: {USAGE}")
+        raise InputError(f"Name one run folder or shipped model. Usage: {USAGE}")
     start_devices(flags)
     rows = evaluate(runs[0], overrides, out=flags.out)
     if parallel.is_leader():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anyway_jax import parallel
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import results, run_folder
+from anyway_jax.experiment import results, run_folder, shipped
 from anyway_jax.experiment.config import ConfigLike, flattened, settings_from
 from anyway_jax.experiment.loading import Run, find_run, load
 from anyway_jax.experiment.protocols import Examination
@@ -18,9 +18,10 @@ def evaluate(
     """Tests a run's best weights, keeps the results, and returns their rows.
 
     Args:
-        run: A run folder.
+        run: A run folder, or the name of a shipped model.
         overrides: `eval.*` keys, as in `{"eval.ways": (5, 20)}`. The rest are the run's own.
-        out: A file for this call's rows. Without it, they are added to the run's `results.json`.
+        out: A file for this call's rows. Without it, they are added to the run's `results.json`;
+            those of a shipped model are only returned.
     """
     changes = flattened(overrides or {})
     for key in changes:
@@ -30,10 +31,11 @@ def evaluate(
                 "and eval.learner.* for the learner's test-time settings."
             )
     folder = find_run(run)
-    model = load(folder, _with_own_folder(changes))
+    model = load(run, _with_own_folder(changes))
     own = folder / run_folder.RESULTS
     path = own if out is None else Path(out).expanduser()
-    if parallel.is_leader():
+    keeps = parallel.is_leader() and (out is not None or shipped.folder_of(run) is None)
+    if keeps:
         results.require_usable(path)
     settings = settings_from(flattened(model.config))
     examination = Examination(settings, model.learner, model.spec.input_shape)
@@ -46,7 +48,7 @@ def evaluate(
             "Unless these are other images, some of its classes may have been training classes."
         )
     rows = examination.run(model)
-    if parallel.is_leader():
+    if keeps:
         if path.resolve() == own.resolve():
             results.add_to_run(own, rows, model.digest)
         else:

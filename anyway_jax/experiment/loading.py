@@ -12,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import run_folder
+from anyway_jax.experiment import run_folder, shipped
 from anyway_jax.experiment.building import build_learner
 from anyway_jax.experiment.config import ConfigLike, complete, make_config, settings_from
 from anyway_jax.experiment.settings import Settings
@@ -21,6 +21,7 @@ from anyway_jax.learners.learner import Learner, Spec, Variables
 from anyway_jax.training import named_arrays
 
 Run = str | os.PathLike[str]
+"""A run folder, or the name of a model that ships with the package."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +49,7 @@ class Model:
 
 
 def load(run: Run, overrides: ConfigLike | None = None) -> Model:
-    """The learner and best variables of a run folder.
+    """The learner and best variables of a run folder, or of a shipped model ("bande-omniglot").
 
     `overrides` changes config keys, as in `{"eval.learner.inner_steps": 10}`. A run whose learner
     or encoder is the user's own imports that file, so open only runs that you trust.
@@ -68,9 +69,12 @@ def model_from(
 
 def find_run(run: Run) -> Path:
     """The folder of a run that has weights."""
-    folder = Path(run).expanduser()
+    folder = shipped.folder_of(run) or Path(run).expanduser()
     if not folder.is_dir():
-        raise InputError(f"There is no run folder {folder}. Give the folder that training printed.")
+        raise InputError(
+            f"There is no run folder {folder}. Give the folder that training printed, "
+            f"or a shipped model: {', '.join(shipped.names())}."
+        )
     if not (folder / run_folder.CONFIG).exists():
         raise InputError(f"{folder} is not a run folder: it has no {run_folder.CONFIG}.")
     if not (folder / run_folder.WEIGHTS).exists():

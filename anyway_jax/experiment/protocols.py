@@ -42,8 +42,8 @@ class Examination:
             load_images, evaluation_data(settings), input_shape=input_shape
         )
         self.images: ImageSet = self._load(self._test.split)
-        left_out = self._test.without_superclasses if self._test.subclasses else ()
-        self._pool = pool_of(self.images, without_superclasses=left_out)
+        self._left_out = self._test.without_superclasses if self._test.subclasses else ()
+        self._pool = pool_of(self.images, without_superclasses=self._left_out)
         names = dict.fromkeys(self._test.protocols)
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
@@ -61,6 +61,7 @@ class Examination:
             "dataset": self.images.name,
             "split": self.images.split,
             "fingerprint": self.images.fingerprint,
+            "without_superclasses": sorted(self._left_out),
             "quick_start": self.images.name == datasets.QUICK_START,
             "learner": self._settings.learner["name"].rpartition(":")[2],
             "settings": self._settings.eval_learner,

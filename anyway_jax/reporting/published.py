@@ -1,0 +1,152 @@
+"""The papers' figures, each with the method and protocol that it is for.
+
+A figure matches on the method, the encoder, the data, the share of labels, and the ways and shots
+of training and test. The schedule and the number of queries are free: a report lists its own.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from anyway_jax.reporting.comparison import Cell
+
+Conditions = Mapping[str, Any]
+"""Config keys, and a trial's fields as `test.<field>`. A callable value is a predicate."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Published:
+    """A published accuracy or NMI, from 0 to 1."""
+
+    value: float
+    source: str
+    conditions: Conditions
+
+
+_USUAL: Conditions = {
+    "encoder.name": "conv4",
+    "encoder.channels": 64,
+    "encoder.blocks": 4,
+    "data.image_size": None,
+    "data.split_by": "class",
+    "train.init_from": None,
+    "train.labelled_fraction": 1.0,
+    "train.balanced": True,
+    "test.split": "test",
+    "test.protocol": "episodic",
+    **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip"), 0),
+    **dict.fromkeys(("train.subclasses", "test.subclasses"), 0),
+    **dict.fromkeys(("test.unlabelled", "test.distractors"), 0),
+    **dict.fromkeys(("learner.semantic_weight", "learner.cumulative"), lambda value: not value),
+}
+_FEWER_LABELS: Conditions = {"train.labelled_fraction": 0.4}
+_SEMI: Conditions = {**_FEWER_LABELS, "test.unlabelled": 5, "test.distractors": 5}
+_BANDE: Conditions = {"learner.name": "bande", "learner.clustering": "hard-soft"}
+_PROTONET: Conditions = {"learner.name": "protonet"}
+_MAML: Conditions = {
+    "learner.name": "maml",
+    "learner.head_start": "learned",
+    "learner.transductive": True,
+    "learner.ensemble": "logits",
+    "learner.ensemble_size": None,
+}
+
+
+def published_for(cell: Cell) -> Published | None:
+    """The figure that a paper gives for this cell's method and protocol, if any."""
+    facts = {key: _plain(value) for key, value in cell.arm.config.items()}
+    facts |= {f"learner.{key}": value for key, value in cell.rows[0]["settings"].items()}
+    facts |= {f"test.{key}": value for key, value in dataclasses.asdict(cell.trial).items()}
+
+    def holds(key: str, wanted: Any) -> bool:
+        return wanted(facts.get(key)) if callable(wanted) else facts.get(key) == wanted
+
+    for figure in (*_bande_paper(), *_any_way_paper()):
+        if all(holds(*condition) for condition in {**_USUAL, **figure.conditions}.items()):
+            return figure
+    return None
+
+
+def _plain(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _task(data: str, way: int, shot: int) -> dict[str, Any]:
+    trained = {"data.name": data, "train.ways": (way,), "train.shots": (shot,)}
+    return trained | {"test.dataset": data, "test.way": way, "test.shot": shot}
+
+
+def _bande_paper() -> Iterator[Published]:
+    columns = [_task("omniglot", way, shot) for way in (5, 20) for shot in (1, 5)]
+    columns += [_task("mini_imagenet", 5, shot) for shot in (1, 5)]
+    soft_kmeans = {"learner.name": "soft_kmeans", "learner.distractor": True}
+    for table, method, figures in (
+        (4, _BANDE, (98.4, 99.5, 95.1, 98.6, 48.9, 68.3)),
+        (4, _PROTONET, (98.3, 99.6, 94.9, 98.6, 46.4, 67.0)),
+        (5, {**_BANDE, **_SEMI}, (98.9, 99.4, 97.0, 98.4, 49.2, 66.1)),
+        (5, {**soft_kmeans, **_SEMI}, (98.0, 99.2, 96.4, 98.1, 48.6, 63.8)),
+        (5, {**_PROTONET, **_SEMI}, (97.8, 99.2, 93.4, 98.0, 43.9, 63.6)),
+    ):
+        for task, figure in zip(columns, figures, strict=True):
+            yield Published(figure / 100, f"BANDE, Table {table}", {**method, **task})
+
+    for variant, figure in (("hard-hard", 0.970), ("soft-soft", 0.984)):
+        method = {**_BANDE, **_SEMI, "learner.clustering": variant}
+        yield Published(figure, "BANDE, Table 1", {**method, **columns[0]})
+
+    alphabets = {**_task("omniglot", 10, 1), "train.subclasses": bool}
+    alphabets["train.balanced"] = lambda _: True  # The paper and its code differ.
+    for method, same, characters in ((_BANDE, 0.912, 0.953), (_PROTONET, 0.649, 0.857)):
+        yield Published(same, "BANDE, Table 2", {**method, **alphabets, "test.subclasses": 10})
+        yield Published(characters, "BANDE, Table 2", {**method, **alphabets, "test.way": 20})
+
+    model = {**_BANDE, **_FEWER_LABELS, **columns[0]}
+    for way, nmi in ((10, 0.95), (100, 0.90), (200, 0.87)):
+        test = {"test.protocol": "clustering", "test.way": way}
+        test |= {"test.shot": 0, "test.unlabelled": 5}
+        yield Published(nmi, "BANDE, Table 3", {**model, **test})
+    test = {"test.protocol": "all_classes", "test.way": 1692, "test.shot": 10}
+    yield Published(0.75, "BANDE, section 1", {**model, **test})
+
+
+# By training and test data: fixed-way 1-shot, any-way 1-shot, fixed-way 5-shot, any-way 5-shot,
+# each at 3, 5 and 10 ways.
+_ANY_WAY: dict[tuple[str, str], Sequence[Sequence[float]]] = {
+    ("mini_imagenet", "mini_imagenet"): (
+        (59.56, 46.86, 31.91), (63.15, 48.33, 31.34), (76.64, 65.41, 51.18), (79.06, 66.73, 50.28)
+    ),
+    ("tiered_imagenet", "tiered_imagenet"): (
+        (57.33, 46.76, 33.88), (61.92, 47.43, 31.62), (73.16, 67.69, 47.96), (79.30, 68.10, 52.19)
+    ),
+    ("cars", "cars"): (
+        (64.02, 49.19, 32.84), (64.72, 50.24, 33.79), (79.54, 66.59, 50.05), (81.55, 70.42, 52.67)
+    ),
+    ("cub", "cub"): (
+        (70.58, 57.35, 41.32), (72.21, 58.85, 41.66), (83.73, 74.71, 60.45), (84.69, 75.20, 59.81)
+    ),
+    ("mini_imagenet", "tiered_imagenet"): (
+        (61.86, 50.78, 36.62), (66.27, 52.27, 35.62), (78.70, 68.54, 54.64), (80.46, 69.73, 53.68)
+    ),
+    ("cars", "cub"): (
+        (45.24, 31.38, 18.13), (46.92, 32.01, 17.72), (56.57, 43.60, 27.35), (62.04, 45.63, 27.02)
+    ),
+    ("mini_imagenet", "cars"): (
+        (49.29, 35.09, 22.06), (49.51, 35.22, 21.36), (61.58, 48.07, 34.67), (63.58, 49.80, 34.82)
+    ),
+    ("cars", "mini_imagenet"): (
+        (43.42, 28.76, 15.95), (43.66, 28.64, 15.58), (51.91, 39.41, 24.76), (57.29, 41.13, 24.15)
+    ),
+}  # fmt: skip
+
+
+def _any_way_paper() -> Iterator[Published]:
+    lines = ((False, 1), (True, 1), (False, 5), (True, 5))
+    for (trained, tested), table in _ANY_WAY.items():
+        source = f"Any-Way, Table {2 if trained == tested else 3}"
+        for (any_way, shot), figures in zip(lines, table, strict=True):
+            for way, figure in zip((3, 5, 10), figures, strict=True):
+                conditions = {**_MAML, **_task(trained, way, shot), "test.dataset": tested}
+                conditions["learner.outputs"] = 30 if any_way else way
+                if any_way:
+                    conditions |= {"train.ways": (3, 5, 7, 9), "learner.assignments": None}
+                yield Published(figure / 100, source, conditions)

@@ -1,0 +1,144 @@
+"""A report's table, as Markdown, CSV and LaTeX."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from anyway_jax.reporting.comparison import Cell, Difference, paired
+from anyway_jax.reporting.published import Published, published_for
+
+_OTHER_FIGURES = {
+    "known_accuracy": "known {:.1%}",
+    "unknown_accuracy": "unknown {:.1%}",
+    "purity": "purity {:.3f}",
+    "clusters": "{:.1f} clusters",
+}
+LEGEND = (
+    "Accuracy is in %, and clustering gives the NMI. ± is the 95% interval over test episodes, and "
+    "SD the standard deviation over training seeds. A difference is paired on shared episodes, "
+    "against the first run of its test. A published figure is for the same method and protocol, "
+    "whatever the schedule."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Line:
+    """A cell with what it is compared to."""
+
+    cell: Cell
+    difference: Difference | None
+    published: Published | None
+
+
+def lines_of(cells: Sequence[Cell]) -> list[Line]:
+    """Compares each cell with the first of its trial, and with the papers."""
+    lines = []
+    for _, group in itertools.groupby(cells, key=lambda cell: cell.trial):
+        same = list(group)
+        lines += [
+            Line(cell=cell, difference=paired(cell, same[0]), published=published_for(cell))
+            for cell in same
+        ]
+    return lines
+
+
+def figure(cell: Cell, value: float, ci95: float | None = None, sign: str = "") -> str:
+    """A value in the unit of the cell's metric, with its interval."""
+    scale, digits = (1, 3) if cell.trial.metric == "nmi" else (100, 2)
+    interval = "" if ci95 is None else f" ± {scale * ci95:.{digits}f}"
+    return f"{scale * value:{sign}.{digits}f}{interval}"
+
+
+def as_published(cell: Cell, paper: Published) -> str:
+    """A paper's figure, without digits that it does not give."""
+    return f"{paper.value * (1 if cell.trial.metric == 'nmi' else 100):g}"
+
+
+def to_markdown(lines: Sequence[Line]) -> str:
+    """A table in GitHub's Markdown."""
+    headers, *rows = _shown(lines)
+    rows = [[escape_markdown(text) for text in row] for row in rows]
+    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+
+
+def escape_markdown(text: str) -> str:
+    """Keeps a run's name from being read as markup. An underscore within a word is none."""
+    return re.sub(r"[\\`*|<>\[\]$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def to_latex(lines: Sequence[Line]) -> str:
+    """A tabular that needs the booktabs package."""
+    headers, *rows = _shown(lines)
+    table = tabulate(rows, headers, tablefmt="latex_booktabs", disable_numparse=True)
+    return table.replace("±", r"$\pm$")
+
+
+def to_csv(lines: Sequence[Line]) -> str:
+    """Every field of every line, unrounded and from 0 to 1."""
+    records = [_record(line) for line in lines]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def _shown(lines: Sequence[Line]) -> list[list[str]]:
+    """The header and the rows, without columns that are empty."""
+    rows = [_texts(line) for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        trial = line.cell.trial
+        namesakes = {x.cell.trial.fingerprint for x in lines if str(x.cell.trial) == str(trial)}
+        row["Test"] += f", images {trial.fingerprint[:8]}" if len(namesakes) > 1 else ""
+    headers = [header for header in rows[0] if any(row[header] for row in rows)]
+    for previous, line, row in zip(lines, lines[1:], rows[1:], strict=False):
+        if line.cell.trial == previous.cell.trial:
+            row["Test"] = row["Queries"] = ""
+    return [headers, *([row[header] for header in headers] for row in rows)]
+
+
+def _texts(line: Line) -> dict[str, str]:
+    cell, lead, paper = line.cell, line.difference, line.published
+    others = [name for name in _OTHER_FIGURES if name in cell.rows[0]]
+    transductive = cell.rows[0]["transductive"]
+    return {
+        "Test": str(cell.trial),
+        "Queries": str(cell.trial.queries or ""),
+        "Run": cell.label + (" (transductive)" if transductive else ""),
+        "Updates": f"{cell.arm.config['train.steps']:,}",
+        "Seeds": str(len(cell.rows)),
+        "Result": figure(cell, cell.mean(), cell.ci95),
+        "SD": "" if cell.deviation is None else figure(cell, cell.deviation),
+        "Difference": figure(cell, lead.mean, lead.ci95, "+") if lead else "",
+        "Published": f"{as_published(cell, paper)} ({paper.source})" if paper else "",
+        "Also": ", ".join(_OTHER_FIGURES[name].format(cell.mean(name)) for name in others),
+    }
+
+
+def _record(line: Line) -> dict[str, Any]:
+    cell, lead, paper = line.cell, line.difference, line.published
+    return {
+        "run": cell.label,
+        **dataclasses.asdict(cell.trial),
+        "without_superclasses": " ".join(cell.trial.without_superclasses),
+        "transductive": cell.rows[0]["transductive"],
+        "updates": cell.arm.config["train.steps"],
+        "seeds": len(cell.rows),
+        "episodes": min(row["episodes"] for row in cell.rows),
+        "metric": cell.trial.metric,
+        "mean": cell.mean(),
+        "ci95": cell.ci95,
+        "deviation": cell.deviation,
+        **{name: cell.mean(name) if name in cell.rows[0] else None for name in _OTHER_FIGURES},
+        "reference": lead and lead.reference,
+        "difference": lead and lead.mean,
+        "difference_ci95": lead and lead.ci95,
+        "published": paper and paper.value,
+        "source": paper and paper.source,
+    }

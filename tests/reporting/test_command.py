@@ -1,0 +1,120 @@
+"""anyway-jax report, from its arguments to its files."""
+
+import csv
+import json
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import anyway_jax
+from anyway_jax import cli
+from anyway_jax.reporting import plots
+from anyway_jax.reporting.comparison import cells_of
+from anyway_jax.reporting.episode_picture import cluster_rows
+from anyway_jax.reporting.runs import find_runs, group_by_seed
+from tests import tiny
+from tests.reporting.records import row, write_run
+
+
+def report(*words):
+    return cli.main(["report", *map(str, words)])
+
+
+def test_the_three_tables_give_the_same_figures_and_keep_names_as_text(tmp_path, capsys):
+    write_run(tmp_path / "a", [row([0.5, 0.7])])
+    write_run(tmp_path / "b_1 & 5%", [row([0.6, 0.9])], learner__temperature=1.0)
+    assert report(tmp_path / "a", tmp_path / "b_1 & 5%", f"--out={tmp_path / 'out'}") == 0
+
+    page, latex, table = (
+        (tmp_path / "out" / f"report.{kind}").read_text(encoding="utf-8")
+        for kind in ("md", "tex", "csv")
+    )
+    for text in (page, capsys.readouterr().out, latex.replace(r"$\pm$", "±")):
+        assert all(part in text for part in ("75.00 ± 29.40", "+15.00 ± 9.80", "98.3 (BANDE"))
+    assert r"b\_1 \& 5\%" in latex
+    assert latex.isascii()
+    _, second = csv.DictReader(table.splitlines())
+    assert (second["run"], second["reference"]) == ("b_1 & 5%", "a")
+    assert [float(second[key]) for key in ("mean", "difference")] == pytest.approx([0.75, 0.15])
+
+
+def test_a_real_run_gets_its_pictures_and_is_left_unchanged(tiny_data, tmp_path):
+    small = {"encoder__name": "conv4", "encoder__blocks": 1, "encoder__channels": 4}
+    config = tiny.config(tiny_data, train__steps=5, eval__ways=(2, 3), **small).to_dict()
+    run = anyway_jax.train(config | {"learner": {"name": "bande"}}, tmp_path / "run").workdir
+    before = tiny.contents(run)
+    for _ in range(2):
+        assert report(run, f"--out={tmp_path / 'out'}") == 0
+    pictures = sorted((tmp_path / "out").glob("*.png"))
+    names = [path.name for path in pictures]
+    assert names == ["accuracy_by_way.png", "episode_1_run.png", "learning_curves.png"]
+    assert all(f"({name})" in (tmp_path / "out/report.md").read_text("utf-8") for name in names)
+    assert all(np.asarray(Image.open(path).convert("L")).std() > 10 for path in pictures)
+    assert tiny.contents(run) == before
+
+
+def test_a_report_runs_no_code_that_a_config_names(tiny_run, tmp_path, capsys):
+    assert report(tiny_run.workdir, f"--out={tmp_path}") == 0
+    assert "code that a report does not run" in capsys.readouterr().err
+    assert not list(tmp_path.glob("episode*"))
+
+
+def test_plots_show_the_recorded_values(tmp_path):
+    rows = [row([1 / way] * 2, way=way) for way in (20, 5, 10)] + [row([0.9, 0.9], shot=5)]
+    for seed, accuracy in enumerate((0.4, 0.6)):
+        write_run(tmp_path / f"a-seed{seed}", rows, seed=seed)
+        logged = {"format": 1, "step": 10, "split": "val", "5way_1shot": accuracy, "score": 1}
+        (tmp_path / f"a-seed{seed}" / "metrics.jsonl").write_text(json.dumps(logged))
+    arms = group_by_seed(find_runs([str(tmp_path)]))
+
+    def points(axes):
+        return axes.lines[0].get_xydata()
+
+    [by_way] = plots.accuracy_against(cells_of(arms), "way").axes
+    [by_shot] = plots.accuracy_against(cells_of(arms), "shot").axes
+    np.testing.assert_allclose(points(by_way), [[5, 20], [10, 10], [20, 5]])
+    np.testing.assert_allclose(points(by_shot), [[1, 20], [5, 90]])
+    np.testing.assert_allclose(points(plots.learning_curves(arms).axes[1]), [[10, 50]])
+
+
+def test_an_episodes_rows_are_its_clusters():
+    head, key = anyway_jax.bande_head(threshold=4.0, variance=0.1), jax.random.key(0)
+    points = np.array([[0.0], [9.0], [0.5], [30.0], [1.0], [29.0]], np.float32)
+    support = anyway_jax.make_support(points[:2], [0, 1], unlabelled=points[2:4])
+    episode = anyway_jax.make_episode(support, points[4:], [0, 1])
+    rows = cluster_rows(head, head.init(key, anyway_jax.Spec(input_shape=(1,))), key, episode)
+    assert [(name, [(x.item(), kind) for x, kind in tiles]) for name, tiles in rows] == [
+        ("class 1", [(0, "labelled"), (0.5, "unlabelled"), (1, "query, right")]),
+        ("class 2", [(9, "labelled")]),
+        ("no label", [(30, "unlabelled"), (29, "query, wrong")]),
+    ]
+
+
+def test_a_run_that_is_still_training_is_named_and_the_rest_reported(tmp_path, capsys):
+    write_run(tmp_path / "early", [])
+    assert report(tmp_path / "early", f"--out={tmp_path / 'out'}") == 0
+    assert "early has no test results yet" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run"], "a folder for the report"),
+        (["--out=out"], "at least one run"),
+        (["absent", "--out=out"], "There is no folder absent"),
+        (["mine", "--out=out"], "holds no run"),
+        (["run", "--out=mine"], "is not from an earlier report"),
+        (["run", "--out=mine/report.tex"], "a file has that name"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_lost(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "run", [row([0.5, 0.7])])
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "report.tex").write_text("my paper")
+    before = tiny.contents(tmp_path)
+    assert report(*words) == 2
+    assert message in capsys.readouterr().err
+    assert tiny.contents(tmp_path) == before
