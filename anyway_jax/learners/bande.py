@@ -27,7 +27,7 @@ def bande_head(
     alpha: float = 0.1,
     threshold: float | None = None,
     variance: float = 5.0,
-    unlabelled_variance: float = 5.0,
+    unlabelled_variance: float | None = 5.0,
     learn_variance: bool = True,
     learn_unlabelled_variance: bool = False,
     loss: str = "best-per-class",
@@ -45,10 +45,10 @@ def bande_head(
     require_count(1, capacity=capacity)
     cluster = _clustering(clustering, alpha, threshold, compare_with, epsilon, components)
     soft = clustering != "hard-hard"
-    sigma_l = Positive("variance", variance, soft and learn_variance)
-    sigma_u = Positive(
-        "unlabelled_variance", unlabelled_variance, soft and learn_unlabelled_variance
-    )
+    sigma_u = sigma_l = Positive("variance", variance, soft and learn_variance)
+    if unlabelled_variance is not None:
+        learned = soft and learn_unlabelled_variance
+        sigma_u = Positive("unlabelled_variance", unlabelled_variance, learned)
     second = "base_variance" if clustering == "soft-soft" else "unlabelled_variance"
 
     def fit(
@@ -111,7 +111,7 @@ def bande(
     alpha: float = 0.1,
     threshold: float | None = None,
     variance: float = 5.0,
-    unlabelled_variance: float = 5.0,
+    unlabelled_variance: float | None = 5.0,
     learn_variance: bool = True,
     learn_unlabelled_variance: bool = False,
     loss: str = "best-per-class",
@@ -138,7 +138,8 @@ def bande(
         threshold: λ, the squared distance beyond which a cluster opens. None estimates it in each
             episode, by `creation_threshold`.
         variance: σ_l, the variance of labelled clusters; σ in soft-soft.
-        unlabelled_variance: σ_u, that of unlabelled clusters; σ₀ in soft-soft.
+        unlabelled_variance: σ_u, that of unlabelled clusters; σ₀ in soft-soft. None makes it
+            σ_l, as learned, which finds far more unknown classes once σ_l has shrunk.
         learn_variance: Whether the optimizer trains σ_l.
         learn_unlabelled_variance: Whether it trains σ_u.
         loss: What the best true-class cluster competes with: the best cluster of each other label

@@ -186,6 +186,15 @@ def test_the_variances_learn_through_the_query_logits_alone():
     assert_close(compiled("hard-soft")(episode)[1]["params"], expected, 1e-3)
 
 
+def test_without_a_variance_of_their_own_unlabelled_clusters_take_the_learned_one():
+    tied = bande_head(threshold=4.0, unlabelled_variance=None, learn_unlabelled_variance=True)
+    assert set(tied.init(KEY, SPEC)["params"]) == {"log_variance"}
+    trained = {"params": {"log_variance": np.log(np.float32(0.7))}, "state": {}}
+    clusters = jax.jit(tied.adapt)(trained, KEY, random_episode(2).support)
+    assert -1 in clusters.labels[clusters.mask]
+    np.testing.assert_allclose(clusters.variances[clusters.mask], 0.7, rtol=1e-6)
+
+
 def test_bande_without_a_threshold_or_unlabelled_data_is_protonet():
     head = bande_head(threshold=np.inf, variance=1.5)
     episodes = [random_episode(seed, unlabelled=0) for seed in range(4)]
