@@ -18,6 +18,7 @@ from anyway_jax.encoders.pretrained_files import PUBLISHED, WEIGHTS, locate
 from anyway_jax.encoders.pretrained_network import read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
+from anyway_jax.experiment import shipped
 from anyway_jax.learners.learner import Spec
 from anyway_jax.training import named_arrays
 
@@ -33,7 +34,7 @@ class Encoder:
     """Plain data, so that it can be saved or pickled. The network is built on first use.
 
     Attributes:
-        name: The network's source, or the run's folder.
+        name: The network's source, the run's folder, or the shipped model's name.
         digest: Tells this encoder from all others, wherever its files are.
         input_shape: The height, width and channels that images are brought to.
         invert: Whether it was trained with black and white changed round.
@@ -58,13 +59,15 @@ class Encoder:
 
 
 def open_encoder(source: Source) -> Encoder:
-    """The encoder behind a network's name, repository or folder, or behind a run."""
+    """The encoder behind a network's name, repository or folder, a run or a shipped model."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"encoder must be a name, a folder or None, but is {source!r}.")
     name = os.fspath(source)
+    if shipped.folder_of(source):
+        return _of_run(source, name)
     folder = Path(name).expanduser()
     is_run = name not in PUBLISHED and folder.is_dir() and not (folder / WEIGHTS).exists()
-    return _of_run(folder) if is_run else _of_network(name)
+    return _of_run(folder, str(folder.resolve())) if is_run else _of_network(name)
 
 
 def reopen(stored: Encoder, source: Source | None) -> Encoder:
@@ -74,6 +77,11 @@ def reopen(stored: Encoder, source: Source | None) -> Encoder:
     """
     if source is not None:
         return require_same(stored, open_encoder(source))
+    if stored.config is None and Path(stored.name).is_absolute() and not Path(stored.name).exists():
+        raise InputError(
+            f"This model's encoder was in {stored.name}, which is gone. "
+            "Name its new folder, as in --encoder=FOLDER"
+        )
     if stored.config is not None:
         from anyway_jax.experiment.config import flattened
         from anyway_jax.experiment.factories import BUILT_IN
@@ -110,10 +118,10 @@ def _of_network(source: str) -> Encoder:
     )
 
 
-def _of_run(folder: Path) -> Encoder:
+def _of_run(run: Source, name: str) -> Encoder:
     from anyway_jax.experiment import config, loading
 
-    model = loading.load(folder)
+    model = loading.load(run)
     flat = config.flattened(model.config)
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
     invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
@@ -121,7 +129,7 @@ def _of_run(folder: Path) -> Encoder:
     # Settings without weights change the features too. A factory's file may move with its run.
     recipe = {k: Path(v).name if k.endswith(".name") else v for k, v in sorted(kept.items())}
     return Encoder(
-        name=str(folder.resolve()),
+        name=name,
         digest=_digest(model.digest, recipe, model.spec.input_shape, invert),
         input_shape=model.spec.input_shape,
         invert=invert,

@@ -84,6 +84,14 @@ def test_a_network_is_pinned_but_not_held(network, tmp_path):
         FewShotClassifier.load(tmp_path / "model", encoder=write_dinov2(moved))
 
 
+def test_a_moved_network_is_asked_for_at_once(network, tmp_path):
+    folder = shutil.copytree(network, tmp_path / "network")
+    FewShotClassifier(encoder=folder).fit(IMAGES, LABELS).save(tmp_path / "model")
+    folder.rename(tmp_path / "elsewhere")
+    with pytest.raises(ValueError, match=r"which is gone\. Name its new folder"):
+        FewShotClassifier.load(tmp_path / "model")
+
+
 def test_a_maml_run_is_an_encoder_and_the_file_outlives_it(tmp_path, monkeypatch):
     run = write_run(tmp_path / "run", {"learner.name": "maml"})
     fitted = FewShotClassifier(run).fit(IMAGES, LABELS)
