@@ -4,7 +4,8 @@
     python -m anyway_jax.main --config=configs/variadic.py:omniglot
 
 It is BANDE, trained on ways and shots drawn at random, with unlabelled images, the semantic loss
-and warped images. It runs on a CPU. docs/results.md has our measurements.
+and warped images. It runs on a CPU. For a longer run, raise train.steps and optimizer.decay_steps
+together. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict

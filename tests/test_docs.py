@@ -9,7 +9,7 @@ import anyway_jax
 from anyway_jax import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def python_blocks(page):
@@ -31,6 +31,12 @@ def test_the_library_examples_run(own_method):
         if not title:
             exec(code, names)
     assert names["row"]["accuracy"] > 1 / 3
+
+
+def test_the_readmes_example_labels_its_queries():
+    [(_, code)], names = python_blocks("../README.md"), {}
+    exec(code, names)
+    assert names["prediction"].log_probs.argmax(1).tolist() == [1, 0]
 
 
 def test_a_method_in_a_short_file_of_its_own_trains_through_the_command(

@@ -67,6 +67,8 @@ def _dispatch(words: list[str]) -> None:
         else []
     )
     arguments = flags([word for word in words if word not in overrides])[1:]
+    if "" in arguments:
+        raise InputError('An argument is empty. For the current folder, write ".".')
     command.run(flags, arguments + overrides)
 
 

@@ -53,6 +53,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Fits a model, and prints what it found in the labels."""
     if not arguments or not flags.model:
         raise InputError(f"Name the labelled photos and the model file. Usage: {USAGE}")
+    if "" in flags.unlabelled:
+        raise InputError("--unlabelled is empty. Name a folder, or leave it out.")
     settings = {
         "head": flags.head,
         "reject_rate": flags["reject-rate"].value,

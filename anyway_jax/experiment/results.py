@@ -19,7 +19,11 @@ def read_results(path: Path) -> dict[str, Any]:
     """The document, or an empty one. "results" holds the current rows, and "earlier" the rest."""
     written = path.exists() and path.stat().st_size
     found = read_json(path, FORMAT, required="results") if written else {}
-    return {"format": FORMAT, "results": [], "earlier": [], **found}
+    document = {"format": FORMAT, "results": [], "earlier": [], **found}
+    for rows in (document["results"], document["earlier"]):
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise InputError(f"{path} is damaged: its results are no list of rows. Move it away.")
+    return document
 
 
 def require_usable(path: Path) -> None:

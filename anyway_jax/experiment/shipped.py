@@ -1,4 +1,4 @@
-"""The trained models inside the package. Each is a run folder with only its config and weights."""
+"""The trained models inside the package. Each is a run folder without its checkpoints."""
 
 import os
 from pathlib import Path

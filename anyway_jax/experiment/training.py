@@ -83,6 +83,7 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
     leads = parallel.is_leader()
     with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
         notice(f"Run folder: {folder}")
+        _warn_of_idle_updates(settings)
         if leads:
             results.require_usable(folder / run_folder.RESULTS)
             state = _starting_state(state, settings, folder)
@@ -137,6 +138,15 @@ def _require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:
     for what, content in (("config", shared | run_folder.identity(config)), ("data", fingerprints)):
         if not parallel.all_agree(json.dumps(content, sort_keys=True)):
             raise InputError(f"The processes of this job do not all have the same {what}.")
+
+
+def _warn_of_idle_updates(settings: Settings) -> None:
+    end = settings.optimizer.decay_steps
+    if settings.optimizer.schedule in ("cosine", "linear") and end and settings.train.steps > end:
+        notice(
+            f"Warning: the learning rate is zero from update {end} on. To train for longer, start "
+            f"a new run with optimizer.decay_steps={settings.train.steps}."
+        )
 
 
 def _spec(settings: Settings, images: ImageSet) -> Spec:

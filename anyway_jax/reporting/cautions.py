@@ -13,14 +13,14 @@ _WITHIN_A_TRIAL: dict[str, Callable[[Cell, Row], object]] = {
     "eval.seed, so their episodes cannot be paired": lambda _, row: row["seed"],
     "training data": lambda cell, _: cell.arm.config["data.name"],
     "share of training labels": lambda cell, _: cell.arm.config["train.labelled_fraction"],
-    "number of updates": lambda cell, _: cell.arm.config["train.steps"],
+    "number of updates": lambda cell, _: cell.arm.updates,
 }
 _MAKE_UP = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "split")
 
 
 def cautions(arms: Sequence[Arm], cells: Sequence[Cell]) -> list[str]:
     """One sentence per difference in data or protocol, each given once."""
-    found = [*_untested(arms), *_other_images(arms, cells), *_other_protocols(cells)]
+    found = [*_unfinished(arms), *_other_images(arms, cells), *_other_protocols(cells)]
     for what, value_of in _WITHIN_A_TRIAL.items():
         for group in _grouped(cells, lambda cell: cell.trial):
             values = [(value_of(cell, row), cell.label) for cell in group for row in cell.rows]
@@ -30,9 +30,12 @@ def cautions(arms: Sequence[Arm], cells: Sequence[Cell]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _untested(arms: Sequence[Arm]) -> list[str]:
-    runs = [run for arm in arms for run in arm.runs if not run.rows]
-    return [f"{run.folder.name} has no test results yet." for run in runs]
+def _unfinished(arms: Sequence[Arm]) -> Iterator[str]:
+    for run in (run for arm in arms for run in arm.runs):
+        if run.updates < (steps := run.config["train.steps"]):
+            yield f"{run.folder.name} has logged only {run.updates} of its {steps} updates."
+        if not run.rows:
+            yield f"{run.folder.name} has no test results yet."
 
 
 def _other_images(arms: Sequence[Arm], cells: Sequence[Cell]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from scipy import stats
 
 from anyway_jax.evaluation.statistics import mean_and_ci95
 from anyway_jax.reporting.runs import Arm
@@ -96,24 +97,26 @@ class Cell:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Difference:
-    """The mean by which a cell leads its reference, with its 95% interval over episodes."""
+    """The mean by which a cell leads its reference, with 95% intervals over episodes and seeds."""
 
     reference: str
     mean: float
     ci95: float | None
+    seed_ci95: float | None
     episodes: int
 
 
 def cells_of(arms: Sequence[Arm]) -> list[Cell]:
     """Every cell, by trial and then in the order of the arms.
 
-    Of a run's rows for one trial, the one with the most episodes counts, and among those the last.
+    Of a run's rows for one trial, those of its own `eval.seed` come first, then the most episodes.
     """
     cells = []
     for arm in arms:
         found: dict[tuple[Trial, str], dict[int, Row]] = {}
         for number, run in enumerate(arm.runs):
-            for row in sorted(run.rows, key=lambda row: row["episodes"]):
+            own = run.config["eval.seed"]
+            for row in sorted(run.rows, key=lambda row: (row["seed"] == own, row["episodes"])):
                 found.setdefault((Trial.of(row), _label(arm, row)), {})[number] = row
         cells += [
             Cell(arm=arm, label=label, trial=trial, rows=tuple(rows.values()))
@@ -130,7 +133,21 @@ def paired(cell: Cell, reference: Cell) -> Difference | None:
         return None
     shared = min(len(ours), len(theirs))
     mean, ci95 = mean_and_ci95(ours[:shared] - theirs[:shared])
-    return Difference(reference=reference.label, mean=mean, ci95=ci95, episodes=shared)
+    by_seed = [[np.mean(row["scores"][:shared]) for row in one.rows] for one in (cell, reference)]
+    return Difference(
+        reference=reference.label, mean=mean, ci95=ci95, seed_ci95=_welch(by_seed), episodes=shared
+    )
+
+
+def _welch(samples: Sequence[Sequence[Any]]) -> float | None:
+    """The half-width of Welch's 95% interval for the difference of two means."""
+    if min(map(len, samples)) < 2:
+        return None
+    parts = np.array([np.var(sample, ddof=1) / len(sample) for sample in samples])
+    if not parts.any():
+        return 0.0
+    freedom = parts.sum() ** 2 / np.sum(parts**2 / [len(sample) - 1 for sample in samples])
+    return float(stats.t.ppf(0.975, freedom) * np.sqrt(parts.sum()))
 
 
 def _label(arm: Arm, row: Row) -> str:

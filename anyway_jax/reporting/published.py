@@ -1,10 +1,11 @@
 """The papers' figures, each with the method and protocol that it is for.
 
 A figure matches on the method, the encoder, the data, the share of labels, and the ways and shots
-of training and test. The schedule and the number of queries are free: a report lists its own.
+of training and test. The optimizer, its schedule, step sizes and the number of queries are free.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ _USUAL: Conditions = {
     "encoder.name": "conv4",
     "encoder.channels": 64,
     "encoder.blocks": 4,
+    "encoder.strided": False,
+    "encoder.pool": "flatten",
     "data.image_size": None,
     "data.split_by": "class",
     "train.init_from": None,
@@ -36,17 +39,24 @@ _USUAL: Conditions = {
     "test.protocol": "episodic",
     **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip"), 0),
     **dict.fromkeys(("train.subclasses", "test.subclasses"), 0),
-    **dict.fromkeys(("test.unlabelled", "test.distractors"), 0),
+    **dict.fromkeys(("train.unlabelled", "test.unlabelled", "test.distractors"), 0),
     **dict.fromkeys(("learner.semantic_weight", "learner.cumulative"), lambda value: not value),
 }
-_FEWER_LABELS: Conditions = {"train.labelled_fraction": 0.4}
+_FEWER_LABELS: Conditions = {"train.labelled_fraction": 0.4, "train.unlabelled": 5}
 _SEMI: Conditions = {**_FEWER_LABELS, "test.unlabelled": 5, "test.distractors": 5}
-_BANDE: Conditions = {"learner.name": "bande", "learner.clustering": "hard-soft"}
-_PROTONET: Conditions = {"learner.name": "protonet"}
+_BANDE: Conditions = {
+    "learner.name": "bande",
+    "learner.clustering": "hard-soft",
+    "learner.threshold": None,
+    "learner.unlabelled_variance": bool,
+}
+_PROTONET: Conditions = {"learner.name": "protonet", "learner.temperature": 2.0}
 _MAML: Conditions = {
     "learner.name": "maml",
     "learner.head_start": "learned",
     "learner.transductive": True,
+    "learner.first_order": False,
+    "learner.keep_unused_outputs": False,
     "learner.ensemble": "logits",
     "learner.ensemble_size": None,
 }
@@ -54,26 +64,42 @@ _MAML: Conditions = {
 
 def published_for(cell: Cell) -> Published | None:
     """The figure that a paper gives for this cell's method and protocol, if any."""
-    facts = {key: _plain(value) for key, value in cell.arm.config.items()}
+    facts = dict(cell.arm.config)
     facts |= {f"learner.{key}": value for key, value in cell.rows[0]["settings"].items()}
     facts |= {f"test.{key}": value for key, value in dataclasses.asdict(cell.trial).items()}
 
     def holds(key: str, wanted: Any) -> bool:
         return wanted(facts.get(key)) if callable(wanted) else facts.get(key) == wanted
 
-    for figure in (*_bande_paper(), *_any_way_paper()):
+    for figure in (*_accumulation(), *_bande_paper(), *_any_way_paper(), *_any_way_protonet()):
         if all(holds(*condition) for condition in {**_USUAL, **figure.conditions}.items()):
             return figure
     return None
 
 
-def _plain(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+def _anything(value: Any) -> bool:
+    return True
 
 
 def _task(data: str, way: int, shot: int) -> dict[str, Any]:
     trained = {"data.name": data, "train.ways": (way,), "train.shots": (shot,)}
     return trained | {"test.dataset": data, "test.way": way, "test.shot": shot}
+
+
+def _accumulation() -> Iterator[Published]:
+    """ProtoNet by its training shot, way and episodes per update."""
+    for (shot, way, batch), figures in {
+        (1, 20, 1): (98.5, 99.6, 95.0, 98.8),
+        (1, 5, 16): (98.3, 99.5, 94.8, 98.6),
+        (1, 5, 1): (97.7, 99.4, 92.1, 98.0),
+        (5, 20, 1): (97.8, 99.6, 93.2, 98.6),
+        (5, 5, 16): (97.9, 99.6, 92.9, 98.5),
+        (5, 5, 1): (96.8, 99.4, 89.8, 97.7),
+    }.items():
+        model = {**_PROTONET, **_task("omniglot", way, shot), "train.meta_batch": batch}
+        for tested, figure in zip(itertools.product((5, 20), (1, 5)), figures, strict=True):
+            test = {"test.way": tested[0], "test.shot": tested[1]}
+            yield Published(figure / 100, "BANDE, Table 6", model | test)
 
 
 def _bande_paper() -> Iterator[Published]:
@@ -85,7 +111,11 @@ def _bande_paper() -> Iterator[Published]:
         (4, _PROTONET, (98.3, 99.6, 94.9, 98.6, 46.4, 67.0)),
         (5, {**_BANDE, **_SEMI}, (98.9, 99.4, 97.0, 98.4, 49.2, 66.1)),
         (5, {**soft_kmeans, **_SEMI}, (98.0, 99.2, 96.4, 98.1, 48.6, 63.8)),
-        (5, {**_PROTONET, **_SEMI}, (97.8, 99.2, 93.4, 98.0, 43.9, 63.6)),
+        (
+            5,
+            {**_PROTONET, **_SEMI, "train.unlabelled": _anything},
+            (97.8, 99.2, 93.4, 98.0, 43.9, 63.6),
+        ),
     ):
         for task, figure in zip(columns, figures, strict=True):
             yield Published(figure / 100, f"BANDE, Table {table}", {**method, **task})
@@ -95,7 +125,7 @@ def _bande_paper() -> Iterator[Published]:
         yield Published(figure, "BANDE, Table 1", {**method, **columns[0]})
 
     alphabets = {**_task("omniglot", 10, 1), "train.subclasses": bool}
-    alphabets["train.balanced"] = lambda _: True  # The paper and its code differ.
+    alphabets["train.balanced"] = _anything  # The paper and its code differ.
     for method, same, characters in ((_BANDE, 0.912, 0.953), (_PROTONET, 0.649, 0.857)):
         yield Published(same, "BANDE, Table 2", {**method, **alphabets, "test.subclasses": 10})
         yield Published(characters, "BANDE, Table 2", {**method, **alphabets, "test.way": 20})
@@ -150,3 +180,17 @@ def _any_way_paper() -> Iterator[Published]:
                 if any_way:
                     conditions |= {"train.ways": (3, 5, 7, 9), "learner.assignments": None}
                 yield Published(figure / 100, source, conditions)
+
+
+def _any_way_protonet() -> Iterator[Published]:
+    """The plain ProtoNet of Table 4: 1-shot at 5 and 10 ways, then 5-shot."""
+    for (trained, tested), figures in {
+        ("mini_imagenet", "mini_imagenet"): (44.38, 28.85, 59.19, 43.63),
+        ("cars", "cars"): (37.72, 23.85, 53.10, 38.13),
+        ("mini_imagenet", "cars"): (31.93, 19.72, 42.80, 29.02),
+        ("cars", "mini_imagenet"): (27.47, 15.76, 36.15, 22.56),
+    }.items():
+        for (shot, way), figure in zip(itertools.product((1, 5), (5, 10)), figures, strict=True):
+            conditions = {**_PROTONET, **_task(trained, 5, shot), "learner.temperature": 1.0}
+            conditions |= {"test.dataset": tested, "test.way": way}
+            yield Published(figure / 100, "Any-Way, Table 4", conditions)

@@ -1,35 +1,19 @@
-"""Reading run folders, and grouping those that differ only in their seed."""
+"""Grouping the runs that differ only in their seed."""
 
 import collections
 import dataclasses
 import json
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from anyway_jax.errors import InputError
-from anyway_jax.experiment import run_folder, shipped
-from anyway_jax.experiment.config import Flat, flattened
-from anyway_jax.experiment.results import Rows, read_results
-from anyway_jax.experiment.stored_json import read_json
-from anyway_jax.training.metrics_log import read_metrics
+from anyway_jax.experiment import run_folder
+from anyway_jax.experiment.config import Flat
+from anyway_jax.reporting.reading import Run
 
 _SEED = re.compile(r"[-_, ]*seed[-_=]?\d+")
 _DIGEST = re.compile(r"-[0-9a-f]{8}$")
 _MOST_KEYS_IN_LABEL = 3
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Run:
-    """What a run folder has recorded. Reading it imports no code and needs no weights."""
-
-    folder: Path
-    config: Flat
-    fingerprints: dict[str, str]
-    rows: Rows
-    metrics: list[dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,26 +28,14 @@ class Arm:
         return self.runs[0].config
 
     @property
+    def updates(self) -> int:
+        return self.runs[0].updates
+
+    @property
     def test_settings(self) -> dict[str, Any]:
         """The config's own `eval.learner` settings."""
         keys = [key for key in self.config if key.startswith("eval.learner.")]
         return {key.removeprefix("eval.learner."): self.config[key] for key in keys}
-
-
-def find_runs(sources: Sequence[str | os.PathLike[str]]) -> list[Run]:
-    """The runs in these folders, at any depth, or of these shipped models. Each comes once."""
-    folders: dict[Path, None] = {}
-    for source in sources:
-        root = shipped.folder_of(source) or Path(source).expanduser()
-        if not root.is_dir():
-            raise InputError(
-                f"There is no folder {root}. Give run folders, folders that hold them, "
-                f"or shipped models: {', '.join(shipped.names())}."
-            )
-        if not (found := _run_folders(root)):
-            raise InputError(f"{root} holds no run: no folder in it has a run's config.json.")
-        folders |= dict.fromkeys(folder.resolve() for folder in found)
-    return [_read(folder) for folder in folders]
 
 
 def group_by_seed(runs: Sequence[Run]) -> list[Arm]:
@@ -84,28 +56,8 @@ def group_by_seed(runs: Sequence[Run]) -> list[Arm]:
     return arms
 
 
-def _run_folders(root: Path) -> list[Path]:
-    if (root / run_folder.CONFIG).exists():
-        return [root]
-    marks = ("metrics.jsonl", run_folder.RESULTS, run_folder.WEIGHTS)
-    folders = sorted(path.parent for path in root.rglob(run_folder.CONFIG))
-    return [folder for folder in folders if any((folder / mark).exists() for mark in marks)]
-
-
-def _read(folder: Path) -> Run:
-    document = read_json(folder / run_folder.CONFIG, run_folder.FORMAT, required="fingerprints")
-    fingerprints = document.pop("fingerprints")
-    return Run(
-        folder=folder,
-        config=flattened({key: value for key, value in document.items() if key != "format"}),
-        fingerprints=fingerprints,
-        rows=read_results(folder / run_folder.RESULTS)["results"],
-        metrics=read_metrics(folder / "metrics.jsonl"),
-    )
-
-
 def _recipe(run: Run) -> Flat:
-    recipe = run_folder.identity(run.config) | {"train.steps": run.config["train.steps"]}
+    recipe = run_folder.identity(run.config) | {"train.steps": run.updates}
     return {key: value for key, value in recipe.items() if key != "seed"}
 
 

@@ -22,8 +22,8 @@ _OTHER_FIGURES = {
 LEGEND = (
     "Accuracy is in %, and clustering gives the NMI. ± is the 95% interval over test episodes, and "
     "SD the standard deviation over training seeds. A difference is paired on shared episodes, "
-    "against the first run of its test. A published figure is for the same method and protocol, "
-    "whatever the schedule."
+    "against the first run of its test; with several seeds, its interval over those follows. "
+    "A published figure is for the same method and protocol, whatever the schedule."
 )
 
 
@@ -111,11 +111,12 @@ def _texts(line: Line) -> dict[str, str]:
         "Test": str(cell.trial),
         "Queries": str(cell.trial.queries or ""),
         "Run": cell.label + (" (transductive)" if transductive else ""),
-        "Updates": f"{cell.arm.config['train.steps']:,}",
+        "Updates": f"{cell.arm.updates:,}",
         "Seeds": str(len(cell.rows)),
         "Result": figure(cell, cell.mean(), cell.ci95),
         "SD": "" if cell.deviation is None else figure(cell, cell.deviation),
         "Difference": figure(cell, lead.mean, lead.ci95, "+") if lead else "",
+        "Over seeds": f"± {figure(cell, lead.seed_ci95)}" if lead and lead.seed_ci95 else "",
         "Published": f"{as_published(cell, paper)} ({paper.source})" if paper else "",
         "Also": ", ".join(_OTHER_FIGURES[name].format(cell.mean(name)) for name in others),
     }
@@ -128,7 +129,7 @@ def _record(line: Line) -> dict[str, Any]:
         **dataclasses.asdict(cell.trial),
         "without_superclasses": " ".join(cell.trial.without_superclasses),
         "transductive": cell.rows[0]["transductive"],
-        "updates": cell.arm.config["train.steps"],
+        "updates": cell.arm.updates,
         "seeds": len(cell.rows),
         "episodes": min(row["episodes"] for row in cell.rows),
         "metric": cell.trial.metric,
@@ -139,6 +140,7 @@ def _record(line: Line) -> dict[str, Any]:
         "reference": lead and lead.reference,
         "difference": lead and lead.mean,
         "difference_ci95": lead and lead.ci95,
+        "difference_seed_ci95": lead and lead.seed_ci95,
         "published": paper and paper.value,
         "source": paper and paper.source,
     }

@@ -1,5 +1,6 @@
 """Writing a report's folder."""
 
+import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,11 +18,12 @@ from anyway_jax.reporting import plots, tables
 from anyway_jax.reporting.cautions import cautions
 from anyway_jax.reporting.comparison import Cell, cells_of
 from anyway_jax.reporting.episode_picture import picture_of_run
-from anyway_jax.reporting.runs import Arm, find_runs, group_by_seed
+from anyway_jax.reporting.reading import find_runs
+from anyway_jax.reporting.runs import Arm, group_by_seed
 
 PAGE = "report.md"
-_MARK = "<!-- Written by anyway-jax report, which replaces this file. -->"
-_OWN_FILES = ("report.*", "learning_curves.png", "accuracy_by_*.png", "episode_*.png")
+_MARK = "<!-- anyway-jax report replaces this file, and: {} -->"
+_MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", r"([\w. ]*)"))
 
 
 def report(runs: Run | Sequence[Run], out: str | os.PathLike[str], *, episodes: bool = True) -> str:
@@ -34,47 +36,54 @@ def report(runs: Run | Sequence[Run], out: str | os.PathLike[str], *, episodes: 
     """
     arms = group_by_seed(find_runs([runs] if isinstance(runs, str | os.PathLike) else runs))
     out = Path(out).expanduser()
-    _require_no_other_files(out)
     atomic.require_writable(out, "the report")
     cells = cells_of(arms)
     warnings = cautions(arms, cells)
     for warning in warnings:
         notice(f"Warning: {warning}")
 
-    table, parts = "", [_MARK, "# Report"]
+    table, parts, files = "", ["# Report"], {}
     if warnings:
         parts.append("\n".join(f"- **Warning.** {tables.escape_markdown(w)}" for w in warnings))
-    # From here on the folder is known as a report's, even if this one is interrupted.
-    atomic.write_text(out / PAGE, _MARK + "\n")
     if lines := tables.lines_of(cells):
         table = tables.to_markdown(lines)
         parts += [table, tables.LEGEND]
-        atomic.write_text(out / "report.csv", tables.to_csv(lines))
-        atomic.write_text(out / "report.tex", tables.to_latex(lines) + "\n")
-    pictures = [*_plots(arms, cells), *(_episodes(arms) if episodes else ())]
-    for name, title, figure in pictures:
+        files["report.csv"] = tables.to_csv(lines).encode()
+        files["report.tex"] = f"{tables.to_latex(lines)}\n".encode()
+    for name, title, figure in [*_plots(arms, cells), *(_episodes(arms) if episodes else ())]:
         if figure is not None:
-            save_picture(figure, out / f"{name}.png")
+            files[f"{name}.png"] = as_png(figure)
             parts += [f"## {tables.escape_markdown(title)}", f"![{name}]({name}.png)"]
-    atomic.write_text(out / PAGE, "\n\n".join(parts) + "\n")
+    _replace_report(out, "\n\n".join(parts), files)
     return table
 
 
-def save_picture(figure: Figure, path: Path, dpi: int = 130) -> None:
-    """Replaces `path` with a PNG."""
-    with atomic.replacing(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=dpi)
+def as_png(figure: Figure, dpi: int = 130) -> bytes:
+    """The figure as a PNG file's content."""
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=dpi)
+    return content.getvalue()
 
 
-def _require_no_other_files(out: Path) -> None:
-    page = out / PAGE
-    if page.is_file() and page.read_bytes().startswith(_MARK.encode()):
-        return
-    for path in (path for pattern in _OWN_FILES for path in sorted(out.glob(pattern))):
-        raise InputError(
-            f"{path} is not from an earlier report, and would be replaced. "
-            "Move it, or choose another --out."
-        )
+def _replace_report(out: Path, page: str, files: dict[str, bytes]) -> None:
+    """Replaces an earlier report, whose page lists its files, and touches nothing else."""
+    old_page = (out / PAGE).read_text("utf-8", "replace") if (out / PAGE).is_file() else ""
+    listed = _MARKED.match(old_page)
+    earlier = {PAGE, *listed[1].split()} if listed else set()
+    for name in (PAGE, *files):
+        if (out / name).exists() and name not in earlier:
+            raise InputError(
+                f"{out / name} is not from an earlier report, and would be replaced. "
+                "Move it, or choose another --out."
+            )
+    for name in earlier - {PAGE, *files}:
+        if (out / name).is_file():
+            (out / name).unlink()
+    # The page goes first, so that an interruption leaves no file unlisted.
+    atomic.write_text(out / PAGE, f"{_MARK.format(' '.join(files))}\n\n{page}\n")
+    for name, content in files.items():
+        with atomic.replacing(out / name) as scratch:
+            scratch.write_bytes(content)
 
 
 def _plots(arms: Sequence[Arm], cells: Sequence[Cell]) -> Iterator[tuple[str, str, Figure | None]]:

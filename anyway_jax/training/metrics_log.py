@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from anyway_jax import atomic
-from anyway_jax.errors import RunError
+from anyway_jax.errors import InputError, RunError
 
 FORMAT = 1
 
@@ -55,4 +55,7 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
             rows.append(json.loads(line))
         except ValueError:
             continue
-    return [row for row in rows if isinstance(row, dict) and "step" in row]
+    rows = [row for row in rows if isinstance(row, dict) and "step" in row]
+    if any(isinstance(row.get("format"), int) and row["format"] > FORMAT for row in rows):
+        raise InputError(f"{path} has a format above {FORMAT}, from a later anyway_jax. Upgrade.")
+    return rows

@@ -24,7 +24,8 @@ def row(scores, **changes):
         "quick_start": False,
         "settings": {},
     }
-    return fields | summary("accuracy", scores) | changes
+    metric = "nmi" if changes.get("protocol") == "clustering" else "accuracy"
+    return fields | summary(metric, scores) | changes
 
 
 def write_run(folder, rows, config="protonet:omniglot_1shot", trained_on="t" * 32, **changes):

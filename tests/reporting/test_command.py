@@ -13,7 +13,8 @@ from anyway_jax import cli
 from anyway_jax.reporting import plots
 from anyway_jax.reporting.comparison import cells_of
 from anyway_jax.reporting.episode_picture import cluster_rows
-from anyway_jax.reporting.runs import find_runs, group_by_seed
+from anyway_jax.reporting.reading import find_runs
+from anyway_jax.reporting.runs import group_by_seed
 from tests import tiny
 from tests.reporting.records import row, write_run
 
@@ -103,6 +104,7 @@ def test_a_run_that_is_still_training_is_named_and_the_rest_reported(tmp_path, c
     [
         (["run"], "a folder for the report"),
         (["--out=out"], "at least one run"),
+        (["", "--out=out"], "An argument is empty"),
         (["absent", "--out=out"], "There is no folder absent"),
         (["mine", "--out=out"], "holds no run"),
         (["run", "--out=mine"], "is not from an earlier report"),
@@ -118,3 +120,40 @@ def test_mistakes_are_named_and_nothing_is_lost(tmp_path, monkeypatch, capsys, w
     assert report(*words) == 2
     assert message in capsys.readouterr().err
     assert tiny.contents(tmp_path) == before
+
+
+def test_a_new_report_leaves_nothing_of_the_old_one_and_all_of_the_users(tmp_path):
+    write_run(tmp_path / "swept", [row([0.5, 0.7], way=way) for way in (5, 10)])
+    write_run(tmp_path / "early", [])
+    out = tmp_path / "out"
+    anyway_jax.report(tmp_path / "swept", out)
+    (out / "report.pdf").write_text("mine")
+    anyway_jax.report([tmp_path / "early"], out)
+    assert sorted(path.name for path in out.iterdir()) == ["report.md", "report.pdf"]
+    (out / "report.csv").write_text("mine")
+    before = tiny.contents(out)
+    with pytest.raises(anyway_jax.InputError, match="not from an earlier report"):
+        anyway_jax.report(tmp_path / "swept", out)
+    assert tiny.contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("results.json", '"results": [', '"results": [7, ', "no list of rows"),
+        ("results.json", '"ci95"', '"ci"', "result 1 has no valid 'ci95'"),
+        ("results.json", '"way": 5', '"way": "5"', "result 1 has no valid 'way'"),
+        ("config.json", '"learner"', '"student"', "lacks its learner"),
+        ("config.json", '"steps": 20000', '"steps": "many"', "train.steps"),
+        ("metrics.jsonl", '"format": 1', '"format": 9', "from a later anyway_jax"),
+    ],
+)
+def test_a_damaged_record_is_named(tmp_path, capsys, name, old, new, message):
+    write_run(tmp_path / "run", [row([0.5, 0.7])])
+    (tmp_path / "run" / "metrics.jsonl").write_text('{"format": 1, "step": 1, "split": "val"}')
+    path = tmp_path / "run" / name
+    path.write_text(path.read_text().replace(old, new))
+    assert report(tmp_path / "run", f"--out={tmp_path / 'out'}") == 2
+    error = capsys.readouterr().err
+    assert name in error
+    assert message in error

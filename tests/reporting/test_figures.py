@@ -1,5 +1,7 @@
 """What a report computes: groups, spreads, differences, published figures and warnings."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,7 +9,8 @@ from scipy import stats
 from anyway_jax.reporting.cautions import cautions
 from anyway_jax.reporting.comparison import cells_of, paired
 from anyway_jax.reporting.published import published_for
-from anyway_jax.reporting.runs import find_runs, group_by_seed
+from anyway_jax.reporting.reading import find_runs
+from anyway_jax.reporting.runs import group_by_seed
 from tests.reporting.records import row, write_run
 
 SCORES = [0.5, 0.75, 1.0]
@@ -37,6 +40,10 @@ def test_seeds_are_averaged_and_differences_are_paired_on_shared_episodes(tmp_pa
     lead, gaps = paired(second, first), better.mean(0) - plain.mean(0)[:40]
     assert (lead.mean, lead.ci95) == pytest.approx((gaps.mean(), 1.96 * stats.sem(gaps)))
     assert lead.episodes == 40
+    low, high = stats.ttest_ind(
+        better.mean(1), plain[:, :40].mean(1), equal_var=False
+    ).confidence_interval()
+    assert lead.seed_ci95 == pytest.approx((high - low) / 2)
     assert lead.ci95 < first.ci95 / 5
 
 
@@ -45,6 +52,29 @@ def test_a_copy_of_a_run_is_no_second_seed(tmp_path):
         write_run(tmp_path / parent / "run", [row(SCORES)])
     _, cells = read(tmp_path)
     assert [(cell.label, cell.deviation) for cell in cells] == [("run", None), ("run (2)", None)]
+
+
+def test_a_config_from_before_a_key_existed_joins_newer_seeds(tmp_path):
+    for seed in (0, 1):
+        write_run(tmp_path / f"run-seed{seed}", [row(SCORES)], seed=seed)
+    path = tmp_path / "run-seed0" / "config.json"
+    config = json.loads(path.read_bytes())
+    del config["train"]["warp"], config["learner"]["cumulative"]
+    path.write_text(json.dumps(config))
+    _, [cell] = read(tmp_path)
+    assert (len(cell.rows), published_for(cell).value) == (2, pytest.approx(0.983))
+
+
+def test_an_unfinished_run_shows_the_updates_that_it_has_made(tmp_path):
+    write_run(tmp_path / "run", [row(SCORES)])
+    logged = [
+        {"step": 40, "split": "train", "loss": 1.0},
+        {"step": 50},
+        {"step": 60, "split": "val", "loss": None},
+    ]
+    (tmp_path / "run" / "metrics.jsonl").write_text("\n".join(map(json.dumps, logged)))
+    arms, cells = read(tmp_path)
+    assert cautions(arms, cells) == ["run has logged only 40 of its 20000 updates."]
 
 
 def test_default_folders_are_named_by_what_tells_them_apart(tmp_path):
@@ -59,8 +89,9 @@ def test_default_folders_are_named_by_what_tells_them_apart(tmp_path):
     ]
 
 
-def test_the_longest_test_counts_and_test_time_settings_stay_apart(tmp_path):
+def test_the_longest_test_of_the_runs_seed_counts_and_test_time_settings_stay_apart(tmp_path):
     rows = [row(SCORES), row([0.0, 0.0]), row([0.25, 0.25], settings={"temperature": 3})]
+    rows.append(row([0.0] * 9, seed=1))
     _, cells = read(write_run(tmp_path / "run", rows))
     assert [(c.label, c.mean()) for c in cells] == [("run", 0.75), ("run, temperature=3", 0.25)]
 
@@ -82,6 +113,11 @@ def test_the_longest_test_counts_and_test_time_settings_stay_apart(tmp_path):
         ("amaml:mini_imagenet_1shot", {"dataset": "mini_imagenet"}, 0.4833),
         ("amaml:mini_imagenet_5shot", {"dataset": "cars", "shot": 5}, 0.4980),
         ("fmaml:cub_5shot_10way", {"dataset": "cub", "way": 10, "shot": 5}, 0.6045),
+        ("protonet:mini_imagenet_5shot_anyway", {"dataset": "mini_imagenet", "shot": 5}, 0.5919),
+        ("protonet:mini_imagenet_5shot", {"dataset": "mini_imagenet", "shot": 5}, 0.670),
+        ("protonet:omniglot_1shot_batch5_episode5", {}, 0.977),
+        ("protonet:omniglot_5shot_batch20_episode5", {"way": 20}, 0.929),
+        ("bande:omniglot", {**SEMI, "settings": {"threshold": 1.0}}, None),
         ("bande:omniglot", {}, None),
         ("bande:omniglot", {**SEMI, "split": "val"}, None),
         ("bande:omniglot", {**SEMI, "way": 20}, None),

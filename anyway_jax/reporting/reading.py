@@ -1,0 +1,111 @@
+"""Finding run folders, and reading what they have recorded."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from anyway_jax.errors import InputError
+from anyway_jax.experiment import run_folder, shipped
+from anyway_jax.experiment.config import Flat, complete, flattened
+from anyway_jax.experiment.factories import BUILT_IN
+from anyway_jax.experiment.results import Rows, read_results
+from anyway_jax.experiment.stored_json import read_json
+from anyway_jax.training.metrics_log import read_metrics
+
+_METRICS = "metrics.jsonl"
+_ROW_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("dataset", "split", "protocol", "fingerprint"), str),
+    **dict.fromkeys(("seed", "way", "shot", "episodes"), int),
+    **dict.fromkeys(("transductive", "quick_start"), bool),
+    "settings": dict,
+    "scores": list,
+    "ci95": int | float | None,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """What a run folder has recorded. Reading it runs no code of the user's."""
+
+    folder: Path
+    config: Flat
+    fingerprints: dict[str, str]
+    rows: Rows
+    metrics: list[dict[str, Any]]
+
+    @property
+    def updates(self) -> int:
+        """How far training has come. The last update is always validated, and so logged."""
+        return max((row["step"] for row in self.metrics), default=self.config["train.steps"])
+
+
+def find_runs(sources: Sequence[str | os.PathLike[str]]) -> list[Run]:
+    """The runs in these folders, at any depth, or of these shipped models. Each comes once."""
+    folders: dict[Path, None] = {}
+    for source in sources:
+        root = shipped.folder_of(source) or Path(source).expanduser()
+        if not root.is_dir():
+            raise InputError(
+                f"There is no folder {root}. Give run folders, folders that hold them, "
+                f"or shipped models: {', '.join(shipped.names())}."
+            )
+        if not (found := _run_folders(root)):
+            raise InputError(f"{root} holds no run: no folder in it has a run's config.json.")
+        folders |= dict.fromkeys(folder.resolve() for folder in found)
+    return [_read(folder) for folder in folders]
+
+
+def _run_folders(root: Path) -> list[Path]:
+    if (root / run_folder.CONFIG).exists():
+        return [root]
+    marks = (_METRICS, run_folder.RESULTS, run_folder.WEIGHTS)
+    folders = sorted(path.parent for path in root.rglob(run_folder.CONFIG))
+    return [folder for folder in folders if any((folder / mark).exists() for mark in marks)]
+
+
+def _read(folder: Path) -> Run:
+    path = folder / run_folder.CONFIG
+    document = read_json(path, run_folder.FORMAT, required="fingerprints")
+    del document["format"]
+    fingerprints = document.pop("fingerprints")
+    stored = flattened(document)
+    named = all(isinstance(stored.get(f"{kind}.name"), str) for kind in BUILT_IN)
+    if not named or not isinstance(fingerprints, dict) or "train" not in fingerprints:
+        raise InputError(f"{path} is damaged: it lacks its learner, encoder or fingerprints.")
+    return Run(
+        folder=folder,
+        config=_with_defaults(stored, path),
+        fingerprints=fingerprints,
+        rows=_rows(folder / run_folder.RESULTS),
+        metrics=[row for row in read_metrics(folder / _METRICS) if _is_logged(row)],
+    )
+
+
+def _with_defaults(stored: Flat, path: Path) -> Flat:
+    """Fills the keys that later releases added, but for those of the user's own factories."""
+    own = [kind for kind, names in BUILT_IN.items() if stored[f"{kind}.name"] not in names]
+    prefixes = tuple(f"{section}{kind}." for kind in own for section in ("", "eval."))
+    try:
+        filled = complete({k: v for k, v in stored.items() if not k.startswith(prefixes)})
+    except InputError as error:
+        raise InputError(f"{path} cannot be read. {error}") from error
+    return {k: v for k, v in stored.items() if k.startswith(prefixes)} | {
+        k: v for k, v in filled.items() if not k.startswith(prefixes)
+    }
+
+
+def _rows(path: Path) -> Rows:
+    rows = read_results(path)["results"]
+    for number, row in enumerate(rows, 1):
+        metric = "nmi" if row.get("protocol") == "clustering" else "accuracy"
+        for name, kind in (_ROW_FIELDS | {metric: int | float}).items():
+            if name not in row or not isinstance(row[name], kind):
+                raise InputError(f"{path} is damaged: result {number} has no valid {name!r}.")
+    return rows
+
+
+def _is_logged(row: dict[str, Any]) -> bool:
+    values = [value for name, value in row.items() if name != "split"]
+    return "split" in row and all(isinstance(value, int | float) for value in values)

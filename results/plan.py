@@ -1,0 +1,112 @@
+"""Every run behind docs/results.md: its config, what shortens it, and its further tests."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+RECORDS = Path(__file__).parent / "runs"
+SHIPPED = Path(__file__).parents[1] / "anyway_jax" / "weights"
+
+Changes = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """One training run. `tests` are `eval.*` changes; a `shipped` one goes in the package."""
+
+    config: str
+    changes: Changes = dataclasses.field(default_factory=dict)
+    tests: tuple[Changes, ...] = ()
+    shipped: bool = False
+
+
+def steps(count: int, **more: Any) -> Changes:
+    """A shortened schedule. Write the dots of other keys as double underscores."""
+    return {"train.steps": count, **{key.replace("__", "."): value for key, value in more.items()}}
+
+
+def cosine(count: int, **more: Any) -> Changes:
+    """Twice the authors' learning rate, falling along a cosine in place of their halving."""
+    schedule = {"learning_rate": 2e-3, "schedule": "cosine", "decay_steps": count}
+    return steps(count, **more) | {f"optimizer.{key}": value for key, value in schedule.items()}
+
+
+LABELLED_ONLY: Changes = {"unlabelled": 0, "distractors": 0}
+FEW_WAYS: Changes = {**LABELLED_ONLY, "ways": (5, 20), "shots": (1, 5), "queries": 15}
+WAYS: Changes = {**LABELLED_ONLY, "ways": (5, 10, 20, 50, 100, 200), "shots": 1, "queries": 5}
+WAYS |= {"episodes": 200}
+SEMI_WAYS: Changes = {"ways": (10, 20, 50, 100, 200), "episodes": 100}
+ALL_CLASSES: Changes = {"protocols": "all_classes", "shots": (1, 5, 10), "queries": 10}
+ALL_CLASSES |= {"episodes": 20}
+CLUSTERING: Changes = {"protocols": "clustering", "ways": (10, 100, 200), "episodes": 100}
+DISCOVERY: Changes = {"protocols": "discovery", "ways": (5, 20, 100), "shots": 1, "episodes": 100}
+ONE_VARIANCE: Changes = {**DISCOVERY, "learner.unlabelled_variance": None}
+CHARACTERS: Changes = {"ways": 20, "subclasses": 0, "queries": 18}
+ENSEMBLES = (1, 2, 3, 6, 12)
+CARS: Changes = {"data.name": "cars"}
+
+SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
+VARIANT = steps(4000, eval__episodes=2000)
+ALPHABETS = cosine(2000, val__every=500, eval__episodes=300)
+
+PLAN: dict[str, Experiment] = {
+    "variadic-omniglot": Experiment(
+        "variadic:omniglot", tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY), shipped=True
+    ),
+    "bande-omniglot": Experiment(
+        "bande:omniglot",
+        SEMI_SUPERVISED,
+        (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY, ONE_VARIANCE),
+        shipped=True,
+    ),
+    "bande-halving": Experiment(
+        "bande:omniglot", steps(12_000, eval__episodes=2000), (ALL_CLASSES,)
+    ),
+    "amaml-omniglot": Experiment(
+        "amaml:omniglot",
+        tests=tuple({"ways": 5, "learner.ensemble_size": size} for size in ENSEMBLES),
+        shipped=True,
+    ),
+    "amaml-unlimited": Experiment("amaml:omniglot_unlimited", tests=({"ways": (10, 50)},)),
+    "protonet-omniglot": Experiment(
+        "protonet:omniglot", SEMI_SUPERVISED, (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES)
+    ),
+    "soft-kmeans-omniglot": Experiment("soft_kmeans:omniglot", SEMI_SUPERVISED, (SEMI_WAYS,)),
+    "supervised-omniglot": Experiment("supervised:omniglot_all_classes", cosine(6000)),
+    "bande-20way": Experiment("bande:omniglot_1shot_20way", cosine(6000, train__queries=5)),
+    "hard-soft": Experiment("bande:omniglot", VARIANT),
+    "hard-hard": Experiment("bande:omniglot_hard_hard", VARIANT),
+    "soft-soft": Experiment("bande:omniglot_soft_soft", VARIANT),
+    "protonet-plain": Experiment("protonet:omniglot", VARIANT),
+    "protonet-semantic": Experiment("protonet:omniglot_semantic", VARIANT),
+    "protonet-mixup": Experiment("protonet:omniglot_mixup", VARIANT),
+    "bande-alphabets": Experiment("bande:omniglot_alphabets", ALPHABETS, (CHARACTERS,)),
+    "protonet-alphabets": Experiment("protonet:omniglot_alphabets", ALPHABETS, (CHARACTERS,)),
+    "neighbour-alphabets": Experiment(
+        "nearest_neighbour:omniglot_alphabets", ALPHABETS, (CHARACTERS,)
+    ),
+    "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
+    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", steps(1000), (CARS,)),
+}
+
+# Any-way against fixed-way MAML. Each takes the inner rate that is best on validation classes.
+MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
+MAML["fixed-10"] = "fmaml:omniglot_10way"
+RATES = (0.1, 0.3, 1.0)
+
+
+def maml(model: str, rate: float, **more: Any) -> Changes:
+    validated = {"val__ways": (3, 5, 10)} if model == "any-way" else {}
+    return steps(1000, learner__inner_rate=rate, **validated, **more)
+
+
+for _model, _config in MAML.items():
+    for _rate in RATES:
+        PLAN[f"tuning-{_model}-{_rate}"] = Experiment(
+            _config, maml(_model, _rate, eval__split="val", eval__episodes=300)
+        )
+
+BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
+for _config in BASELINES:
+    PLAN[f"short-{_config}"] = Experiment(f"{_config}:omniglot_short")
+    PLAN[f"short-{_config}-untrained"] = Experiment(f"{_config}:omniglot_short", steps(0))

@@ -1,0 +1,78 @@
+"""Rewrites the docs' tables and pictures from the records in results/runs.
+
+    python results/publish.py           # drawing the episode needs Omniglot
+    python results/publish.py --check   # fails if a table is out of date
+
+A table stands between the comments `table: NAME` and `end of table`; results/tables.py makes it.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import jax
+import records
+import tables
+from plan import MAML
+
+import anyway_jax
+from anyway_jax import atomic
+from anyway_jax.reporting import plots
+from anyway_jax.reporting.episode_picture import episode_picture
+from anyway_jax.reporting.writing import as_png
+
+ROOT = Path(__file__).parents[1]
+PICTURES = ROOT / "docs" / "pictures"
+TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end of table -->)", re.DOTALL)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        old = page.read_text(encoding="utf-8")
+        new = TABLE.sub(lambda at: f"{at[1]}\n{getattr(tables, at[2])()}\n\n{at[3]}", old)
+        if new != old and check:
+            print(f"{page.name} is out of date. Run: python results/publish.py", file=sys.stderr)
+            return 1
+        if new != old:
+            atomic.write_text(page, new)
+    if not check:
+        draw()
+    return 0
+
+
+def draw() -> None:
+    PICTURES.mkdir(exist_ok=True)
+    swept = [
+        one
+        for name in ("variadic-omniglot", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
+        for one in records.cells(name)
+        if (one.trial.protocol, one.trial.unlabelled, one.trial.queries) == ("episodic", 0, 5)
+    ]
+    arms = [arm for arm in map(records.arm, MAML) if arm]
+    figures = {
+        "ways": plots.accuracy_against(swept, "way"),
+        "maml_curves": plots.learning_curves(arms),
+    }
+
+    images = anyway_jax.datasets.load_split("omniglot", "test")
+    pool, key = anyway_jax.make_pool(images.images, images.labels), jax.random.key(0)
+    episode = anyway_jax.sample_episode(
+        key, pool, way=4, shot=1, queries=4, unlabelled=5, distractors=2
+    )
+    learner, variables = anyway_jax.load(
+        "bande-omniglot", {"eval.learner.unlabelled_variance": None}
+    )
+    figures["episode"] = episode_picture(learner, variables, key, episode)
+    for name, figure in figures.items():
+        if figure is not None:
+            (PICTURES / f"{name}.png").write_bytes(as_png(figure, dpi=100))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

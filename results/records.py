@@ -1,0 +1,82 @@
+"""Looking figures up in the records of the runs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from plan import RECORDS, SHIPPED
+from tabulate import tabulate
+
+from anyway_jax.reporting.comparison import Cell, cells_of, paired
+from anyway_jax.reporting.reading import find_runs
+from anyway_jax.reporting.runs import Arm, group_by_seed
+from anyway_jax.reporting.tables import figure
+
+NOT_RUN = "not run"
+_PLAIN = {"protocol": "episodic", "way": 5, "shot": 1, "unlabelled": 0, "subclasses": 0}
+
+
+@functools.cache
+def arm(name: str) -> Arm | None:
+    """The run of that name, or its runs `name-seed0`, `name-seed1` and so on."""
+    folders = [*SHIPPED.glob(name), *RECORDS.glob(name), *sorted(RECORDS.glob(f"{name}-seed*"))]
+    if not folders:
+        return None
+    [found] = group_by_seed(find_runs(folders))
+    return found
+
+
+@functools.cache
+def cells(name: str) -> list[Cell]:
+    found = arm(name)
+    return cells_of([found]) if found else []
+
+
+def cell(name: str, settings: dict[str, Any] | None = None, **trial: Any) -> Cell | None:
+    """A run's result in a test: by default 5-way 1-shot, on test classes of its own data set."""
+    found = [
+        one
+        for one in cells(name)
+        if one.rows[0]["settings"] == {**one.arm.test_settings, **(settings or {})}
+        and all(
+            getattr(one.trial, field) == value
+            for field, value in {
+                **_PLAIN,
+                "split": "test",
+                "dataset": one.arm.config["data.name"],
+                **trial,
+            }.items()
+        )
+    ]
+    return max(found, key=lambda one: one.rows[0]["episodes"], default=None)
+
+
+def measured(one: Cell | None) -> str:
+    """The mean and its interval, with the deviation over seeds if there are several."""
+    if one is None:
+        return NOT_RUN
+    spread = "" if one.deviation is None else f" (SD {figure(one, one.deviation)})"
+    return figure(one, one.mean(), one.ci95) + spread
+
+
+def mean(one: Cell | None, field: str | None = None, form: str = "{:.1f}", scale: int = 100) -> str:
+    return form.format(scale * one.mean(field)) if one else NOT_RUN
+
+
+def lead(one: Cell | None, reference: Cell | None) -> str:
+    """The paired difference."""
+    if one is None or reference is None:
+        return NOT_RUN
+    difference = paired(one, reference)
+    assert difference is not None, f"{one.label} and {reference.label} faced other episodes"
+    seeds = f" (over seeds ± {figure(one, difference.seed_ci95)})" if difference.seed_ci95 else ""
+    return figure(one, difference.mean, difference.ci95, "+") + seeds
+
+
+def updates(name: str) -> str:
+    found = arm(name)
+    return f"{found.updates:,}" if found else NOT_RUN
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
