@@ -24,7 +24,7 @@ QUICK: Piece = {
     "val": {"every": 100, "episodes": 32},
     "eval.episodes": 300,
 }
-SMALL_IMAGES: Piece = {**OMNIGLOT, "train.steps": 5000, "val.every": 200}
+SMALL_IMAGES: Piece = {**OMNIGLOT, "learner.inner_rate": 0.1, "train.steps": 5000, "val.every": 200}
 UNLIMITED: Piece = {
     "learner": {"head_start": "prototypes", "inner_rate": 0.1, "head_rate_per_way": 0.02},
     "learner.prototype_scale": 0.15,  # At 1 the softmax saturates, and little is learned.

@@ -25,7 +25,7 @@ def fixed_way(way: int) -> Piece:
 
 
 QUICK: Piece = {"train.steps": 300, "val.episodes": 50, "eval": {"ways": (3, 5), "episodes": 300}}
-SMALL_IMAGES: Piece = {**OMNIGLOT, "train.steps": 5000, "val.every": 200}
+SMALL_IMAGES: Piece = {**OMNIGLOT, "learner.inner_rate": 0.1, "train.steps": 5000, "val.every": 200}
 
 PRESETS: Presets = {
     "": (fixed_way(5), QUICK),

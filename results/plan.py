@@ -89,10 +89,10 @@ PLAN: dict[str, Experiment] = {
     "amaml-mini": Experiment("amaml:mini_imagenet_1shot", steps(1000), (CARS,)),
 }
 
-# Any-way against fixed-way MAML. Each takes the inner rate that is best on validation classes.
+# Any-way against fixed-way MAML. One inner rate validates best for all four.
 MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
 MAML["fixed-10"] = "fmaml:omniglot_10way"
-RATES = (0.1, 0.3, 1.0)
+RATES, CHOSEN_RATE = (0.1, 0.3, 1.0), 0.1
 
 
 def maml(model: str, rate: float, **more: Any) -> Changes:
@@ -105,6 +105,10 @@ for _model, _config in MAML.items():
         PLAN[f"tuning-{_model}-{_rate}"] = Experiment(
             _config, maml(_model, _rate, eval__split="val", eval__episodes=300)
         )
+    for _seed in range(3):
+        PLAN[f"{_model}-seed{_seed}"] = Experiment(_config, maml(_model, CHOSEN_RATE, seed=_seed))
+for _part in ("semantic", "mixup"):
+    PLAN[f"any-way-{_part}"] = Experiment(f"amaml:omniglot_{_part}", maml("any-way", CHOSEN_RATE))
 
 BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
 for _config in BASELINES:
