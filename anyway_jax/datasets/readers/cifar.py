@@ -134,8 +134,8 @@ def _from_batches(edition: _Edition, batches: list[Member]) -> list[Group[Pictur
 
 def _read_batch(edition: _Edition, member: Member) -> Iterator[tuple[str, Picture]]:
     if member.name.endswith(".bin"):
-        records = np.frombuffer(read_member(member), np.uint8)
-        records = records.reshape(-1, edition.label_bytes + 3 * _SIDE * _SIDE)
+        flat = np.frombuffer(read_member(member), np.uint8)
+        records = flat.reshape(-1, edition.label_bytes + 3 * _SIDE * _SIDE)
         labels, planes = records[:, edition.label_bytes - 1], records[:, edition.label_bytes :]
     else:
         content = load_pickle(member)
