@@ -39,7 +39,7 @@ REPTILE: Piece = {
     "eval": {"queries": 1, "learner": {"inner_steps": 50, "inner_batch": 5}},
 }
 STRIDED: Piece = {"encoder.strided": True}
-SHORT: Piece = {**baselines.short_run(1000), **annealed(1000), "train.meta_batch": 1}
+SHORT: Piece = {**baselines.short_run(2500), **annealed(2500), "train.meta_batch": 1}
 ON_MINI: Piece = {
     **annealed(100_000),
     "encoder.channels": 32,
