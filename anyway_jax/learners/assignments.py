@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.learners.learner import Prediction
+from anyway_jax.learners.maxima import largest
 from anyway_jax.learners.scoring import cross_entropy
 
 ENSEMBLES = ("logits", "softmax", "max")
@@ -49,7 +50,7 @@ def ensemble_prediction(
     if method == "softmax":
         scores = jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0)
     else:
-        scores = jnp.max(logits, axis=0) if method == "max" else jnp.mean(logits, axis=0)
+        scores = largest(logits, 0) if method == "max" else jnp.mean(logits, axis=0)
     winner = jnp.argmax(scores, axis=-1)
     return Prediction(
         log_probs=jax.nn.log_softmax(scores[:, :way]),

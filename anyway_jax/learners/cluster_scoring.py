@@ -9,12 +9,10 @@ from anyway_jax.clustering.blocks import map_blocks
 from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.episodes.episode import Episode
 from anyway_jax.learners.learner import Prediction
+from anyway_jax.learners.maxima import ABSENT, largest, largest_by_group
 from anyway_jax.learners.scoring import accuracy, cross_entropy
 
 LOSSES = ("best-per-class", "all-clusters")
-
-_ABSENT = -1e30
-"""The logit of what has no cluster. It has probability 0, but unlike -inf it breeds no NaN."""
 
 
 def predict_from_clusters(
@@ -43,15 +41,15 @@ def cluster_loss(clusters: Clusters, episode: Episode, kind: str) -> tuple[Array
     if kind == "best-per-class":
         value = cross_entropy(best, labels, answerable)
     else:
-        target = jnp.max(jnp.where(own, logits, _ABSENT), 1, keepdims=True)
-        contest = jnp.concatenate([target, jnp.where(own, _ABSENT, logits)], 1)
+        target = largest(jnp.where(own, logits, ABSENT), 1)[:, None]
+        contest = jnp.concatenate([target, jnp.where(own, ABSENT, logits)], 1)
         value = cross_entropy(contest, jnp.zeros_like(labels), answerable)
     prediction = _prediction(clusters, best, jnp.argmax(logits, 1))
     return value, {"accuracy": accuracy(prediction, labels, mask)}
 
 
 def _logits(clusters: Clusters, queries: Array) -> Float[Array, "queries slots"]:
-    return jnp.where(clusters.mask[None], cluster_logits(clusters, queries), _ABSENT)
+    return jnp.where(clusters.mask[None], cluster_logits(clusters, queries), ABSENT)
 
 
 def _best_per_label(
@@ -59,8 +57,7 @@ def _best_per_label(
 ) -> Float[Array, "queries way+1"]:
     """The unlabelled clusters count as one more label, the last."""
     columns = jnp.where(clusters.labels < 0, clusters.way, clusters.labels)
-    best = jnp.full((clusters.way + 1, len(logits)), _ABSENT, logits.dtype)
-    return best.at[columns].max(logits.T).T
+    return largest_by_group(logits, columns, clusters.way + 1)
 
 
 def _prediction(
@@ -70,7 +67,7 @@ def _prediction(
     share = jax.nn.sigmoid(unknown - jax.nn.logsumexp(known, 1))
     return Prediction(
         log_probs=jax.nn.log_softmax(known),
-        unknown=jnp.where(unknown > _ABSENT, share, 0),
+        unknown=jnp.where(unknown > ABSENT, share, 0),
         rejected=unknown > jnp.max(known, 1),
         cluster=winner,
         overflow=clusters.overflow,
