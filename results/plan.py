@@ -48,6 +48,17 @@ CARS: Changes = {"data.name": "cars"}
 SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
 VARIANT = steps(4000, eval__episodes=2000)
 ALPHABETS = cosine(2000, val__every=500, eval__episodes=300)
+LIGHT_MAML: Changes = {
+    "learner.inner_steps": 1,
+    "learner.inner_rate": 0.1,
+    "learner.reduction": "mean",
+    "train.meta_batch": 2,
+    "train.queries": 5,
+    "val.every": 500,
+    "val.ways": 5,
+    "eval.ways": 5,
+    "eval.episodes": 600,
+}
 
 PLAN: dict[str, Experiment] = {
     "variadic-omniglot": Experiment(
@@ -86,7 +97,7 @@ PLAN: dict[str, Experiment] = {
         "nearest_neighbour:omniglot_alphabets", ALPHABETS, (CHARACTERS,)
     ),
     "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
-    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", steps(1000), (CARS,)),
+    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", cosine(1500) | LIGHT_MAML, (CARS,)),
 }
 
 # Any-way against fixed-way MAML. One inner rate validates best for all four.
