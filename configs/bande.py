@@ -36,7 +36,7 @@ PRESETS |= {  # Table 1
     "omniglot_hard_hard": (*PRESETS["omniglot"], {"learner.clustering": "hard-hard"}),
     "omniglot_soft_soft": (
         *PRESETS["omniglot"],
-        {"learner": {"clustering": "soft-soft", "alpha": 1.0}},
+        {"learner": {"clustering": "soft-soft", "alpha": 1.0, "loss": "all-clusters"}},
     ),
 }
 PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], any_way_paper.prototype_semantic(1))

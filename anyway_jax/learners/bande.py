@@ -33,7 +33,7 @@ def bande_head(
     loss: str = "best-per-class",
     compare_with: str = "clusters",
     epsilon: float = 1e-3,
-    components: str = "posterior",
+    components: str = "fixed",
     capacity: int = 1024,
     cumulative: bool = False,
     semantic_weight: float = 0.0,
@@ -117,7 +117,7 @@ def bande(
     loss: str = "best-per-class",
     compare_with: str = "clusters",
     epsilon: float = 1e-3,
-    components: str = "posterior",
+    components: str = "fixed",
     capacity: int = 1024,
     cumulative: bool = False,
     semantic_weight: float = 0.0,
@@ -146,7 +146,8 @@ def bande(
             ("best-per-class", the authors' code), or all of theirs ("all-clusters", the paper).
         compare_with: "clusters" or "class-mean", as in `dp_means`.
         epsilon: The share that opens a cluster in soft-soft.
-        components: "posterior" or "fixed" in soft-soft, as in `crp`.
+        components: "fixed" or "posterior" in soft-soft, as in `crp`. Under "posterior", one class
+            takes most unlabelled embeddings of an untrained encoder, and training stalls.
         capacity: How many clusters may open beside the class means. A support of no more examples
             never overflows, and `grow` doubles it.
         cumulative: Whether training counts each class's last prototype as up to one more example

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+from anyway_jax import make_support
 from anyway_jax.errors import InputError
 from anyway_jax.learners.bande import bande_head
 from anyway_jax.learners.nearest_neighbour import nearest_neighbour_head
@@ -81,7 +82,13 @@ METHODS = {
         partial(_dp_means, assignment="hard", threshold=4.0, compare_with="class-mean"),
     ),
     "soft-soft": (
-        bande_head(clustering="soft-soft", epsilon=0.01, loss="all-clusters", **LEARNED),
+        bande_head(
+            clustering="soft-soft",
+            epsilon=0.01,
+            loss="all-clusters",
+            components="posterior",
+            **LEARNED,
+        ),
         _crp,
     ),
 }
@@ -152,6 +159,18 @@ def test_a_class_without_examples_is_never_predicted(name):
         with_support(episode, mask=episode.support.labels != 0)
     )
     assert not np.exp(prediction.log_probs[:, 0]).any()
+
+
+@pytest.mark.parametrize("clustering", ["hard-soft", "hard-hard", "soft-soft"])
+def test_no_class_swallows_the_unlabelled_embeddings_of_an_untrained_encoder(clustering):
+    """They are wide, off the origin, and close together beside σ."""
+    rng = np.random.default_rng(0)
+    points = (1 + rng.normal(0, 0.6, (5, 64)) + rng.normal(0, 0.3, (7, 5, 64))).astype(np.float32)
+    support = make_support(points[0], np.arange(5), unlabelled=points[1:6].reshape(-1, 64))
+    head = bande_head(clustering=clustering)
+    variables = head.init(KEY, replace(SPEC, input_shape=(64,)))
+    task = jax.jit(head.adapt)(variables, KEY, support)
+    assert head.predict(variables, task, points[6]).log_probs.argmax(1).tolist() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("name", ["hard-soft", "soft-soft"])
