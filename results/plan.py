@@ -97,7 +97,7 @@ PLAN: dict[str, Experiment] = {
         "nearest_neighbour:omniglot_alphabets", ALPHABETS, (CHARACTERS,)
     ),
     "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
-    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", cosine(1500) | LIGHT_MAML, (CARS,)),
+    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", cosine(6000) | LIGHT_MAML, (CARS,)),
 }
 
 # Any-way against fixed-way MAML. One inner rate validates best for all four.
