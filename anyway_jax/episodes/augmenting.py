@@ -1,4 +1,4 @@
-"""Changes to an episode's images: crops, flips, warps and mixup."""
+"""Changes to an episode's images: crops, flips, warps, mirrors and mixup."""
 
 from dataclasses import replace
 
@@ -39,6 +39,7 @@ def warp(
 
     With the centre at 0 and the edges at ±1, the pixel at x is read from (I + A)x + b. Each entry
     of A and b is uniform within ±`strength`. Reading is bilinear, and repeats the edges.
+    It would blur, and test images are sharp, so the image is sharpened to match beforehand.
     """
     if images.ndim != 4:
         raise InputError(f"Warps need [n, height, width, channels], not {images.shape}.")
@@ -48,15 +49,46 @@ def warp(
     changes = jax.random.uniform(key, (len(images), 2, 3), minval=-strength, maxval=strength)
 
     def read(image: Array, change: Array) -> Array:
-        sources = list(grid + half * jnp.tensordot(change, places, 1))
-        return jax.vmap(lambda plane: map_coordinates(plane, sources, 1, "nearest"), 2, 2)(image)
+        sources = grid + half * jnp.tensordot(change, places, 1)
+        # Reading at the fraction f between two pixels blurs with the variance f(1 - f).
+        blur = jnp.mean(sources % 1 * (1 - sources % 1))
+
+        def read_plane(plane: Array) -> Array:
+            moved = map_coordinates(_sharpen(plane, blur), list(sources), 1, "nearest")
+            return jnp.clip(moved, plane.min(), plane.max())
+
+        return jax.vmap(read_plane, 2, 2)(image)
 
     return jax.vmap(read)(images, changes)
 
 
+def _sharpen(plane: Float[Array, "height width"], amount: Array) -> Float[Array, "height width"]:
+    """Subtracts `amount` times the second difference, along one axis and then the other."""
+    padded = jnp.pad(plane, 1, mode="edge")
+    rows = padded[1:-1] - amount * jnp.diff(padded, 2, axis=0)
+    return rows[:, 1:-1] - amount * jnp.diff(rows, 2, axis=1)
+
+
+def mirror(key: PRNGKeyArray, episode: Episode) -> Episode:
+    """Mirrors all of an episode's images, half of the time.
+
+    The mirror image of a class is no class of the data set, so its id is -1.
+    """
+    if episode.queries.ndim != 4:
+        raise InputError(f"Mirrors need [n, height, width, channels], not {episode.queries.shape}.")
+    mirrored = jax.random.bernoulli(key)
+    return replace(
+        map_examples(lambda images: jnp.where(mirrored, images[:, :, ::-1], images), episode),
+        class_ids=jnp.where(mirrored, -1, episode.class_ids),
+        partner_ids=jnp.where(mirrored, -1, episode.partner_ids),
+    )
+
+
 def augment(key: PRNGKeyArray, episode: Episode, shape: EpisodeShape) -> Episode:
-    """Crops, flips and warps every image of an episode independently."""
+    """Mirrors an episode as a whole, and crops, flips and warps each image on its own."""
     keys = iter(jax.random.split(key, 3))
+    if shape.mirror:
+        episode = mirror(jax.random.fold_in(key, 3), episode)
 
     def change(images: Array) -> Array:
         own = next(keys)

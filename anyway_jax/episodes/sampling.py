@@ -34,6 +34,7 @@ def sample_episode(
     crop: int = 0,
     flip: bool = False,
     warp: float = 0.0,
+    mirror: bool = False,
 ) -> Episode:
     """Draws one episode. Pure, jitted, and usable under `jit` and `vmap`.
 
@@ -56,6 +57,8 @@ def sample_episode(
         crop: Shifts each image by up to this many pixels.
         flip: Mirrors half of the images.
         warp: Rotates, scales, shears and shifts each image by up to this share; 0.1 is mild.
+        mirror: Mirrors half of the episodes as a whole, and gives their classes the id -1. Where
+            left and right matter, as in writing, that doubles the classes; `flip` merges them.
 
     Raises:
         InputError: If the pool has too few classes, or a class too few examples.
@@ -72,6 +75,7 @@ def sample_episode(
         crop=crop,
         flip=flip,
         warp=warp,
+        mirror=mirror,
     )
     return sample(key, pool, shape)
 
@@ -94,7 +98,7 @@ def fetch(examples: Any, rows: Draft) -> Draft:
 
 
 def finish(key: PRNGKeyArray, fetched: Draft, shape: EpisodeShape) -> Episode:
-    """Scales pixels to [0, 1], and applies mixup, crops, flips and warps."""
+    """Scales pixels to [0, 1], and applies mixup and the other changes to images."""
     episode, *partner = (map_examples(as_float, episode) for episode in fetched)
     if partner:
         ratio_key = jax.random.fold_in(key, _RATIO)

@@ -25,6 +25,7 @@ class EpisodeShape:
     crop: int = 0
     flip: bool = False
     warp: float = 0.0
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
@@ -45,8 +46,8 @@ class EpisodeShape:
 
     @property
     def augmented(self) -> bool:
-        """Whether single images are changed."""
-        return bool(self.crop or self.flip or self.warp)
+        """Whether images are changed, other than by mixup."""
+        return bool(self.crop or self.flip or self.warp or self.mirror)
 
     @property
     def examples(self) -> int:

@@ -144,7 +144,9 @@ def draw_blocks(
     """
     require_at_least(1, episodes=episodes)
     if shape.mixup or shape.augmented:
-        raise InputError("Test episodes are not augmented: leave mixup, crop, flip and warp unset.")
+        raise InputError(
+            "Test episodes are not augmented: leave mixup, crop, flip, warp and mirror unset."
+        )
     check_shape(index, shape)
     size = min(max(_ROWS_PER_BLOCK // shape.examples, 1), 1024)
     for first in range(0, episodes, size):

@@ -72,7 +72,7 @@ def evaluation_data(settings: Settings) -> Data:
 def build_curriculum(settings: Settings) -> Curriculum:
     """The training episodes."""
     train = settings.train
-    changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp")}
+    changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp", "mirror")}
     shape = _shape(train, train.ways[0], train.shots[0], **changes)
     return Curriculum(shape=shape, ways=train.ways, shots=train.shots, meta_batch=train.meta_batch)
 

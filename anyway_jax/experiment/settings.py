@@ -60,6 +60,7 @@ class Train:
     crop: int = 0
     flip: bool = False
     warp: float = 0.0
+    mirror: bool = False
     init_from: str | None = None
     freeze: tuple[str, ...] = ()
     log_every: int = 20

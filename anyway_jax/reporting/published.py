@@ -37,7 +37,7 @@ _USUAL: Conditions = {
     "train.balanced": True,
     "test.split": "test",
     "test.protocol": "episodic",
-    **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip"), 0),
+    **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip", "train.mirror"), 0),
     **dict.fromkeys(("train.subclasses", "test.subclasses"), 0),
     **dict.fromkeys(("train.unlabelled", "test.unlabelled", "test.distractors"), 0),
     **dict.fromkeys(("learner.semantic_weight", "learner.cumulative"), lambda value: not value),

@@ -1,6 +1,7 @@
 import collections
 import functools
 import itertools
+import operator
 
 import hypothesis
 import hypothesis.strategies as st
@@ -187,6 +188,36 @@ def test_a_warp_is_affine_within_its_strength_and_the_same_in_every_colour():
     np.testing.assert_allclose(changes.max(0), 0.1, atol=0.005)
     np.testing.assert_allclose(changes.min(0), -0.1, atol=0.005)
     assert np.abs(warped).max() <= 1 + 1e-6
+
+
+def test_a_warp_keeps_edges_sharp_and_pixels_in_range():
+    strokes = anyway_jax.datasets.load_split("glyphs", "val").images[:50] / np.float32(255)
+    warped = np.asarray(jax.jit(warp)(KEY, strokes, 0.1))
+    energy = [np.mean(np.diff(images, axis=1) ** 2) for images in (warped, strokes)]
+    assert energy[0] == pytest.approx(energy[1], rel=0.15)
+    assert warped.min() == strokes.min() and warped.max() == strokes.max()
+    np.testing.assert_allclose(warp(KEY, strokes, 1e-6), strokes, atol=1e-3)
+
+
+def test_half_of_the_episodes_are_mirrored_whole_and_lose_their_class_ids():
+    images = np.random.default_rng(0).random((12, 3, 4, 1), np.float32)
+    pool = anyway_jax.make_pool(images, np.arange(12) % 3)
+    draw = functools.partial(
+        anyway_jax.sample_episode, pool=pool, way=2, shot=1, queries=1, unlabelled=1, mixup=0.5
+    )
+    keys = jax.random.split(KEY, 200)
+    plain, changed = jax.vmap(draw)(keys), jax.vmap(functools.partial(draw, mirror=True))(keys)
+    mirrored = np.asarray(changed.class_ids[:, 0] < 0)
+    assert 80 < mirrored.sum() < 120
+    for part in ("support.examples", "support.unlabelled", "queries"):
+        before, after = map(operator.attrgetter(part), (plain, changed))
+        np.testing.assert_allclose(after[mirrored], before[mirrored][..., ::-1, :], atol=1e-6)
+        np.testing.assert_allclose(after[~mirrored], before[~mirrored], atol=1e-6)
+    for part in ("class_ids", "partner_ids"):
+        expected = np.where(mirrored[:, None], -1, getattr(plain, part))
+        np.testing.assert_array_equal(getattr(changed, part), expected)
+    with pytest.raises(anyway_jax.InputError, match="Mirrors need"):
+        draw(KEY, pool=anyway_jax.make_pool(images[:, 0, 0], np.arange(12) % 3), mirror=True)
 
 
 def test_an_episode_is_warped_image_by_image_and_keeps_its_labels():
