@@ -74,15 +74,25 @@ def build_curriculum(settings: Settings) -> Curriculum:
     train = settings.train
     changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp", "mirror")}
     shape = _shape(train, train.ways[0], train.shots[0], **changes)
-    return Curriculum(shape=shape, ways=train.ways, shots=train.shots, meta_batch=train.meta_batch)
+    return Curriculum(
+        shape=shape,
+        ways=train.ways,
+        shots=train.shots,
+        meta_batch=train.meta_batch,
+        unlabelled_chance=train.unlabelled_chance,
+    )
 
 
 def validation_shapes(settings: Settings) -> list[EpisodeShape]:
     """The training episodes without augmentation: every way, at the fewest and the most shots."""
     train, val = settings.train, settings.val
-    distractors = train.distractors if val.distractors is None else val.distractors
+    unlabelled = train.unlabelled if val.unlabelled is None else val.unlabelled
+    distractors = val.distractors
+    if distractors is None:
+        distractors = train.distractors if unlabelled else 0
+    pile = {"unlabelled": unlabelled, "distractors": distractors}
     return [
-        _shape(train, way, shot, queries=val.queries or train.queries, distractors=distractors)
+        _shape(train, way, shot, queries=val.queries or train.queries, **pile)
         for way in dict.fromkeys(val.ways or train.ways)
         for shot in dict.fromkeys(val.shots or (min(train.shots), max(train.shots)))
     ]

@@ -53,6 +53,7 @@ class Train:
     queries: int = 5
     labelled_fraction: float = 1.0
     unlabelled: int = 0
+    unlabelled_chance: float = 1.0
     distractors: int = 0
     subclasses: int = 0
     balanced: bool = True
@@ -81,11 +82,12 @@ class Val:
     ways: tuple[int, ...] | None = None
     shots: tuple[int, ...] | None = None
     queries: int | None = None
+    unlabelled: int | None = None
     distractors: int | None = None
 
     def __post_init__(self) -> None:
         _require_counts("val", self, 1, "every", "episodes", "ways", "shots", "queries")
-        _require_counts("val", self, 0, "distractors")
+        _require_counts("val", self, 0, "unlabelled", "distractors")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

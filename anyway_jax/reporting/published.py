@@ -34,6 +34,7 @@ _USUAL: Conditions = {
     "data.split_by": "class",
     "train.init_from": None,
     "train.labelled_fraction": 1.0,
+    "train.unlabelled_chance": 1.0,
     "train.balanced": True,
     "test.split": "test",
     "test.protocol": "episodic",

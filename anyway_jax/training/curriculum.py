@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.episodes.episode import Episode
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.errors import require_at_least
+from anyway_jax.errors import InputError, require_at_least
 from anyway_jax.training.state import SHAPES, TASKS, stream_key
 
 
@@ -26,27 +26,41 @@ class Curriculum:
         ways: Drawn uniformly, once per update. Repeat one to draw it more often.
         shots: Drawn likewise, and independently.
         meta_batch: Episodes per update.
+        unlabelled_chance: The chance that an update's episodes have their unlabelled examples.
     """
 
     shape: EpisodeShape
     ways: tuple[int, ...]
     shots: tuple[int, ...]
     meta_batch: int
+    unlabelled_chance: float = 1.0
 
     def __post_init__(self) -> None:
         require_at_least(1, meta_batch=self.meta_batch)
         require_at_least(1, way=min(self.ways, default=0), shot=min(self.shots, default=0))
+        if not 0 < self.unlabelled_chance <= 1:
+            raise InputError(
+                f"unlabelled_chance must be above 0 and at most 1, not {self.unlabelled_chance}. "
+                "For no unlabelled examples, set unlabelled=0."
+            )
 
     @functools.cached_property
     def shapes(self) -> tuple[EpisodeShape, ...]:
         """The distinct shapes that get compiled."""
         return tuple(dict.fromkeys(shape for shape, _ in self._choices))
 
+    @property
+    def _kinds(self) -> tuple[EpisodeShape, ...]:
+        if self.unlabelled_chance == 1:
+            return (self.shape,)
+        return self.shape, dataclasses.replace(self.shape, unlabelled=0, distractors=0)
+
     @functools.cached_property
     def _choices(self) -> list[tuple[EpisodeShape, int]]:
         padded = {(shot - 1).bit_length(): shot for shot in sorted(self.shots)}
         return [
-            (dataclasses.replace(self.shape, way=way, shot=padded[(shot - 1).bit_length()]), shot)
+            (dataclasses.replace(kind, way=way, shot=padded[(shot - 1).bit_length()]), shot)
+            for kind in self._kinds
             for way in self.ways
             for shot in self.shots
         ]
@@ -54,7 +68,11 @@ class Curriculum:
     def draw(self, seed: Array, step: Array) -> tuple[Array, Array]:
         """A step's position in `shapes`, and its true shot."""
         table = jnp.array([(self.shapes.index(shape), shot) for shape, shot in self._choices])
-        choice = jax.random.bits(stream_key(seed, SHAPES, step), dtype=jnp.uint32) % len(table)
+        key, per_kind = stream_key(seed, SHAPES, step), len(self.ways) * len(self.shots)
+        choice = jax.random.bits(key, dtype=jnp.uint32) % per_kind
+        if len(self._kinds) > 1:
+            kept = jax.random.uniform(jax.random.fold_in(key, 1), dtype=jnp.float32)
+            choice = jnp.where(kept < self.unlabelled_chance, choice, choice + per_kind)
         return table[choice, 0], table[choice, 1]
 
     def task_keys(self, seed: Array, step: Array, slot: Any) -> tuple[PRNGKeyArray, PRNGKeyArray]:

@@ -214,3 +214,13 @@ def test_every_preset_builds_and_its_training_step_traces(name):
         if structure(settings) not in traced:
             traced.add(structure(settings))
             assert trace_step(settings, learner, curriculum)["loss"].shape == (), source
+
+
+def test_validation_can_do_without_the_unlabelled_examples_of_training():
+    def pile(changes):
+        settings = settings_from(complete(load_config("bande")) | changes)
+        return {(s.unlabelled, s.distractors) for s in building.validation_shapes(settings)}
+
+    assert pile({}) == {(5, 5)}
+    assert pile({"val.unlabelled": 2}) == {(2, 5)}
+    assert pile({"val.unlabelled": 0}) == {(0, 0)}

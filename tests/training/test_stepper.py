@@ -107,6 +107,28 @@ def test_ways_and_shots_are_drawn_evenly_with_few_programs():
     assert shape_at(curriculum, 0, 5000) == drawn[5000][0]
 
 
+def test_unlabelled_examples_come_by_chance_whatever_the_way_and_shot():
+    shape = dataclasses.replace(SHAPE, unlabelled=2, distractors=1)
+    always = Curriculum(shape=shape, ways=(2, 3), shots=(1, 2), meta_batch=1)
+    sometimes = dataclasses.replace(always, unlabelled_chance=0.25)
+    drawn = [(shape_at(always, 0, step), shape_at(sometimes, 0, step)) for step in range(4000)]
+    assert all((a.way, a.shot) == (b.way, b.shot) for a, b in drawn)
+    assert {(b.unlabelled, b.distractors) for _, b in drawn} == {(2, 1), (0, 0)}
+    kept = collections.Counter(b for _, b in drawn if b.unlabelled)
+    assert len(kept) == 4 and all(abs(count - 250) < 60 for count in kept.values())
+    for chance in (0, 1.5, np.nan):
+        with pytest.raises(anyway_jax.InputError, match="unlabelled_chance must be above 0"):
+            dataclasses.replace(always, unlabelled_chance=chance)
+
+
+def test_layouts_agree_when_only_some_updates_have_unlabelled_examples():
+    shape = dataclasses.replace(SHAPE, unlabelled=1, distractors=1)
+    some = Curriculum(shape=shape, ways=(2,), shots=(1,), meta_batch=1, unlabelled_chance=0.5)
+    assert len({shape_at(some, 1, step) for step in range(6)}) == 2
+    learner = anyway_jax.bande(tiny.Tiny())
+    assert_close(trained(learner, some, 6, steps_per_dispatch=3), trained(learner, some, 6))
+
+
 def test_a_non_finite_update_is_withheld_even_if_the_host_looks_late():
     explodes = optax.sgd(lambda step: jax.numpy.where(step == 2, np.inf, 0.1))
     learner = anyway_jax.protonet(tiny.Tiny())
