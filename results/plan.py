@@ -49,6 +49,8 @@ SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
 VARIANT = steps(4000, eval__episodes=2000)
 ALPHABETS = cosine(2000, val__every=500, eval__episodes=300)
 LIGHT_MAML: Changes = {
+    **cosine(3000),
+    "optimizer.learning_rate": 1e-3,
     "learner.inner_steps": 1,
     "learner.inner_rate": 0.1,
     "learner.reduction": "mean",
@@ -97,7 +99,7 @@ PLAN: dict[str, Experiment] = {
         "nearest_neighbour:omniglot_alphabets", ALPHABETS, (CHARACTERS,)
     ),
     "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
-    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", cosine(6000) | LIGHT_MAML, (CARS,)),
+    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", LIGHT_MAML, (CARS,)),
 }
 
 # Any-way against fixed-way MAML. One inner rate validates best for all four.
