@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib.util
 import statistics
 import time
 from collections.abc import Iterator
@@ -37,8 +38,14 @@ def progress(
     description: str, total: int, *, done: int = 0
 ) -> contextlib.AbstractContextManager[Advance]:
     """A bar with the time left on a terminal; in a log file, a line every few seconds."""
-    show = _bar if _console.is_terminal or _console.is_jupyter else _lines
+    show = _bar if _can_redraw() else _lines
     return show(description, total, done)
+
+
+def _can_redraw() -> bool:
+    if _console.is_jupyter:
+        return importlib.util.find_spec("ipywidgets") is not None  # rich draws its bars with it
+    return _console.is_terminal
 
 
 class _Clock:

@@ -1,3 +1,5 @@
+import sys
+
 from anyway_jax import progress
 
 
@@ -12,3 +14,14 @@ def test_time_left_ignores_a_compilation(monkeypatch, capsys):
         "Training: 11/100  loss 1.0",
         "Training: 19/100, 0:02:42 left  loss 1.0",
     ]
+
+
+def test_a_notebook_without_widgets_gets_lines(monkeypatch):
+    lines = []
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    monkeypatch.setattr(progress._console, "is_jupyter", True)
+    monkeypatch.setattr(progress, "notice", lines.append)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    with progress.progress("Training", 2) as advance:
+        advance()
+    assert lines == ["Training: 1/2"]
