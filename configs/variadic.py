@@ -4,8 +4,8 @@
     python -m anyway_jax.main --config=configs/variadic.py:omniglot
 
 It is BANDE, trained on ways and shots drawn at random, with unlabelled images, the semantic loss
-and warped images. It runs on a CPU. For a longer run, raise train.steps and optimizer.decay_steps
-together. docs/results.md has our measurements.
+and warped and mirrored images. It runs on a CPU. For a longer run, raise train.steps and
+optimizer.decay_steps together. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict
@@ -17,9 +17,14 @@ from anyway_jax.experiment.presets import choose_preset
 VARIADIC: Piece = {
     "learner.name": "bande",
     "encoder.initializer": "xavier",
-    "train": {"queries": 2, "unlabelled": 1, "distractors": 5, "warp": 0.1, "meta_batch": 2},
+    "optimizer.weight_decay": 1e-4,
+    # Images are the cost, and many classes with few images each teach the most.
+    "train": {"queries": 1, "meta_batch": 1, "warp": 0.1, "mirror": True},
+    "train.unlabelled": 1,
+    "train.distractors": 5,
+    "train.unlabelled_chance": 0.15,
     "eval.learner.unlabelled_variance": None,  # so that unlabelled clusters can win an image
-    "val": {"shots": (1,), "queries": 5},
+    "val": {"shots": (1,), "queries": 5, "unlabelled": 0},
 }
 
 
@@ -30,20 +35,20 @@ def schedule(steps: int) -> Piece:
 
 
 QUICK: Piece = {
-    "train": {"ways": (10, 20), "shots": (1,)},
+    "train": {"ways": (20, 40), "shots": (1,), "queries": 2},
     "val": {"every": 100, "ways": (20,)},
     "eval": {"ways": (5, 20), "shots": (1, 5)},
 }
 LONG: Piece = {
-    "train": {"ways": (20, 40), "shots": (1, 1, 1, 2, 4), "log_every": 100},
-    "val": {"every": 500, "ways": (20,), "episodes": 500},
+    "train": {"ways": (60, 120), "shots": (1, 1, 1, 1, 2), "log_every": 100},
+    "val": {"every": 1000, "ways": (20,), "episodes": 1500},
     "eval": {"ways": (5, 20), "shots": (1, 5), "queries": 15, "episodes": 1000},
 }
 
 _METHOD = (VARIADIC, any_way_paper.prototype_semantic(1))
 PRESETS: Presets = {
     "": (*_METHOD, QUICK, schedule(300)),
-    "omniglot": (*_METHOD, LONG, OMNIGLOT, schedule(12_000)),
+    "omniglot": (*_METHOD, LONG, OMNIGLOT, schedule(16_000)),
 }
 
 
