@@ -10,7 +10,7 @@ import pytest
 
 # Tests spend their time compiling tiny programs, so they ask for quick compilation, not quick code.
 UNOPTIMISED = "--xla_backend_optimization_level=0"
-QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
+QUICK_CODEGEN = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
 def xla_accepts(flag):
@@ -22,7 +22,7 @@ def xla_accepts(flag):
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if UNOPTIMISED not in (flags := os.environ.get("XLA_FLAGS", "")):
-    flags += f" {UNOPTIMISED} {QUICK_EMITTERS if xla_accepts(QUICK_EMITTERS) else ''}"
+    flags += f" {UNOPTIMISED} {QUICK_CODEGEN if xla_accepts(QUICK_CODEGEN) else ''}"
     os.environ["XLA_FLAGS"] = flags.strip()
 
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
@@ -59,6 +59,13 @@ def _private_folders(tmp_path_factory):
             patch.setenv(f"JAX_{name.upper()}", str(value))
             jax.config.update(f"jax_{name}", value)
         yield
+
+
+@pytest.fixture
+def optimised_children(monkeypatch):
+    """For a test whose child processes run a full-size model, which crawls when unoptimised."""
+    flags = os.environ["XLA_FLAGS"].replace(UNOPTIMISED, "--xla_backend_optimization_level=1")
+    monkeypatch.setenv("XLA_FLAGS", flags)
 
 
 @pytest.fixture(scope="session")

@@ -67,14 +67,14 @@ def test_any_way_maml(execute):
     assert "Resuming at step 2." in second
 
 
-def test_bande_clusters(execute):
+def test_bande_clusters(execute, optimised_children):
     [(text, pictures)] = execute("bande_clusters", {"DATA": "glyphs", "EPISODES": 8})
     known, unknown = map(float, re.findall(r"known ([\d.]+)%", text))
     assert known + unknown > 110  # Calling everything unknown gives 100.
     assert pictures == 3
 
 
-def test_your_own_photos(execute):
+def test_your_own_photos(execute, optimised_children):
     [(text, _)] = execute("your_own_photos", {})
     assert "of 90 photos are of known classes" in text
     assert re.search(r"^(\d)-\d+\.png sign \1$", text, re.MULTILINE)

@@ -32,10 +32,12 @@ def test_a_shipped_model_is_the_one_that_was_measured(name):
     assert {row["weights"] for row in recorded(name)} == {anyway_jax.load(name).digest}
 
 
-def test_a_shipped_model_repeats_its_recorded_scores(real_data):
+def test_a_shipped_model_repeats_its_recorded_scores(real_data, optimised_children, tmp_path):
     record = recorded("bande-omniglot")[0]
-    changes = {"eval.data.dir": str(real_data("omniglot")), "eval.episodes": 40}
-    [row] = anyway_jax.evaluate("bande-omniglot", changes)
+    command = [Path(sys.executable).with_name("anyway-jax"), "evaluate", "bande-omniglot"]
+    changes = [f"--config.eval.data.dir={real_data('omniglot')}", "--config.eval.episodes=40"]
+    subprocess.run([*command, *changes, f"--out={tmp_path / 'a.json'}"], check=True)
+    [row] = json.loads((tmp_path / "a.json").read_bytes())["results"]
     assert row["fingerprint"] == record["fingerprint"]
     np.testing.assert_allclose(row["scores"], record["scores"][:40], atol=1e-5)
 
