@@ -19,7 +19,7 @@ setup(
     install_requires=[
         "absl-py>=2.0",
         "chex>=0.1.90",
-        "filelock>=3.12",
+        "filelock>=3.30",
         "flax>=0.11",
         "huggingface-hub>=0.26",
         "jax>=0.7.2",

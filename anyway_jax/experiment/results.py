@@ -5,9 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from anyway_jax import atomic
+from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import read_json, write_json
 
@@ -46,7 +44,7 @@ def write_call(path: Path, rows: Rows) -> None:
 
 def _update(path: Path, rows: Rows, stays: Callable[[dict[str, Any]], bool]) -> None:
     rows = json.loads(json.dumps(rows))  # Tuples become lists, so that equal rows compare equal.
-    with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+    with locks.held(locks.beside(path)):
         document = read_results(path)
         current = [row for row in document["results"] if stays(row)]
         current += [row for row in rows if row not in current]

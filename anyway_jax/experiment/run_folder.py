@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
-from anyway_jax import atomic
+from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.config import Flat, complete, flattened, nested
 from anyway_jax.experiment.factories import relocated, source_digest
@@ -61,27 +59,16 @@ def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
 
 @contextlib.contextmanager
 def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterator[None]:
-    """Holds the folder for one trainer, after checking that the config may continue it.
-
-    The lock is the operating system's, so it ends with its process, however that ends.
-    """
+    """Holds the folder for one trainer, after checking that the config may continue it."""
     atomic.require_writable(folder, "the run")
-    lock = filelock.FileLock(folder / ".train.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is training in {folder}. Wait for it, or choose another --workdir."
-        ) from None
-    try:
+    refusal = f"Another process is training in {folder}. Wait for it, or choose another --workdir."
+    with locks.held(folder / ".train.lock", refusal=refusal):
         fingerprints = fingerprints | {key: source_digest(config[key]) for key in _FACTORIES}
         if _has_work(folder):
             config, fingerprints = _continued(folder, config, fingerprints)
         document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
         write_json(folder / CONFIG, json.dumps(document, indent=2))
         yield
-    finally:
-        lock.release()
 
 
 def _read(folder: Path) -> tuple[Flat, dict[str, str]]:
