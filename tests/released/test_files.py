@@ -39,6 +39,7 @@ def test_a_run_scores_as_it_did_and_resumes_as_it_would_have(run):
     lines = Path(f"{run}-resumed.jsonl").read_bytes().splitlines()
     for found, expected in zip(tiny.history(Path(run)), map(json.loads, lines), strict=True):
         expected.pop("seconds_per_step", None)
+        assert found["split"] == expected.pop("split")
         assert {key: found[key] for key in expected} == pytest.approx(expected, rel=2e-3)
     # Had it started afresh, the timings of the first steps would differ.
     assert Path(run, "metrics.jsonl").read_bytes().splitlines()[:4] == lines[:4]
