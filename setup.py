@@ -18,6 +18,7 @@ setup(
     entry_points={"console_scripts": ["anyway-jax = anyway_jax.cli:main"]},
     install_requires=[
         "absl-py>=2.0",
+        "charset-normalizer>=3.3",
         "chex>=0.1.90",
         "filelock>=3.30",
         "flax>=0.11",
@@ -30,7 +31,9 @@ setup(
         "lazy-loader>=0.4",
         "matplotlib>=3.8",
         "ml-collections>=1.0",
+        "natsort>=8.2",
         "numpy>=2.0",
+        "openpyxl>=3.1",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.11.24",
         "pillow>=10.3",

@@ -2,10 +2,10 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Picture
 from anyway_jax.datasets.tree import Member, Tree, stream_members
 from anyway_jax.errors import InputError
@@ -59,18 +59,6 @@ class Selection:
     groups: Sequence[Group[Any]]
     fetch: Callable[[Sequence[Any]], Iterable[tuple[int, Picture]]] = fetch_members
     notes: Sequence[str] = ()
-
-
-def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
-    """A sort key that puts "2" before "10"."""
-    pieces = re.findall(r"([^0-9]*)([0-9]*)", name)
-    return [(text, int(number or -1)) for text, number in pieces], name
-
-
-def some(names: Collection[str], shown: int = 3) -> str:
-    """The first few names, for a message."""
-    first = sorted(names, key=natural_order)[:shown]
-    return ", ".join(first) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def by_class(

@@ -1,6 +1,7 @@
 """Splits: their names, and seeded ones that depend on nothing but names and the seed."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
@@ -16,12 +17,33 @@ _SPELLINGS = {
     "validation": "val",
     "testing": "test",
 }
+# These are also ordinary words, so a folder of such a name needs a partner to count as a split.
+_OTHER_WORDS = {
+    **dict.fromkeys(("base", "background"), "train"),
+    **dict.fromkeys(("dev", "validate"), "val"),
+    **dict.fromkeys(("novel", "eval", "evaluation", "holdout"), "test"),
+}
+_FILLER = r"(?:data|set|images?|imgs?|photos|split|meta|folder|dir|files|list|labels?|classes)"
+_SPLIT_WORD = re.compile(rf"{_FILLER}*({'|'.join(_SPELLINGS | _OTHER_WORDS)}){_FILLER}*")
 _USUAL_WAY = 5
 
 
 def split_named(name: str) -> str | None:
     """The split that a folder or file of this name stands for, if any."""
     return _SPELLINGS.get(name.lower())
+
+
+def split_in(name: str) -> tuple[str, str] | None:
+    """The split that a name mentions, and what else it says, apart from words like "set".
+
+    "training_set" gives ("train", ""), and "seg_test" gives ("test", "seg").
+    """
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[^\W_]+", name)]
+    found = [match for word in words if (match := _SPLIT_WORD.fullmatch(word))]
+    if len(found) != 1:
+        return None
+    rest = [word for word in words if word != found[0][0] and not re.fullmatch(f"{_FILLER}+", word)]
+    return (_SPELLINGS | _OTHER_WORDS)[found[0][1]], " ".join(rest)
 
 
 def interleaved_split(class_id: int) -> str:

@@ -6,16 +6,15 @@ import dataclasses
 import hashlib
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from anyway_jax.datasets import archives
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
+from anyway_jax.datasets.names import composed
+from anyway_jax.datasets.walking import Files, Folder, OnError, refuse, walk
 from anyway_jax.errors import InputError
-
-Folder = tuple[str, ...]
 
 
 class Member(NamedTuple):
@@ -39,8 +38,12 @@ class Member(NamedTuple):
     def is_image(self) -> bool:
         return is_image_name(self.name)
 
+    @property
+    def path(self) -> Folder:
+        return (*self.folder, self.name)
+
     def __str__(self) -> str:
-        inside = "/".join((*self.folder, self.name))
+        inside = "/".join(self.path)
         return self.host if self.position is None else f"{inside} in {self.host}"
 
 
@@ -77,12 +80,7 @@ class Tree:
             use_archive: Given an archive's name without its ending and the unpacked files,
                 says whether the archive is needed, since listing one costs a pass over it.
         """
-        loose = Listing([], set())
-        for folder, files in self._walk():
-            loose.folders.add(folder)
-            for path, status in files:
-                name = _composed(os.path.basename(path))  # noqa: PTH119
-                loose.members.append(Member(folder, name, status.st_size, path))
+        loose = self.unpacked()
         found = Listing(list(loose.members), set(loose.folders))
         filled = {member.folder[0] for member in loose.members if member.folder}
         for member in loose.members:
@@ -92,38 +90,23 @@ class Tree:
         found.members.sort(key=lambda member: (member.folder, member.name))
         return found
 
-    def _walk(self) -> Iterator[tuple[Folder, list[tuple[str, os.stat_result]]]]:
-        try:
-            if self.root.is_file():
-                yield (), [(str(self.root), self.root.stat())]
-            else:
-                yield from _walk(str(self.root), (), ())
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    def unpacked(self, on_error: OnError = refuse, *, depth: int | None = None) -> Listing:
+        """Lists the files on disk, and opens no archive. The arguments are those of `walk`."""
+        loose = Listing([], set())
+        for folder, files in self._walk(on_error, depth):
+            loose.folders.add(folder)
+            for path, status in files:
+                name = composed(os.path.basename(path))  # noqa: PTH119
+                loose.members.append(Member(folder, name, status.st_size, path))
+        loose.members.sort(key=lambda member: (member.folder, member.name))
+        return loose
 
-
-def _composed(name: str) -> str:
-    """macOS stores accents apart from their letters; a name must not depend on that."""
-    return unicodedata.normalize("NFC", name)
-
-
-def _walk(
-    path: str, folder: Folder, ancestors: tuple[str, ...]
-) -> Iterator[tuple[Folder, list[tuple[str, os.stat_result]]]]:
-    real = os.path.realpath(path)
-    if real in ancestors:  # A link back up the tree.
-        return
-    with os.scandir(path) as scan:
-        entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
-    yield folder, [(e.path, e.stat()) for e in entries if e.is_file() or _is_lost_image(e)]
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, (*folder, _composed(entry.name)), (*ancestors, real))
-
-
-def _is_lost_image(entry: os.DirEntry[str]) -> bool:
-    """A broken link to an image must be reported, which asking for its status does."""
-    return entry.is_symlink() and not entry.is_dir() and is_image_name(entry.name)
+    def _walk(
+        self, on_error: OnError = refuse, depth: int | None = None
+    ) -> Iterable[tuple[Folder, Files]]:
+        if os.path.isfile(self.root):  # noqa: PTH113
+            return [((), [(str(self.root), self.root.stat())])]
+        return walk(self.root, on_error, depth=depth)
 
 
 def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) -> None:
@@ -131,7 +114,7 @@ def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) 
     entries = []
     folders: dict[Folder, Folder] = {}
     for entry in archives.list_entries(Path(archive)):
-        *above, name = _composed(entry.name).split("/")
+        *above, name = composed(entry.name).split("/")
         folder = tuple(part for part in above if part not in ("", ".", ".."))
         if not any(map(is_clutter, (*folder, name))):
             entries.append((folders.setdefault(folder, folder), name, entry.size, entry.position))

@@ -2,16 +2,20 @@
 
 import collections
 import dataclasses
-import os
-import re
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
+from anyway_jax.datasets.layouts.layout import Layout
+from anyway_jax.datasets.layouts.reading import read_layout
+from anyway_jax.datasets.names import as_label, composed, reading_order
+from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
 
+natural_order = reading_order
+
 _NOT_AN_IMAGE = "not an image"
+_IN_NO_CLASS = "it is in no class folder"
 _MOST_LISTED = 10
 
 
@@ -22,10 +26,12 @@ class Found:
     Attributes:
         images: In the order of their paths.
         skipped: The reason for each file or folder that was not used.
+        notes: For labelled images, a line on how the folder was read, and any warnings.
     """
 
     images: list[Path] = dataclasses.field(default_factory=list)
     skipped: dict[Path, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
 def find_images(paths: Iterable[Path]) -> Found:
@@ -33,7 +39,8 @@ def find_images(paths: Iterable[Path]) -> Found:
     found = Found()
     for path in paths:
         if path.is_dir():
-            _search(path, found, ())
+            for member in _in_order(_list(path, found).members):
+                _add_file(Path(member.host), found)
         elif not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
         else:
@@ -49,33 +56,64 @@ def require_images(found: Found, paths: Iterable[Path], remedy: str) -> None:
         raise InputError(f"There are no images in {', '.join(map(str, paths))}{seen}. {remedy}")
 
 
-def find_labelled(folder: Path, *, but: Iterable[Path] = ()) -> tuple[Found, list[str]]:
-    """The images in a folder of class folders, and each one's label.
+def find_labelled(
+    folder: Path,
+    *,
+    but: Iterable[Path] = (),
+    path_column: str | None = None,
+    label_column: str | None = None,
+) -> tuple[Found, list[str]]:
+    """The labelled images in a folder, and each one's label. Of several splits, train is used.
 
     Args:
-        folder: Each folder directly in it is a class, with images at any depth.
+        folder: Any layout that `data.name=folder` reads.
         but: Folders inside it that hold no labelled images, such as the unlabelled pile.
+        path_column: The column of images, where tables in the folder give the labels.
+        label_column: Likewise, the column of labels.
     """
-    everything, found, labels = find_images([folder]), Found(), []
-    found.skipped = everything.skipped
-    inside = [p.resolve() for p in but if folder.resolve() in p.resolve().parents]
-    excluded = [folder / path.relative_to(folder.resolve()) for path in inside]
-    for path in everything.images:
-        if path.parent == folder:
-            found.skipped[path] = "it is in no class folder"
-        elif not any(path.is_relative_to(other) for other in excluded):
-            found.images.append(path)
-            labels.append(composed(path.relative_to(folder).parts[0]))
-    if not labels:
+    found = Found()
+    listing = _without(_list(folder, found), folder, but)
+    layout = read_layout(
+        listing,
+        folder,
+        superclasses=False,
+        objection=lambda _: "the class folders come first. Give fit a list itself to use it.",
+        path_column=path_column,
+        label_column=label_column,
+    )
+    if not layout.parts:
         raise InputError(
             f"{folder} has no class folders with images. Make one folder for each class, "
             f"as in {folder / 'cat' / '1.jpg'}, or give a CSV of paths and labels."
         )
-    for entry in sorted(folder.iterdir()):
-        is_class = entry.is_dir() and not is_clutter(entry.name) and entry not in excluded
-        if is_class and composed(entry.name) not in labels:
-            found.skipped.setdefault(entry, "this class folder holds no images")
-    return found, labels
+    used = ["train"] if "train" in layout.parts else list(layout.parts)
+    groups = [group for split in used for group in layout.parts[split]]
+    labels = {member: as_label(group.name) for group in groups for member in group.items}
+    members = _in_order(labels)
+    found.images = [Path(member.host) for member in members]
+    found.notes = [_summary(folder, layout, used), *layout.notes]
+
+    tables = {place for places in layout.places.values() for place in places}
+    others = (m for m in _in_order(listing.members) if not m.is_image and m.path not in tables)
+    for skipped, reason in (
+        ((Path(member.host) for member in others), _NOT_AN_IMAGE),
+        ((Path(member.host) for member in layout.strays), _IN_NO_CLASS),
+        ((folder.joinpath(*empty) for empty in layout.empty), "this class folder holds no images"),
+        ((folder / lost for lost in layout.missing), "it is listed, but not there"),
+    ):
+        found.skipped = dict.fromkeys(skipped, reason) | found.skipped
+    return found, [labels[member] for member in members]
+
+
+def _summary(folder: Path, layout: Layout, used: list[str]) -> str:
+    held_out = [
+        str(folder.joinpath(*place))
+        for split, places in layout.places.items()
+        for place in places
+        if split not in used
+    ]
+    rest = f" Only the train split is used, not those in {', '.join(held_out)}." if held_out else ""
+    return f"Read {folder} {layout.reading}.{rest}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,48 +128,46 @@ def describe_skipped(skipped: Mapping[Path, str], failures: Collection[str]) -> 
     """A line for each. Many files of one other kind, such as sidecars or videos, share a line."""
     kinds = collections.defaultdict(list)
     for path, reason in skipped.items():
-        kinds[path.suffix.lower() if reason == _NOT_AN_IMAGE else path].append(path)
+        kind = {_NOT_AN_IMAGE: path.suffix.lower(), _IN_NO_CLASS: None}.get(reason, path)
+        kinds[kind].append(path)
     lines = []
     for kind, paths in kinds.items():
         if len(paths) > _MOST_LISTED:
             others = f"{len(paths) - 1:,} more {kind} files" if kind else f"{len(paths) - 1:,} more"
-            lines.append(f"{paths[0]} and {others}: not images")
+            lines.append(
+                f"{paths[0]} and {others}: {'in no class' if kind is None else 'not images'}"
+            )
         else:
             lines += [f"{path}: {skipped[path]}" for path in paths]
     return Skipped(count=len(skipped) + len(failures), lines=[*lines, *failures])
 
 
-def composed(name: str) -> str:
-    """macOS stores accents apart from their letters; a label must not depend on that."""
-    return unicodedata.normalize("NFC", name)
+def _list(folder: Path, found: Found) -> Listing:
+    """What cannot be looked at is added to `found.skipped`."""
+
+    def skip(path: str, error: OSError) -> None:
+        found.skipped[Path(path)] = str(error.strerror).lower()
+
+    return Tree(folder).unpacked(skip)
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """A sorting key under which "2" comes before "10"."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [(int(part), "") if index % 2 else (0, part) for index, part in enumerate(parts)]
+def _in_order(members: Iterable[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: [reading_order(name) for name in member.path])
 
 
-def _search(folder: Path, found: Found, ancestors: tuple[Path, ...]) -> None:
-    real = folder.resolve()
-    if real in ancestors:  # A link back up the tree.
-        return
-    try:
-        names = sorted(os.listdir(folder), key=lambda name: (natural_order(name), name))  # noqa: PTH208
-        entries = [folder / name for name in names if not is_clutter(name)]
-        are_folders = [entry.is_dir() for entry in entries]
-    except OSError as error:
-        found.skipped[folder] = str(error.strerror).lower()
-        return
-    for entry, is_folder in zip(entries, are_folders, strict=True):
-        if is_folder:
-            _search(entry, found, (*ancestors, real))
-        else:
-            _add_file(entry, found)
+def _without(listing: Listing, root: Path, but: Iterable[Path]) -> Listing:
+    inside = [path.resolve() for path in but if root.resolve() in path.resolve().parents]
+    excluded = [tuple(map(composed, path.relative_to(root.resolve()).parts)) for path in inside]
+
+    def is_kept(path: tuple[str, ...]) -> bool:
+        return not any(path[: len(other)] == other for other in excluded)
+
+    members = [member for member in listing.members if is_kept(member.path)]
+    return Listing(members, set(filter(is_kept, listing.folders)))
 
 
 def _add_file(path: Path, found: Found) -> None:
-    if is_image_name(path.name) and (path.is_file() or not path.exists()):
-        found.images.append(path)  # A broken link is reported when it is read.
+    if is_image_name(path.name) and path.is_file():
+        found.images.append(path)
     elif not is_clutter(path.name):
         found.skipped[path] = _NOT_AN_IMAGE

@@ -134,11 +134,11 @@ def test_linked_classes_are_read_and_a_loop_or_a_dead_link_does_no_harm(tmp_path
 
 def test_duplicates_are_reported_within_and_across_splits_at_every_load(tmp_path, capsys):
     load(write(tmp_path, class_files(GIVEN)))
-    assert "duplicates" not in capsys.readouterr().err
+    assert "Exact duplicates" not in capsys.readouterr().err
     write(tmp_path, {"train/a/again.png": png(0), "test/d/leak.png": png(3)})
     for _ in range(2):
         load(tmp_path)
-        heading, *pairs = capsys.readouterr().err.replace("\\", "/").splitlines()
+        _, heading, *pairs = capsys.readouterr().err.replace("\\", "/").splitlines()
         assert "duplicates" in heading
         assert [pair.replace(tmp_path.as_posix(), "").split() for pair in pairs] == [
             ["/test/d/leak.png", "=", "/train/b/01.png"],

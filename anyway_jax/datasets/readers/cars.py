@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
+from anyway_jax.datasets.names import natural_order, some
 from anyway_jax.datasets.preprocessing import Box, Picture, Recipe
 from anyway_jax.datasets.readers.car_classes import HELD_OUT
 from anyway_jax.datasets.readers.reader import Reader, scan_for_split
@@ -16,9 +17,7 @@ from anyway_jax.datasets.selection import (
     count_images,
     count_note,
     fetch_members,
-    natural_order,
     require_classes,
-    some,
 )
 from anyway_jax.datasets.splitting import interleaved_split, split_named
 from anyway_jax.datasets.tree import Member, named, read_member

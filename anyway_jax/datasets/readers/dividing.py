@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from anyway_jax.datasets.selection import Group, Request, natural_order
+from anyway_jax.datasets.names import natural_order
+from anyway_jax.datasets.selection import Group, Request
 from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images
 from anyway_jax.errors import InputError
 

@@ -1,17 +1,15 @@
-"""The CSV lists that pair ImageNet files with WordNet ids, as any program may have saved them."""
+"""The lists that pair ImageNet files with WordNet ids."""
 
-import codecs
 import re
 
-from anyway_jax.datasets.decoding import is_image_name
+from anyway_jax.datasets.tables.sheets import decode
+from anyway_jax.datasets.tables.table import names_image, parse_table
 from anyway_jax.datasets.tree import Member, read_member
 from anyway_jax.errors import InputError
 
 WORDNET_ID = re.compile(r"n\d{8}")
 
-# Neither kind of cell holds a space or a separator, so cells are known by their looks. That makes
-# the delimiter, the quoting, the header and the order of the columns irrelevant.
-_CELL = re.compile(r"""[^\s,;|"'=\ufeff\u200b]+""")
+_FILE = re.compile(r"n\d{8}[\d_]|\.(?:jpe?g|png)\b", re.IGNORECASE)
 
 
 def file_key(name: str) -> str:
@@ -21,38 +19,26 @@ def file_key(name: str) -> str:
 
 def read_image_list(member: Member) -> dict[str, str]:
     """Each listed file's key, with its class. It is empty for a list of classes alone."""
-    labels: dict[str, str] = {}
-    lone_classes = []
-    for number, line in enumerate(_decode(read_member(member)).splitlines(), start=1):
-        cells = _CELL.findall(line.lower())
-        classes = [cell for cell in cells if WORDNET_ID.fullmatch(cell)]
-        files = [cell for cell in cells if cell not in classes and _is_file(cell)]
-        if not files:
-            lone_classes += [number] if classes else []
-        elif len(files) > 1 or len(classes) != 1:
-            raise _bad_line(member, number)
-        elif labels.setdefault(file_key(files[0]), classes[0]) != classes[0]:
-            raise InputError(f"Line {number} of {member} gives {files[0]} a second class.")
-    if labels and lone_classes:
-        raise _bad_line(member, lone_classes[0])
-    if not labels and not lone_classes:
+    content = read_member(member)
+    text = decode(content, str(member))[0].lower()
+    if not _FILE.search(text):
+        if WORDNET_ID.search(text):
+            return {}
         raise InputError(f"{member} lists no images and no classes. Replace it, or remove it.")
+    labels: dict[str, str] = {}
+    for row in parse_table(content, str(member), is_file=_is_file).rows:
+        # A list may number its classes, and give the WordNet id in another column.
+        cells = (cell.lower() for cell in (row.label, *row.cells.values()))
+        wnid = next(filter(WORDNET_ID.fullmatch, cells), None)
+        if wnid is None:
+            raise InputError(
+                f"Line {row.line} of {member} should hold one file name and one class, "
+                "such as n0153282900000005.jpg,n01532829."
+            )
+        if labels.setdefault(file_key(row.path), wnid) != wnid:
+            raise InputError(f"Line {row.line} of {member} gives {row.path} a second class.")
     return labels
 
 
 def _is_file(cell: str) -> bool:
-    return is_image_name(cell) or WORDNET_ID.match(file_key(cell)) is not None
-
-
-def _bad_line(member: Member, number: int) -> InputError:
-    return InputError(
-        f"Line {number} of {member} should hold one file name and one class, "
-        "such as n0153282900000005.jpg,n01532829."
-    )
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    # The cells that matter are ASCII, so dropping zeros also reads UTF-16 that has no mark.
-    return content.replace(b"\0", b"").decode("utf-8-sig", errors="replace")
+    return names_image(cell) or _FILE.match(file_key(cell)) is not None

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from anyway_jax.datasets.names import some
 from anyway_jax.datasets.readers.image_lists import WORDNET_ID, file_key, read_image_list
-from anyway_jax.datasets.selection import Request, by_class, require_classes, some
+from anyway_jax.datasets.selection import Request, by_class, require_classes
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.datasets.tree import Member
 

@@ -1,9 +1,10 @@
 """Omniglot (Lake et al. 2015), in the split of Vinyals et al. 2016."""
 
 from anyway_jax.datasets.downloading import Remote
+from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Recipe
 from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Group, Request, Selection, by_class, require_classes, some
+from anyway_jax.datasets.selection import Group, Request, Selection, by_class, require_classes
 
 _DRAWINGS = 20
 

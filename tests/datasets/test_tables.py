@@ -1,0 +1,166 @@
+import io
+import json
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from anyway_jax.datasets.tables.matching import locate
+from anyway_jax.datasets.tables.table import parse_table
+from anyway_jax.errors import InputError
+from tests.datasets.samples import write
+
+
+def parse(content, **options):
+    return parse_table(content.encode() if isinstance(content, str) else content, "t", **options)
+
+
+def pairs(content, **options):
+    return [(row.path, row.label) for row in parse(content, **options).rows]
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+FORMS = {
+    "another name for the label": "filename,species,site\na.jpg,ant,north\nb.jpg,7,south\n",
+    "headers in another language": "Art;Bild\nant;a.jpg\n7;b.jpg\n",
+    "an index from pandas": ",img,kind\n0,a.jpg,ant\n1,b.jpg,7\n",
+    "Roboflow": "filename, ant, 7\na.jpg, 1, 0\nb.jpg, 0, 1\n",
+    "ticks beside other columns": "image,site,ant,7\na.jpg,x,1.0,0.0\nb.jpg,y,0.0,1.0\n",
+    "Label Studio": '"annotation_id","annotator","choice","created_at","id","image","lead_time"\n'
+    '4,"1","ant","2024-05-01T10:00:00Z",1,"a.jpg",1.5\n5,"1","7","2024-05-01T10:01:00Z",2,"b.jpg",2\n',
+    "Hugging Face": '{"file_name": "a.jpg", "label": "ant"}\n{"file_name": "b.jpg", "label": 7}\n',
+    "records": json.dumps([{"image": "a.jpg", "choice": ["ant"]}, {"image": "b.jpg", "choice": 7}]),
+    "Caffe": "a.jpg ant\r\nb.jpg 7\r\n",
+    "joined tables": "path,label\na.jpg,ant\npath,label\n# more\nb.jpg,7\n",
+    "a workbook": workbook(
+        [["Notes"]], [["Insects"], [], ["File", "Label"], ["a.jpg", "ant"], ["b.jpg", 7.0]]
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_labels(form):
+    assert pairs(FORMS[form]) == [("a.jpg", "ant"), ("b.jpg", "7")]
+    assert parse(FORMS[form]).notes == []
+
+
+def test_ids_need_no_ending_and_other_cells_come_back():
+    first, second = parse("id,label,Taken At\n007,ant,noon\n8,,\n").rows
+    assert (first.line, first.path, first.label, second.label) == (2, "007", "ant", "")
+    assert first.cells == {"id": "007", "label": "ant", "takenat": "noon"}
+
+
+@pytest.mark.parametrize("label", ["€5", "½", "n°3", "maçã"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_a_few_odd_characters_do_not_mislead_the_decoder(label, encoding):
+    table = parse(f"path,label\na.jpg,{label}\nb.jpg,{label}\n".encode(encoding))
+    assert [row.label for row in table.rows] == [label, label]
+    assert bool(table.notes) == (encoding == "cp1252")
+
+
+def test_ambiguous_columns_are_listed_and_can_be_chosen():
+    content = "left,right,kind,site\na.jpg,b.jpg,ant,north\n"
+    with pytest.raises(InputError, match=r"left, right, kind, site.*--path-column"):
+        parse(content)
+    with pytest.raises(InputError, match=r"left, right, kind, site.*--label-column"):
+        parse(content, path_column="right")
+    assert pairs(content, path_column="Right", label_column="4") == [("b.jpg", "north")]
+    with pytest.raises(InputError, match=r"--label-column 'sites'\. Did you mean site"):
+        parse(content, path_column="left", label_column="sites")
+    assert pairs("x,a.jpg,ant\n", label_column="3") == [("a.jpg", "ant")]
+
+
+def test_ticks_beside_a_label_are_no_classes():
+    assert pairs("file,species,day,night\na.jpg,ant,1,0\n") == [("a.jpg", "ant")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "file,ant,bee\na.jpg,1,0\nb.jpg,1,1\n",
+        'image,choice\na.jpg,ant\nb.jpg,"{""choices"": [""ant"", ""bee""]}"\n',
+        "image,labels\na.jpg,['ant']\nb.jpg,\"['ant', 'bee']\"\n",
+    ],
+)
+def test_an_image_in_two_classes_counts_as_unlabelled(content):
+    assert pairs(content) == [("a.jpg", "ant"), ("b.jpg", "")]
+    assert "several labels (line 3)" in parse(content).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cell", "warned"),
+    [("ant;bee", 1), ("ant, wasp", 1), ("ant bee", 1), ("ant lion", 0), ("tench, Tinca tinca", 0)],
+)
+def test_two_labels_in_one_cell_get_a_warning(cell, warned):
+    notes = parse(f'path,label\na.jpg,ant\nb.jpg,bee\nc.jpg,"{cell}"\n').notes
+    assert [cell in note for note in notes] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"file_name": "a.jpg", "label": "ant"}\n{"file', "not a JSON list"),
+        ('{"class_roots": ["a"], "class_names": []}', "not a JSON list"),
+        (workbook([["a"]])[:-50], "Save the sheet as CSV"),
+        (bytes(range(256)), "not text"),
+    ],
+    ids=["cut lines", "uneven lists", "cut workbook", "binary"],
+)
+def test_a_damaged_table_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        parse(content)
+
+
+def found(root, files, cells, table="labels.csv", images=None):
+    write(root, dict.fromkeys(files, b""))
+    paths = locate(cells, root / table, images and root / images, search=True)
+    return [path.relative_to(root).as_posix() if path.is_file() else None for path in paths]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{}.jpg",
+        "{}",
+        "{}.JPG",
+        "/home/someone/set/images/{}.jpg",
+        "C:\\set\\images\\{}.jpg",
+        "/data/upload/3/0a1b2c3d-{}.jpg",
+        "/data/local-files/?d=set/images/{}.jpg",
+        "https://example.org/set/{}.jpg",
+    ],
+)
+def test_images_are_found_below_the_table(tmp_path, spelling):
+    files = ["images/a.jpg", "images/b.c.jpg"]
+    cells = [spelling.format(name) for name in ("a", "b.c", "lost")]
+    assert found(tmp_path, [*files, "masks/a.png"], cells) == [*files, None]
+
+
+def test_names_that_two_folders_share_go_by_the_split_or_are_refused(tmp_path):
+    files = ["train_images/1.jpg", "test_images/1.jpg"]
+    assert found(tmp_path, files, ["1"], "trainLabels.csv") == files[:1]
+    assert found(tmp_path, files, ["1"], images="test_images") == files[1:]
+    with pytest.raises(InputError, match=r"could be test_images/1\.jpg, train_images.*--images"):
+        found(tmp_path, files, ["1"])
+    assert found(tmp_path, ["train_images/2.jpg"], ["1", "2"])[0] == files[0]
+
+
+def test_a_missing_image_is_not_taken_for_its_namesake(tmp_path):
+    files = ["all/ant/1.jpg", "all/ant/2.jpg", "all/ant/3.jpg"]
+    assert found(tmp_path, files, ["ant/1.jpg", "ant/2.jpg", "bee/3.jpg"]) == [*files[:2], None]
+    with pytest.raises(InputError, match=r"lists x/1\.jpg and y/1\.jpg"):
+        found(tmp_path, files, ["x/1.jpg", "y/1.jpg"])
+
+
+def test_the_folder_of_images_must_exist(tmp_path):
+    with pytest.raises(InputError, match="--images is nowhere"):
+        locate(["a.jpg"], tmp_path / "t.csv", Path("nowhere"), search=True)
