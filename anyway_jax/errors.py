@@ -1,7 +1,22 @@
 """The errors that the command line reports without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+REMEDIES = {
+    errno.ENOSPC: "Free some space, and run the same command again.",
+    errno.EDQUOT: "Free some of your quota, and run the same command again.",
+    errno.EFBIG: "Raise the limit on file sizes (ulimit -f), or choose another disk.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    errno.EISDIR: "Move that folder away, or choose another place.",
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions, or choose another place."
+    ),
+    **dict.fromkeys((errno.EIO, errno.ESTALE), "Check the disk, and run the same command again."),
+}
+"""What to do about the failures that come from the machine, not from a bug."""
 
 
 class InputError(ValueError):
@@ -10,6 +25,14 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not go on, such as a non-finite loss or a failed save."""
+
+
+class WriteError(OSError, RunError):
+    """`WriteError(errno, strerror, filename)`: the machine did not let a file be written."""
+
+    def __str__(self) -> str:
+        remedy = REMEDIES.get(self.errno or 0, "")
+        return f"Could not write {self.filename}: {self.strerror}. {remedy}".rstrip()
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -7,10 +7,12 @@ import statistics
 import time
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich import progress as rich_progress
 from rich.console import Console
+
+from anyway_jax.streams import Forgiving
 
 _SECONDS_BETWEEN_LINES = 15.0
 
@@ -21,7 +23,15 @@ class Advance(Protocol):
     def __call__(self, amount: int = 1, status: str = "") -> None: ...
 
 
-_console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+class _Console(Console):
+    """Rich would end the process at a closed pipe, and with it a training that is not saved."""
+
+    @property  # type: ignore[misc]
+    def file(self) -> Any:
+        return Forgiving(super().file)
+
+
+_console = _Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
 def notice(message: str) -> None:

@@ -8,7 +8,7 @@ VENV="${ANYWAY_VENV:-$ROOT/.venv}"
 
 find_python() {
   local candidate
-  for candidate in ${ANYWAY_PYTHON:-python3 python3.12 python3.11 python}; do
+  for candidate in ${ANYWAY_PYTHON:-python3 python3.14 python3.13 python3.12 python3.11 python}; do
     if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
       echo "$candidate"
       return

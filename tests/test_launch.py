@@ -47,7 +47,7 @@ def test_run_installs_the_accelerators_extra_once_and_passes_arguments_on(shell)
 
 def test_slurm_gives_each_seed_a_folder_and_requeues_at_the_time_limit(shell):
     job = {
-        "SLURM_JOB_ID": "8",
+        "SLURM_JOB_ID": "7",
         "SLURM_ARRAY_JOB_ID": "7",
         "SLURM_ARRAY_TASK_ID": "2",
         "SLURM_NTASKS": "4",
@@ -60,19 +60,41 @@ def test_slurm_gives_each_seed_a_folder_and_requeues_at_the_time_limit(shell):
     )
 
     programs["srun"] = (
-        "sleep 0.2; kill -USR1 $PPID; until [ -e told ]; do sleep 0.05; done; exit 143"
+        "rm -f told; sleep 0.2; kill -USR1 $PPID; until [ -e told ]; do sleep 0.05; done; exit 143"
     )
     status, calls = shell("slurm.sh", "--config=amaml", programs=programs, **job)
     assert status == 143
-    assert calls.endswith("scancel --signal=TERM 8\nscontrol requeue 8\n")
+    assert calls.endswith("scancel --signal=TERM 7_2\nscontrol requeue 7_2\n")
+    status, calls = shell("slurm.sh", "--config=amaml", programs=programs, SLURM_JOB_ID="9")
+    assert calls.endswith("requeue 9\n") and "--coordinator" not in calls
 
 
-def test_tpu_script_runs_on_every_worker(shell):
-    programs = {"git": "", "gcloud": ""}
-    status, calls = shell("tpu_vm.sh", "pod", "zone", "--config.eval.ways=(3,5)", programs=programs)
+def test_tpu_script_runs_on_every_worker_with_our_settings(shell):
+    status, calls = shell(
+        "tpu_vm.sh",
+        *("pod", "zone", "--config.eval.ways=(3,5)"),
+        programs={"git": "", "gcloud": ""},
+        ANYWAY_DATA_DIR="/my data",
+        ANYWAY_PYTHON="python3.13",
+    )
     assert status == 0
     assert calls.count("--worker=all") == 2
-    assert r"--coordinator=auto --config.eval.ways=\(3\,5\)" in calls
+    settings = r"ANYWAY_DATA_DIR=/my\ data ANYWAY_PYTHON=python3.13"
+    assert rf"&& {settings} launch/tpu_worker.sh --config.eval.ways=\(3\,5\)" in calls
+
+
+@pytest.mark.parametrize("installed", [None, "python3.13"])
+def test_a_tpu_worker_finds_a_new_enough_python_or_fetches_one(shell, installed):
+    too_old = 'case "$*" in -c*|*"pip --version") exit 1;; *"python find"*) echo fetched;; esac'
+    programs = dict.fromkeys(
+        ["python", "python3", *(f"python3.{n}" for n in range(11, 15))], too_old
+    )
+    programs |= {installed or "fetched": "", "nvidia-smi": ""}
+    status, calls = shell("tpu_worker.sh", "--config=bande", programs=programs)
+    assert status == 0
+    assert f"{installed or 'fetched'} -m venv" in calls
+    assert ("uv python install" in calls) == (installed is None)
+    assert calls.endswith("--platform=tpu --coordinator=auto --config=bande\n")
 
 
 def test_a_sweep_runs_each_combination_and_goes_on_after_a_failure(tiny_data, tmp_path):

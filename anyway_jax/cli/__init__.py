@@ -4,15 +4,13 @@ A command's module has `SUMMARY`, `USAGE`, `define_flags(flags)` and `run(flags,
 """
 
 import importlib
-import os
-import signal
 import sys
-import traceback
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from anyway_jax.errors import InputError, RunError, unknown_name
+from anyway_jax.cli.failures import status_of
+from anyway_jax.errors import InputError, unknown_name
 
 COMMANDS = {
     "train": "train a model from a config, then test it",
@@ -26,24 +24,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. The status is 2 for a user's mistake and 1 for a run that failed."""
-    try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except (InputError, absl_flags.Error) as error:
-        return _fail(f"Error: {error}", 2)
-    except RunError as error:
-        number = getattr(error, "signal_number", None)
-        if number is None:
-            return _fail(f"Error: {error}", 1)
-        print(error, file=sys.stderr)  # All processes stopped together, so they can exit in order.
-        return 128 + number
-    except KeyboardInterrupt:
-        return _fail("Interrupted.", 128 + signal.SIGINT)
-    except Exception:
-        if not _is_distributed():
-            raise
-        hint = "This process of the job failed, or lost another one. The same commands resume."
-        return _fail(f"{traceback.format_exc()}Error: {hint}", 1)
-    return 0
+    return status_of(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 
 def _dispatch(words: list[str]) -> None:
@@ -70,15 +51,3 @@ def _dispatch(words: list[str]) -> None:
     if "" in arguments:
         raise InputError('An argument is empty. For the current folder, write ".".')
     command.run(flags, arguments + overrides)
-
-
-def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr, flush=True)
-    if _is_distributed():
-        # An orderly exit would wait for the other processes, which are waiting for this one.
-        os._exit(status)
-    return status
-
-
-def _is_distributed() -> bool:
-    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()

@@ -1,11 +1,15 @@
 """Choosing the platform and joining other hosts, before JAX starts."""
 
 import os
+import signal
 
 import jax
 from absl import flags as absl_flags
 
-from anyway_jax import atomic, locations, parallel, progress
+from anyway_jax import parallel, progress
+from anyway_jax.cli import slurm
+from anyway_jax.cli.compilation_cache import cache_compilations
+from anyway_jax.cli.orbax_noise import silence_orbax
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.errors import InputError
 
@@ -35,7 +39,8 @@ def define_device_flags(flags: absl_flags.FlagValues) -> None:
 def start_devices(flags: absl_flags.FlagValues) -> None:
     """Sets the process up for speed, and says which devices it will use."""
     tune_process()
-    _cache_compilations()
+    cache_compilations()
+    silence_orbax()
     if flags.platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
     _join_job(flags.coordinator, flags.processes, flags.process_id)
@@ -53,17 +58,32 @@ def start_devices(flags: absl_flags.FlagValues) -> None:
 def _join_job(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     if coordinator is None and processes is None and process_id is None:
         return
-    # The training loop answers SIGTERM itself, by saving.
-    jax.config.update("jax_enable_preemption_service", False)
+    # The training loop answers SIGTERM itself, by saving. Before 0.8.2, JAX cannot be told to leave
+    # that signal alone, so it is taken back.
+    if hasattr(jax.config, "jax_enable_preemption_service"):
+        jax.config.update("jax_enable_preemption_service", False)
+    handler = signal.getsignal(signal.SIGTERM)
     if coordinator == "auto":
-        try:
-            jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-        except ValueError as error:
-            raise InputError(
-                f"--coordinator=auto found no Slurm job or TPU pod ({error}) "
-                "Give HOST:PORT, --processes and --process_id."
-            ) from error
-        return
+        _join_cluster()
+    else:
+        _join_address(coordinator, processes, process_id)
+    signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+
+
+def _join_cluster() -> None:
+    gpus = slurm.own_gpus(os.environ)
+    try:
+        jax.distributed.initialize(
+            local_device_ids=gpus, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS
+        )
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"--coordinator=auto found no Slurm job step or TPU pod ({error}). "
+            "Start it with srun, or give HOST:PORT, --processes and --process_id."
+        ) from error
+
+
+def _join_address(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     host, _, port = (coordinator or "").rpartition(":")
     if not (host and port.isdecimal()) or process_id not in range(processes or 0):
         raise InputError(
@@ -79,12 +99,3 @@ def _join_job(coordinator: str | None, processes: int | None, process_id: int | 
         # A job on one machine should not listen to the network.
         coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
     )
-
-
-def _cache_compilations() -> None:
-    if os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        return
-    folder = locations.cache_dir() / "compiled"
-    atomic.require_writable(folder, "the cache (ANYWAY_CACHE_DIR)")
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

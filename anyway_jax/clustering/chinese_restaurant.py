@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from anyway_jax.clustering.capacity import require_slots
-from anyway_jax.clustering.clusters import Clusters, Prior, log_gaussian
+from anyway_jax.clustering.clusters import Clusters, Prior, log_gaussian, require_finite_prior
 from anyway_jax.clustering.means import class_clusters
 from anyway_jax.clustering.points import (
     UNLABELLED,
@@ -66,9 +66,10 @@ def crp(
             means become weighted averages.
         prior: Earlier evidence on the classes.
     """
-    checked = as_points(points, labels, mask, way)
-    require_slots(checked, way, capacity)
     require_positive(alpha=alpha, variance=variance, base_variance=base_variance)
+    checked = as_points(points, labels, mask, way, variance, base_variance)
+    require_slots(checked, way, capacity)
+    require_finite_prior(prior)
     require_epsilon(epsilon)
     require_choice("components", components, COMPONENTS)
     settings = (alpha, variance, base_variance, epsilon)

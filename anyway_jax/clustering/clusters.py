@@ -2,10 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from anyway_jax.clustering.blocks import map_blocks
-from anyway_jax.clustering.points import as_matrix, widened
+from anyway_jax.clustering.points import as_matrix, is_traced, require_measurable, widened
 from anyway_jax.errors import InputError
 from anyway_jax.records import record, static
 
@@ -54,12 +55,25 @@ class Prior:
     counts: Float[Array, " way"]
 
 
+def require_finite_prior(prior: Prior | None) -> None:
+    """Refuses known evidence that would turn a class's mean into NaN."""
+    if prior is None or is_traced(prior.means, prior.counts):
+        return
+    means, counts = np.asarray(prior.means), np.asarray(prior.counts)
+    if means.shape[:1] != counts.shape:
+        return  # The clustering names the shapes that it needs.
+    if not (np.isfinite(counts) & (counts >= 0)).all() or not np.isfinite(means[counts > 0]).all():
+        raise InputError("The prior needs finite counts from 0 up, and finite means where above 0.")
+
+
 def squared_distances(
     points: Float[Array, "n d"], means: Float[Array, "slots d"], mask: Bool[Array, " slots"]
 ) -> Float[Array, "n slots"]:
     """‖x − μ‖², by one matrix product."""
-    # The expansion loses its digits far from the origin, so move the origin to a cluster.
-    origin = jax.lax.stop_gradient(means[jnp.argmax(mask)])[None]
+    # The expansion loses its digits far from the origin, so move the origin to a cluster: the
+    # nearest one, since an outlier's would be far from all the others.
+    fixed = jax.lax.stop_gradient(means)
+    origin = fixed[jnp.argmin(jnp.where(mask, jnp.sum(fixed**2, 1), jnp.inf))][None]
     points, means = points - origin, means - origin
     products = jnp.matmul(points, means.T, precision="highest")
     return jnp.sum(points**2, 1)[:, None] - 2 * products + jnp.sum(means**2, 1)[None]
@@ -87,11 +101,19 @@ def cluster_logits(clusters: Clusters, points: ArrayLike) -> Float[Array, "n slo
 
 
 def assign(clusters: Clusters, points: ArrayLike) -> Int[Array, " n"]:
-    """The slot of each point's most probable cluster, or -1 if there is no cluster."""
-    return _assign(clusters, as_matrix(points))
+    """The slot of each point's most probable cluster, or -1 if there is no cluster.
+
+    A point that holds NaN, or is too large to measure, is refused. Under tracing it gets -1.
+    """
+    values = as_matrix(points)
+    require_measurable(values, True)
+    return _assign(clusters, values)
 
 
 @jax.jit
-def _assign(clusters: Clusters, points: Float[Array, "n d"]) -> Int[Array, " n"]:
-    best = map_blocks(lambda block: jnp.argmax(cluster_logits(clusters, block), 1), points)
-    return jnp.where(jnp.any(clusters.mask), best, -1)
+def _assign(clusters: Clusters, points: Real[Array, "n d"]) -> Int[Array, " n"]:
+    def best(block: Array) -> Array:
+        logits = cluster_logits(clusters, block)
+        return jnp.where(jnp.isfinite(jnp.max(logits, 1)), jnp.argmax(logits, 1), -1)
+
+    return map_blocks(best, points)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from anyway_jax.clustering.capacity import require_slots
-from anyway_jax.clustering.clusters import Clusters, Prior
+from anyway_jax.clustering.clusters import Clusters, Prior, require_finite_prior
 from anyway_jax.clustering.creation import open_clusters
 from anyway_jax.clustering.means import class_clusters, drop_empty, hard_update, soft_update
 from anyway_jax.clustering.points import (
@@ -41,7 +41,7 @@ def creation_threshold(
         variance: σ, the variance within a cluster.
     """
     require_positive(alpha=alpha, variance=variance)
-    real = as_points(means, None, mask, 0)
+    real = as_points(means, None, mask, 0, variance)
     classes, dimensions = jnp.sum(real.mask), real.values.shape[1]
     centre = jnp.sum(real.values, 0, keepdims=True) / jnp.maximum(classes, 1)
     squares = jnp.sum(jnp.where(real.mask[:, None], real.values - centre, 0) ** 2)
@@ -95,11 +95,12 @@ def dp_means(
         passes: How often to repeat creation, assignment and the update of the means; static.
         prior: Earlier evidence on the classes.
     """
-    checked = as_points(points, labels, mask, way)
     unlabelled_variance = variance if unlabelled_variance is None else unlabelled_variance
+    require_positive(alpha=alpha, variance=variance, unlabelled_variance=unlabelled_variance)
+    checked = as_points(points, labels, mask, way, variance, unlabelled_variance)
     require_slots(checked, way, capacity)
     require_count(1, passes=passes)
-    require_positive(alpha=alpha, variance=variance, unlabelled_variance=unlabelled_variance)
+    require_finite_prior(prior)
     require_choice("assignment", assignment, ("soft", "hard"))
     require_choice("compare_with", compare_with, COMPARISONS)
     _require_threshold(threshold, way)

@@ -12,6 +12,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.records import record
 
 UNLABELLED = -1
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @record
@@ -24,9 +25,12 @@ class Points:
 
 
 def as_points(
-    points: ArrayLike, labels: ArrayLike | None, mask: ArrayLike | None, way: int
+    points: ArrayLike, labels: ArrayLike | None, mask: ArrayLike | None, way: int, *variances: Any
 ) -> Points:
-    """Checks the shapes, and the values too unless they are being traced."""
+    """Checks the shapes, and the values too unless they are being traced.
+
+    The variances are those that the points' squared distances will be divided by.
+    """
     require_count(0, way=way)
     values = as_matrix(points)
     labels = np.full(len(values), UNLABELLED) if labels is None else _as_array(labels)
@@ -35,8 +39,7 @@ def as_points(
     _require_column("mask", mask, len(values), np.bool_)
     if not is_traced(labels, mask):
         _require_known_labels(np.asarray(labels)[np.asarray(mask)], way)
-    if not is_traced(values, mask):
-        _require_finite(np.asarray(values), np.asarray(mask))
+    require_measurable(values, mask, *variances)
     return _clean(values, labels, mask, way)
 
 
@@ -49,7 +52,28 @@ def as_matrix(points: ArrayLike) -> Any:
             f"Points must be real numbers of shape [points, dimensions], but are {values.dtype} "
             f"of shape {values.shape}. Embed or flatten them first."
         )
-    return values
+    # JAX would wrap a large 64-bit integer round, where it only rounds a float.
+    is_wide_integer = isinstance(values, np.ndarray) and values.dtype in (np.int64, np.uint64)
+    return values.astype(np.float64) if is_wide_integer else values
+
+
+def require_measurable(values: Any, mask: Any, *variances: Any) -> None:
+    """Refuses known points that are not finite, or whose squared distances would not be."""
+    if is_traced(values, mask) or not len(values):
+        return
+    rows = np.asarray(values)
+    sizes = np.maximum(rows.max(1).astype(float), -rows.min(1).astype(float))
+    smallest = min([1.0, *(float(one) for one in variances if not is_traced(one))])
+    kind = jax.dtypes.canonicalize_dtype(jnp.promote_types(rows.dtype, jnp.float32))
+    limit = math.sqrt(float(jnp.finfo(kind).max) * smallest / (16 * rows.size))
+    wrong = np.flatnonzero(np.asarray(mask) & ~(sizes <= limit))
+    if wrong.size and not np.isfinite(sizes[wrong[0]]):
+        raise InputError(f"Point {wrong[0]} holds NaN or infinity. Remove it, or mask it out.")
+    if wrong.size:
+        raise InputError(
+            f"Point {wrong[0]} holds a value of size {sizes[wrong[0]]:.3g}, and above {limit:.3g} "
+            f"squared distances overflow {kind}. Remove it, or scale the points down."
+        )
 
 
 def widened(values: ArrayLike) -> Array:
@@ -64,9 +88,9 @@ def is_traced(*values: Any) -> bool:
 
 
 def require_positive(**values: Any) -> None:
-    """Refuses any named value that is known now and is not one finite number above zero."""
+    """Refuses any named value that is known now and is not one float32 number above zero."""
     for name, value in values.items():
-        if np.ndim(value) or not (is_traced(value) or 0 < value < math.inf):
+        if np.ndim(value) or not (is_traced(value) or 0 < value <= _LARGEST):
             raise InputError(f"{name} must be a finite number above 0, but is {value}.")
 
 
@@ -98,12 +122,6 @@ def _require_known_labels(labels: np.ndarray, way: int) -> None:
             f"Label {wrong[0]} does not fit way={way}. Pass the number of classes as `way`, "
             "number the classes from 0, and give unlabelled points -1."
         )
-
-
-def _require_finite(values: np.ndarray, mask: np.ndarray) -> None:
-    wrong = np.flatnonzero(mask & ~np.isfinite(values).all(axis=1))
-    if wrong.size:
-        raise InputError(f"Point {wrong[0]} holds NaN or infinity. Remove it, or mask it out.")
 
 
 @jax.jit

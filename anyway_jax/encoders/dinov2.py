@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from anyway_jax.encoders.pretrained_precision import precision
 from anyway_jax.errors import require_choice
 
 Read = Callable[[str], np.ndarray]
@@ -30,6 +31,10 @@ class Dinov2(nn.Module):
     def __call__(
         self, x: Float[Array, "n side side 3"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n width"]:
+        with precision(train=train):
+            return self._features(x)
+
+    def _features(self, x: Float[Array, "n side side 3"]) -> Float[Array, "n width"]:
         n, grid, patch = len(x), x.shape[1] // self.patch, self.patch
         x = x[:, : grid * patch, : grid * patch].reshape(n, grid, patch, grid, patch * 3)
         x = nn.Dense(self.width, name="patches")(x.swapaxes(2, 3).reshape(n, grid**2, -1))

@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
@@ -48,6 +49,15 @@ def download(name: str) -> Path:
     return locate(name).folder
 
 
+def _published(network: Network) -> dict[str, Any]:
+    """A callback keeps the weights out of the compiled program, and `eval_shape` reads no file."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:  # Callbacks need that backend, which JAX_PLATFORMS=cuda or tpu turns off.
+        return jax.tree.map(jnp.asarray, network.load())
+    return jax.pure_callback(network.load, network.shapes)
+
+
 class _Pretrained(nn.Module):
     network: Network
     frozen: bool
@@ -57,10 +67,7 @@ class _Pretrained(nn.Module):
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:
         network, x = self.network, self.network.prepare(x)
-        # A callback keeps the weights out of the compiled program, and `eval_shape` reads no file.
-        published = (
-            jax.pure_callback(network.load, network.shapes) if self.is_initializing() else {}
-        )
+        published = _published(network) if self.is_initializing() else {}
         if self.frozen:
             variables = self.variable(RUNNING, "frozen", lambda: published).value
             variables = jax.lax.stop_gradient(variables)

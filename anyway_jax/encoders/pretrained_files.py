@@ -5,7 +5,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.errors import REMEDIES, InputError, unknown_name
 from anyway_jax.progress import notice
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -89,8 +89,32 @@ def _hub_file(repository: str, name: str, revision: str | None) -> Path:
         notice(f"Downloading {name} of {repository} from the Hugging Face hub.")
         return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # The kinds differ between the hub's HTTP clients.
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0]
         raise InputError(
-            f"Cannot get {name} of {repository} from the Hugging Face hub: {reason.rstrip('.')}. "
-            f"Check the name and the connection, or give a folder with {CONFIG} and {WEIGHTS}."
+            f"Cannot get {name} of {repository} from the Hugging Face hub: "
+            f"{_explanation(error, revision)}, or give a folder with {CONFIG} and {WEIGHTS}."
         ) from error
+
+
+def _explanation(error: BaseException, revision: str | None) -> str:
+    """The cause and the remedy. The hub's own messages all begin with a status code."""
+    from huggingface_hub import errors
+
+    match error:
+        case errors.LocalEntryNotFoundError() if error.__cause__:  # "And it is not in the cache".
+            return _explanation(error.__cause__, revision)
+        case errors.OfflineModeIsEnabled() | errors.LocalEntryNotFoundError():
+            return "it is not downloaded yet, and HF_HUB_OFFLINE is set. Unset that"
+        case errors.GatedRepoError():
+            return "the repository is gated. Accept its terms on its page and set HF_TOKEN"
+        case errors.RepositoryNotFoundError():
+            return "there is no such repository, or it is private. Check the name, set HF_TOKEN"
+        case errors.RevisionNotFoundError():
+            return f"it has no revision {revision}. Name one of its commits, tags or branches"
+        case errors.EntryNotFoundError():
+            return "the repository has no such file. Choose one with safetensors weights"
+        case OSError() if error.errno in REMEDIES:
+            return f"{error.strerror}. Point HF_HOME at a folder with room that you can write to"
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    remedy = "Check HF_TOKEN" if status in (401, 403) else "Check the connection and try again"
+    return f"{lines[0][:200].rstrip('.')}. {remedy}"

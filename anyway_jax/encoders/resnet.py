@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import RUNNING, BatchNorm
+from anyway_jax.encoders.pretrained_precision import precision
 from anyway_jax.errors import InputError, require_choice
 
 _TIMM_DEPTHS = {
@@ -34,7 +35,9 @@ class ResNet(nn.Module):
     ) -> Float[Array, "n features"]:
         def layer(name: str, x: Array, width: int, size: int, stride: int) -> Array:
             margin = size // 2
-            x = nn.Conv(width, (size, size), stride, margin, use_bias=False, name=f"conv_{name}")(x)
+            conv = nn.Conv(width, (size, size), stride, margin, use_bias=False, name=f"conv_{name}")
+            with precision(train=train):
+                x = conv(x)
             return BatchNorm(name=f"norm_{name}")(x, mask=mask, train=train)
 
         x = jax.nn.relu(layer("stem", x, self.stem, 7, 2))

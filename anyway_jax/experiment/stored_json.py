@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from anyway_jax import atomic
-from anyway_jax.errors import InputError, RunError
+from anyway_jax.errors import InputError
 
 
 def read_json(path: Path, newest: int, required: str) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def read_json(path: Path, newest: int, required: str) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid JSON ({error}). Repair it, or move it away."
         ) from error
@@ -38,7 +38,4 @@ def require_known_format(path: Path, found: int, newest: int) -> None:
 
 def write_json(path: Path, text: str) -> None:
     """Replaces the file whole, or leaves it as it was."""
-    try:
-        atomic.write_text(path, text + "\n")
-    except OSError as error:
-        raise RunError(f"Could not write {path}: {error.strerror}.") from error
+    atomic.write_text(path, text + "\n")

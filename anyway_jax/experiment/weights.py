@@ -1,7 +1,6 @@
 """`weights.safetensors`: a learner's variables, readable without Optax or Orbax."""
 
 import dataclasses
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,11 +10,13 @@ import safetensors
 import safetensors.numpy
 
 from anyway_jax import atomic
-from anyway_jax.errors import InputError, RunError
+from anyway_jax.checksums import checksum
+from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import require_known_format
 from anyway_jax.learners.learner import Spec
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without "sha256"."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,24 +30,16 @@ class Weights:
     @property
     def digest(self) -> str:
         """Tells these weights from any others."""
-        digest = hashlib.sha256()
-        for name, array in sorted(self.arrays.items()):
-            digest.update(f"{name}{array.shape}{array.dtype}".encode() + array.tobytes())
-        return digest.hexdigest()[:16]
+        return checksum(self.arrays)[:16]
 
 
 def write_weights(path: Path, weights: Weights) -> None:
     """Replaces the file whole, or leaves it as it was."""
-    metadata = {"format": FORMAT, "step": weights.step, **dataclasses.asdict(weights.spec)}
-    content = safetensors.numpy.save(
-        {name: np.asarray(array, order="C") for name, array in weights.arrays.items()},
-        metadata={name: json.dumps(value) for name, value in metadata.items()},
-    )
-    try:
-        with atomic.replacing(path) as scratch:
-            scratch.write_bytes(content)
-    except OSError as error:
-        raise RunError(f"Could not write {path}: {error.strerror}.") from error
+    arrays = {name: np.asarray(array, order="C") for name, array in weights.arrays.items()}
+    values = {"format": FORMAT, "step": weights.step, **dataclasses.asdict(weights.spec)}
+    metadata = {name: json.dumps(value) for name, value in values.items()}
+    metadata["sha256"] = _checksum(arrays, metadata)
+    atomic.write_bytes(path, safetensors.numpy.save(arrays, metadata))
 
 
 def read_weights(path: Path) -> Weights:
@@ -56,6 +49,8 @@ def read_weights(path: Path) -> Weights:
             metadata = file.metadata() or {}
             require_known_format(path, int(metadata["format"]), FORMAT)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if "sha256" in metadata and metadata.pop("sha256") != _checksum(arrays, metadata):
+            raise ValueError("its checksum does not match")
         shape = tuple(json.loads(metadata["input_shape"]))
         spec = Spec(input_shape=shape, classes=int(metadata["classes"]))
         return Weights(arrays=arrays, spec=spec, step=int(metadata["step"]))
@@ -63,5 +58,10 @@ def read_weights(path: Path) -> Weights:
         raise
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(
-            f"{path} is damaged ({error}). The run's training command writes it again."
+            f"{path} is damaged ({error}). Copy it again, or repeat the training command, "
+            "which writes it again from the last checkpoint."
         ) from error
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> str:
+    return checksum(arrays, json.dumps(metadata, sort_keys=True))

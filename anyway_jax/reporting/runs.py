@@ -9,6 +9,7 @@ from typing import Any
 
 from anyway_jax.experiment import run_folder
 from anyway_jax.experiment.config import Flat
+from anyway_jax.reporting.names import one_line
 from anyway_jax.reporting.reading import Run
 
 _SEED = re.compile(r"[-_, ]*seed[-_=]?\d+")
@@ -49,7 +50,7 @@ def group_by_seed(runs: Sequence[Run]) -> list[Arm]:
 
     arms, taken = [], collections.Counter[str]()
     for group in groups.values():
-        label = _folder_label(group) or _config_label(group[0], runs)
+        label = one_line(_folder_label(group) or _config_label(group[0], runs))
         taken[label] += 1
         label += f" ({taken[label]})" if taken[label] > 1 else ""
         arms.append(Arm(label=label, runs=tuple(group)))

@@ -3,14 +3,13 @@
 import csv
 import dataclasses
 import io
-import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from tabulate import tabulate
 
 from anyway_jax.reporting.comparison import Cell, Difference, paired
+from anyway_jax.reporting.names import escape_formula, escape_markdown, one_line
 from anyway_jax.reporting.published import Published, published_for
 
 _OTHER_FIGURES = {
@@ -22,7 +21,7 @@ _OTHER_FIGURES = {
 LEGEND = (
     "Accuracy is in %, and clustering gives the NMI. ± is the 95% interval over test episodes, and "
     "SD the standard deviation over training seeds. A difference is paired on shared episodes, "
-    "against the first run of its test; with several seeds, its interval over those follows. "
+    "the run minus the reference; with several seeds, its interval over those follows. "
     "A published figure is for the same method and protocol, whatever the schedule."
 )
 
@@ -32,20 +31,23 @@ class Line:
     """A cell with what it is compared to."""
 
     cell: Cell
+    is_reference: bool
     difference: Difference | None
     published: Published | None
 
 
-def lines_of(cells: Sequence[Cell]) -> list[Line]:
-    """Compares each cell with the first of its trial, and with the papers."""
-    lines = []
-    for _, group in itertools.groupby(cells, key=lambda cell: cell.trial):
-        same = list(group)
-        lines += [
-            Line(cell=cell, difference=paired(cell, same[0]), published=published_for(cell))
-            for cell in same
-        ]
-    return lines
+def lines_of(cells: Sequence[Cell], reference: str | None) -> list[Line]:
+    """Compares each cell with the one of its trial that has this label, and with the papers."""
+    bases = {cell.trial: cell for cell in cells if cell.label == reference}
+    return [
+        Line(
+            cell=cell,
+            is_reference=cell.label == reference,
+            difference=paired(cell, bases[cell.trial]) if cell.trial in bases else None,
+            published=published_for(cell),
+        )
+        for cell in cells
+    ]
 
 
 def figure(cell: Cell, value: float, ci95: float | None = None, sign: str = "") -> str:
@@ -67,11 +69,6 @@ def to_markdown(lines: Sequence[Line]) -> str:
     return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
 
 
-def escape_markdown(text: str) -> str:
-    """Keeps a run's name from being read as markup. An underscore within a word is none."""
-    return re.sub(r"[\\`*|<>\[\]$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-
 def to_latex(lines: Sequence[Line]) -> str:
     """A tabular that needs the booktabs package."""
     headers, *rows = _shown(lines)
@@ -81,7 +78,10 @@ def to_latex(lines: Sequence[Line]) -> str:
 
 def to_csv(lines: Sequence[Line]) -> str:
     """Every field of every line, unrounded and from 0 to 1."""
-    records = [_record(line) for line in lines]
+    records = [
+        {k: escape_formula(one_line(v)) if isinstance(v, str) else v for k, v in record.items()}
+        for record in map(_record, lines)
+    ]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
     writer.writeheader()
@@ -92,15 +92,18 @@ def to_csv(lines: Sequence[Line]) -> str:
 def _shown(lines: Sequence[Line]) -> list[list[str]]:
     """The header and the rows, without columns that are empty."""
     rows = [_texts(line) for line in lines]
+    compared = {line.cell.trial for line in lines if line.difference}
     for line, row in zip(lines, rows, strict=True):
         trial = line.cell.trial
         namesakes = {x.cell.trial.fingerprint for x in lines if str(x.cell.trial) == str(trial)}
         row["Test"] += f", images {trial.fingerprint[:8]}" if len(namesakes) > 1 else ""
+        if line.is_reference and trial in compared:
+            row["Difference"] = "reference"
     headers = [header for header in rows[0] if any(row[header] for row in rows)]
     for previous, line, row in zip(lines, lines[1:], rows[1:], strict=False):
         if line.cell.trial == previous.cell.trial:
             row["Test"] = row["Queries"] = ""
-    return [headers, *([row[header] for header in headers] for row in rows)]
+    return [headers, *([one_line(row[header]) for header in headers] for row in rows)]
 
 
 def _texts(line: Line) -> dict[str, str]:

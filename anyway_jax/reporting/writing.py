@@ -1,5 +1,6 @@
 """Writing a report's folder."""
 
+import contextlib
 import io
 import os
 import re
@@ -18,7 +19,9 @@ from anyway_jax.reporting import plots, tables
 from anyway_jax.reporting.cautions import cautions
 from anyway_jax.reporting.comparison import Cell, cells_of
 from anyway_jax.reporting.episode_picture import picture_of_run
+from anyway_jax.reporting.names import escape_markdown, one_line
 from anyway_jax.reporting.reading import find_runs
+from anyway_jax.reporting.reference import choose_reference, uncompared
 from anyway_jax.reporting.runs import Arm, group_by_seed
 
 PAGE = "report.md"
@@ -26,26 +29,35 @@ _MARK = "<!-- anyway-jax report replaces this file, and: {} -->"
 _MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", r"([\w. ]*)"))
 
 
-def report(runs: Run | Sequence[Run], out: str | os.PathLike[str], *, episodes: bool = True) -> str:
+def report(
+    runs: Run | Sequence[Run],
+    out: str | os.PathLike[str],
+    *,
+    episodes: bool = True,
+    reference: Run | None = None,
+) -> str:
     """Writes the tables and pictures that compare some runs, and returns the Markdown table.
 
     Args:
-        runs: Run folders, folders that hold them, or shipped models. The first is the reference.
+        runs: Run folders, folders that hold them, or shipped models.
         out: The folder for `report.md`, `report.csv`, `report.tex` and the pictures.
         episodes: Whether to draw an episode of each run, which needs its weights and data.
+        reference: The run that all differences are taken from: its folder, or its name in the
+            table. By default, the first.
     """
     arms = group_by_seed(find_runs([runs] if isinstance(runs, str | os.PathLike) else runs))
+    cells = cells_of(arms)
+    base = choose_reference(arms, cells, None if reference is None else os.fspath(reference))
     out = Path(out).expanduser()
     atomic.require_writable(out, "the report")
-    cells = cells_of(arms)
-    warnings = cautions(arms, cells)
+    warnings = [one_line(text) for text in cautions(arms, cells) + uncompared(cells, base)]
     for warning in warnings:
         notice(f"Warning: {warning}")
 
     table, parts, files = "", ["# Report"], {}
     if warnings:
-        parts.append("\n".join(f"- **Warning.** {tables.escape_markdown(w)}" for w in warnings))
-    if lines := tables.lines_of(cells):
+        parts.append("\n".join(f"- **Warning.** {escape_markdown(w)}" for w in warnings))
+    if lines := tables.lines_of(cells, base):
         table = tables.to_markdown(lines)
         parts += [table, tables.LEGEND]
         files["report.csv"] = tables.to_csv(lines).encode()
@@ -53,7 +65,7 @@ def report(runs: Run | Sequence[Run], out: str | os.PathLike[str], *, episodes: 
     for name, title, figure in [*_plots(arms, cells), *(_episodes(arms) if episodes else ())]:
         if figure is not None:
             files[f"{name}.png"] = as_png(figure)
-            parts += [f"## {tables.escape_markdown(title)}", f"![{name}]({name}.png)"]
+            parts += [f"## {escape_markdown(title)}", f"![{name}]({name}.png)"]
     _replace_report(out, "\n\n".join(parts), files)
     return table
 
@@ -76,14 +88,15 @@ def _replace_report(out: Path, page: str, files: dict[str, bytes]) -> None:
                 f"{out / name} is not from an earlier report, and would be replaced. "
                 "Move it, or choose another --out."
             )
-    for name in earlier - {PAGE, *files}:
-        if (out / name).is_file():
-            (out / name).unlink()
-    # The page goes first, so that an interruption leaves no file unlisted.
-    atomic.write_text(out / PAGE, f"{_MARK.format(' '.join(files))}\n\n{page}\n")
-    for name, content in files.items():
-        with atomic.replacing(out / name) as scratch:
-            scratch.write_bytes(content)
+    # All is written before anything is replaced, so that a full disk leaves the earlier report.
+    # The page is replaced first, so that an interruption leaves no file unlisted.
+    contents = files | {PAGE: f"{_MARK.format(' '.join(files))}\n\n{page}\n".encode()}
+    with contextlib.ExitStack() as replacements:
+        for name, content in contents.items():
+            replacements.enter_context(atomic.replacing(out / name)).write_bytes(content)
+        for name in earlier - contents.keys():
+            if (out / name).is_file():
+                (out / name).unlink()
 
 
 def _plots(arms: Sequence[Arm], cells: Sequence[Cell]) -> Iterator[tuple[str, str, Figure | None]]:

@@ -1,20 +1,28 @@
 """Orbax checkpoints that hold all that a run needs to go on exactly."""
 
+import errno
+import json
+import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anyway_jax.errors import InputError, RunError
+from anyway_jax.checksums import checksum
+from anyway_jax.errors import REMEDIES, InputError, RunError
 from anyway_jax.learners.learner import Variables
 from anyway_jax.progress import notice
 from anyway_jax.records import record
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without the notes "layout" and "sha256"."""
+
 _KEPT = 2
+_NO_DAMAGE = (errno.EACCES, errno.EMFILE, errno.ESTALE)
 
 
 @record
@@ -42,6 +50,12 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
+        # Orbax hands the path to TensorStore as UTF-8, whatever the locale.
+        if os.fsencode(self._folder) != str(self._folder).encode(errors="replace"):
+            raise InputError(
+                f"Checkpoints cannot be kept in {self._folder}, whose path is not read as UTF-8. "
+                "Rename the folder, choose another --workdir, or set PYTHONUTF8=1."
+            )
 
     def steps(self) -> list[int]:
         """The steps of the finished checkpoints. Orbax gives a folder its number last of all."""
@@ -55,21 +69,28 @@ class Checkpoints:
         step = int(snapshot.state.step)
         if step in self.steps():
             return
+        arrays = _stored(snapshot)
+        notes = {
+            "format": FORMAT,
+            "window": window,
+            "layout": {name: (array.shape, array.dtype.name) for name, array in arrays.items()},
+            "sha256": _checksum(arrays, window),
+        }
         items = ocp.args.Composite(
-            arrays=ocp.args.StandardSave(_stored(snapshot)),
-            notes=ocp.args.JsonSave({"format": FORMAT, "window": window}),
+            arrays=ocp.args.StandardSave(arrays), notes=ocp.args.JsonSave(notes)
         )
         try:
             self._folder.mkdir(exist_ok=True)
-            for unfinished in self._folder.glob("*.orbax-checkpoint-tmp*"):
-                shutil.rmtree(unfinished)
+            self._remove_unfinished()
             with self._manager() as manager:
                 if not manager.save(step, args=items, force=True):
                     raise OSError("Orbax declined the save")
         except Exception as error:
+            self._remove_unfinished()
+            remedy = REMEDIES.get(_error_number(error), "Run the same command again.")
             raise RunError(
-                f"Could not save the checkpoint of step {step} in {self._folder}: {error}. "
-                "Earlier checkpoints are intact: free some space and run the same command."
+                f"Could not save the checkpoint of step {step} in {self._folder}: {_cause(error)}. "
+                f"Earlier checkpoints are intact. {remedy}"
             ) from error
 
     def restore(self, like: Snapshot) -> tuple[Snapshot, list[dict[str, float]]] | None:
@@ -81,6 +102,11 @@ class Checkpoints:
             except InputError:
                 raise
             except Exception as error:
+                if (number := _error_number(error)) in _NO_DAMAGE:
+                    raise RunError(
+                        f"Could not read checkpoint {step} in {self._folder}: {_cause(error)}. "
+                        f"{REMEDIES[number]}"
+                    ) from error
                 damaged[step] = error
                 continue
             for newer in damaged:
@@ -89,7 +115,7 @@ class Checkpoints:
             return restored
         if damaged:
             raise InputError(
-                f"No checkpoint in {self._folder} can be read ({damaged[max(damaged)]}). "
+                f"No checkpoint in {self._folder} can be read ({_cause(damaged[max(damaged)])}). "
                 "Restore them from a copy, or train in another --workdir."
             )
         return None
@@ -104,13 +130,22 @@ class Checkpoints:
             ).notes
             if notes["format"] > FORMAT:
                 raise InputError(f"{source} was written by a newer anyway_jax. Upgrade to resume.")
-            wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(_stored(like)))
+            # Orbax would convert the arrays to `like`'s types, and the checksum covers their own.
+            layout = {name: np.empty(*kind) for name, kind in notes.get("layout", {}).items()}
+            wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(layout or _stored(like)))
             stored = manager.restore(step, args=wanted).arrays
+        if "sha256" in notes and notes["sha256"] != _checksum(stored, notes["window"]):
+            raise ValueError("its checksum does not match")
         arrays = {
             name: stored[_orbax_name(name)] if array.size else array
             for name, array in named_arrays.flatten(like).items()
+            if _orbax_name(name) in stored or not array.size
         }
         return named_arrays.unflatten(arrays, like, source), notes["window"]
+
+    def _remove_unfinished(self) -> None:
+        for unfinished in self._folder.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(unfinished, ignore_errors=True)
 
     def _set_aside(self, step: int) -> None:
         # Not inside the folder: Orbax would take "damaged_40" for step 40.
@@ -148,3 +183,23 @@ def _stored(snapshot: Snapshot) -> dict[str, np.ndarray]:
 
 def _orbax_name(name: str) -> str:
     return name.replace("/", ".")
+
+
+def _checksum(arrays: dict[str, Any], window: list[dict[str, float]]) -> str:
+    return checksum(
+        {name: np.asarray(array) for name, array in arrays.items()},
+        json.dumps(window, sort_keys=True),
+    )
+
+
+def _error_number(error: Exception) -> int:
+    """The system's number for the failure, or 0. TensorStore has it only in its message."""
+    found = re.search(r"os_error_code='(\d+)'", str(error))
+    return int(found[1]) if found else getattr(error, "errno", None) or 0
+
+
+def _cause(error: Exception) -> str:
+    """The end of TensorStore's chain of causes, without the pages of settings that follow it."""
+    if number := _error_number(error):
+        return os.strerror(number)
+    return re.split(r" \[[a-z]|[;\n]", str(error))[0].rpartition('": ')[2][:200].rstrip(".")

@@ -41,3 +41,10 @@ def test_overflow_is_data_under_vmap_and_loses_no_point():
 def test_bad_settings_are_named(changes):
     with pytest.raises(InputError, match=next(iter(changes))):
         crp([[0.0], [1.0]], capacity=2, **changes)
+
+
+def test_a_point_whose_square_overflows_is_refused_and_a_large_one_is_clustered():
+    with pytest.raises(InputError, match=r"Point 1 holds a value of size 1e\+20"):
+        crp([[0.0], [1e20]], capacity=2)
+    clusters = crp([[0.0], [1e18]], capacity=2)
+    np.testing.assert_allclose(clusters.means, [[0], [0.5e18]], rtol=1e-6)

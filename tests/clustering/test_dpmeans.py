@@ -139,6 +139,11 @@ def test_no_array_grows_as_points_times_clusters_even_under_grad():
         ({"points": np.zeros((2, 2, 2))}, "Embed or flatten"),
         ({"points": [["a"], ["b"]]}, "real numbers"),
         ({"points": [[0.0], [np.inf]]}, "Point 1 holds NaN or infinity"),
+        ({"points": [[0.0], [-1e20]]}, "Point 1 holds a value of size 1e.20"),
+        ({"points": [[0.0], [1e300]]}, "scale the points down"),
+        ({"points": [[0.0], [1e6]], "variance": 1e-30}, "overflow float32"),
+        ({"variance": 1e300}, "variance"),
+        ({"prior": Prior(means=np.full((2, 1), np.nan), counts=np.ones(2))}, "finite means"),
         ({"points": np.zeros((0, 1)), "labels": None}, "no points"),
         ({"labels": [0, 2]}, "Label 2 does not fit way=2"),
         ({"labels": [0, -2]}, "Label -2"),
@@ -160,3 +165,18 @@ def test_bad_input_is_named(changes, message):
     arguments = {"points": [[0.0], [1.0]], "labels": [0, 1], "way": 2, "capacity": 2}
     with pytest.raises(InputError, match=message):
         dp_means(**arguments | changes)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e20])
+def test_a_point_that_cannot_be_measured_is_assigned_to_no_cluster(bad):
+    clusters = dp_means([[0.0], [9.0]], threshold=4.0, capacity=3)
+    points = np.array([[8.0], [bad]], np.float32)
+    with pytest.raises(InputError, match="Point 1 holds"):
+        assign(clusters, points)
+    assert jax.jit(assign)(clusters, points).tolist() == [1, -1]
+
+
+def test_a_far_outlier_that_comes_first_costs_the_others_no_digits():
+    clusters = dp_means([[2**40], [0], [9]], threshold=4.0, capacity=3)
+    assert clusters.assignments.tolist() == [0, 1, 2]
+    assert assign(clusters, [[8.0], [1.0]]).tolist() == [2, 1]

@@ -1,10 +1,14 @@
+import errno
 import json
+import re
+from unittest import mock
 
 import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from huggingface_hub import errors
 
 from anyway_jax.encoders import pretrained_files
 from anyway_jax.encoders.batch_norm import update_running
@@ -28,6 +32,27 @@ def test_a_compiled_init_gives_the_files_weights_without_holding_them(tmp_path):
     kernel = params["network"]["block0"]["expand"]["kernel"]
     np.testing.assert_array_equal(kernel, stored["encoder.layer.0.mlp.fc1.weight"].T)
     assert len(init.lower(jax.random.key(0)).as_text()) < 50_000  # The weights take 1.2 MB.
+
+
+def test_init_needs_no_callback_where_jax_has_no_cpu_backend(tmp_path, monkeypatch):
+    def local_devices(backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    encoder = pretrained(source=str(write_resnet(tmp_path)), image_size=16)
+    expected = initial(encoder)(jax.random.key(0))
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    monkeypatch.delattr(jax, "pure_callback")
+    jax.tree.map(np.testing.assert_array_equal, initial(encoder)(jax.random.key(0)), expected)
+
+
+@pytest.mark.parametrize("write", [write_dinov2, write_resnet])
+def test_features_are_in_full_precision_on_any_device(tmp_path, write):
+    encoder = pretrained(source=str(write(tmp_path)), image_size=56)
+    variables = jax.eval_shape(initial(encoder), jax.random.key(0))
+    program = jax.jit(encode_each, static_argnums=0).lower(encoder, *variables, IMAGES).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
+    assert len(products) > 5
+    assert [line for line in products if line.count("HIGHEST") != 2] == []
 
 
 def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
@@ -84,6 +109,35 @@ def test_a_cached_network_needs_no_connection(hub):
     snapshot = write_dinov2(hub / "models--facebook--dinov2-small" / "snapshots" / commit)
     assert download("dinov2-small") == snapshot
     assert pretrained_files.locate("facebook/dinov2-small").revision == commit
+
+
+def refused(kind, status, text="Client Error."):
+    return kind(f"{status} {text}\n\nMore.", response=mock.Mock(status_code=status, headers={}))
+
+
+def not_cached(cause):
+    error = errors.LocalEntryNotFoundError("An error happened while trying to locate the file.")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (refused(errors.GatedRepoError, 401), "is gated.*HF_TOKEN"),
+        (refused(errors.RepositoryNotFoundError, 401), "no such repository"),
+        (refused(errors.RevisionNotFoundError, 404), "no revision v9"),
+        (errors.EntryNotFoundError("404 Client Error."), "no such file"),
+        (not_cached(errors.OfflineModeIsEnabled()), "HF_HUB_OFFLINE is set"),
+        (not_cached(TimeoutError("Timed out")), "Timed out. Check the connection"),
+        (not_cached(refused(errors.HfHubHTTPError, 403, "Forbidden")), "Forbidden. Check HF_TOKEN"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space left.*HF_HOME"),
+    ],
+)
+def test_a_hub_error_keeps_its_cause(hub, monkeypatch, error, message):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mock.Mock(side_effect=error))
+    with pytest.raises(InputError, match=message):
+        pretrained(source="owner/network", revision="v9")
 
 
 def _change_config(folder, **changes):

@@ -1,7 +1,10 @@
 """anyway-jax report, from its arguments to its files."""
 
 import csv
+import errno
 import json
+import os
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -107,6 +110,7 @@ def test_a_run_that_is_still_training_is_named_and_the_rest_reported(tmp_path, c
         (["", "--out=out"], "An argument is empty"),
         (["absent", "--out=out"], "There is no folder absent"),
         (["mine", "--out=out"], "holds no run"),
+        (["run", "--out=out", "--reference=rnu"], "Unknown reference 'rnu'"),
         (["run", "--out=mine"], "is not from an earlier report"),
         (["run", "--out=mine/report.tex"], "a file has that name"),
     ],
@@ -157,3 +161,62 @@ def test_a_damaged_record_is_named(tmp_path, capsys, name, old, new, message):
     error = capsys.readouterr().err
     assert name in error
     assert message in error
+
+
+def records_in(out):
+    with (out / "report.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_all_differences_are_from_one_reference_which_can_be_named(tmp_path, capsys):
+    tests = {"three": ((3,), 0.5), "fixed": ((3, 5), 0.6), "any": ((3, 5), 0.8)}
+    runs = [
+        write_run(tmp_path / name, [row([score] * 2, way=way) for way in ways])
+        for name, (ways, score) in tests.items()
+    ]
+
+    def differences(*flags):
+        assert report(*runs, f"--out={tmp_path / 'out'}", *flags) == 0
+        found = [r for r in records_in(tmp_path / "out") if r["difference"]]
+        return {(r["run"], r["way"], r["reference"]): float(r["difference"]) for r in found}
+
+    expected = {("fixed", "3", "three"): 0.1, ("any", "3", "three"): 0.3}
+    assert differences() == pytest.approx(expected)
+    assert "5-way 1-shot, because the reference, three," in capsys.readouterr().err
+    expected = {
+        ("three", "3", "any"): -0.3,
+        ("fixed", "3", "any"): -0.2,
+        ("fixed", "5", "any"): -0.2,
+    }
+    for name in ("any", runs[2]):
+        assert differences(f"--reference={name}") == pytest.approx(expected)
+        printed = capsys.readouterr()
+        assert printed.out.count(" reference ") == 2 and "--reference" not in printed.err
+    assert report(*runs, f"--out={tmp_path / 'out'}", f"--reference={tmp_path}") == 2
+    assert "holds several runs" in capsys.readouterr().err
+
+
+def test_odd_run_names_stay_text(tmp_path):
+    names = ["=1+1", "two\nlines", "@a|b", os.fsdecode(b"caf\xe9")]
+    runs = [write_run(tmp_path / name, [row([0.5, 0.6 - n / 10])]) for n, name in enumerate(names)]
+    table = anyway_jax.report(runs, tmp_path / "out")
+    assert len(table.splitlines()) == 2 + len(names)
+    records = records_in(tmp_path / "out")
+    assert [r["run"] for r in records] == ["'=1+1", r"two\nlines", "'@a|b", r"caf\udce9"]
+    assert (records[1]["reference"], records[1]["difference"][:2]) == ("'=1+1", "-0")
+
+
+def test_a_full_disk_leaves_the_earlier_report(tmp_path, monkeypatch, capsys):
+    runs = [write_run(tmp_path / name, [row([0.5, 0.7])]) for name in "ab"]
+    assert report(runs[0], f"--out={tmp_path / 'out'}") == 0
+    before, write = tiny.contents(tmp_path / "out"), Path.write_bytes
+
+    def write_bytes(path, content):
+        write(path, content[:9] if ".tex" in path.name else content)
+        if ".tex" in path.name:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    assert report(*runs, f"--out={tmp_path / 'out'}") == 1
+    assert "report.tex: No space left on device. Free some space" in capsys.readouterr().err
+    assert tiny.contents(tmp_path / "out") == before

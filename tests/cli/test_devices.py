@@ -1,0 +1,85 @@
+"""Joining a job, against a stand-in for JAX's distributed runtime; and the compilation cache."""
+
+import signal
+import types
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from anyway_jax import InputError
+from anyway_jax.cli import devices
+from anyway_jax.cli.compilation_cache import cache_compilations
+from anyway_jax.cli.slurm import own_gpus
+
+
+def task(number, seen, layout, **more):
+    names = {"SLURM_LOCALID": str(number), "SLURM_STEP_TASKS_PER_NODE": layout}
+    return {"CUDA_VISIBLE_DEVICES": seen, **names, **more}
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        (task(1, "0,1", "2(x2)"), [1]),
+        (task(0, "0,1,2,3", "1(x2)", SLURM_GPUS_ON_NODE="4"), [0, 1, 2, 3]),
+        (task(1, "4,5,6,7", "2(x3),1"), [2, 3]),
+        (task(3, "3", "4", SLURM_GPUS_PER_TASK="1"), [0]),
+        (task(1, "0,1", "2", SLURM_GPUS_PER_TASK="a100:2"), [0, 1]),
+        (task(1, "0", "2", SLURM_GPUS_ON_NODE="2"), [0]),
+        (task(1, "0,1", "2", SLURM_GPUS_PER_TASK="1"), [1]),
+        (task(1, "0,1", "2", JAX_LOCAL_DEVICE_IDS="0"), None),
+        (task(1, "", "2"), None),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, None),
+    ],
+)
+def test_a_nodes_gpus_are_divided_among_its_tasks(environment, expected):
+    assert own_gpus(environment) == expected
+
+
+def test_idle_gpus_are_mentioned_and_too_few_are_refused(capsys):
+    assert own_gpus(task(0, "0,1,2,3", "3")) == [0]
+    assert "leave 1 of this node's 4 GPUs idle" in capsys.readouterr().err
+    with pytest.raises(InputError, match="2 tasks, but only 1 GPUs"):
+        own_gpus(task(0, "0", "2", SLURM_GPUS_ON_NODE="1"))
+
+
+def test_a_jax_without_the_preemption_option_joins_and_leaves_us_sigterm(monkeypatch):
+    calls, before = [], signal.getsignal(signal.SIGTERM)
+
+    def initialize(**options):
+        calls.append(options["local_device_ids"])
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    distributed = types.SimpleNamespace(initialize=initialize)
+    monkeypatch.setattr(devices, "jax", types.SimpleNamespace(config=None, distributed=distributed))
+    for name, value in task(1, "0,1,2,3", "2").items():
+        monkeypatch.setenv(name, value)
+    devices._join_job("auto", None, None)
+    assert (calls, signal.getsignal(signal.SIGTERM)) == ([[2, 3]], before)
+
+
+def test_a_damaged_compiled_program_is_replaced(capsys):
+    def compile_afresh():
+        def to_be_damaged(x):
+            return x + 1
+
+        assert jax.jit(to_be_damaged)(np.float32(1)) == 2
+        return capsys.readouterr().err
+
+    option = "jax_persistent_cache_min_compile_time_secs"
+    before = getattr(jax.config, option)
+    jax.config.update(option, 0)
+    try:
+        cache_compilations()
+        compile_afresh()
+        [entry] = Path(jax.config.jax_compilation_cache_dir).glob("jit_to_be_damaged-*cache")
+        entry.write_bytes(entry.read_bytes()[:50])
+        assert "is damaged: compiling it again" in compile_afresh()
+        assert entry.stat().st_size > 50
+        with warnings.catch_warnings(action="error"):
+            assert compile_afresh() == ""
+    finally:
+        jax.config.update(option, before)
