@@ -52,8 +52,10 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "hdf5": ["h5py>=3.10"],
         "heic": ["pillow-heif>=0.16"],
         "test": [
+            "h5py",
             "hypothesis",
             "importlib-resources",
             "ipykernel",

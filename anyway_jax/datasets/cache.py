@@ -2,11 +2,12 @@
 
 Each combination of source folder, split and preprocessing has a slot: a folder that holds
 `<stamp>.pixels` and `<stamp>.json` for the present state of the source. The manifest is written
-last and atomically, so a reader that finds it needs no lock.
+last and atomically, so a reader that finds it needs no lock. It holds the checksums of the pixels.
 """
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -18,9 +19,12 @@ import filelock
 import numpy as np
 
 from anyway_jax import atomic
-from anyway_jax.datasets.building import build
+from anyway_jax.datasets import checksums
+from anyway_jax.datasets.building import build, digest_of
+from anyway_jax.datasets.decoding import may_be_deep
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.preprocessing import Recipe
+from anyway_jax.datasets.readers.reader import Reader
 from anyway_jax.datasets.selection import Request, Selection
 from anyway_jax.errors import InputError
 from anyway_jax.locations import cache_dir
@@ -31,17 +35,20 @@ FORMAT = 1
 
 _LOCK = "lock"
 _MOVE_CACHE = "ANYWAY_CACHE_DIR sets where the cache goes."
+_DESCRIPTION = ("shape", "class_sizes", "class_names", "superclass_ids", "superclass_names")
+
+Manifest = dict[str, Any]
 
 
-def cached(
-    request: Request, recipe: Recipe, stamp: str, select: Callable[[Request], Selection]
-) -> ImageSet:
+def cached(request: Request, recipe: Recipe, stamp: str, reader: Reader) -> ImageSet:
     """The decoded split: from the cache if it was built under this `stamp`, or else built now."""
     entry = _slot(request, recipe) / stamp[:24]
-    found = _read(entry, request)
+    select = functools.cache(functools.partial(reader.select, request))
+    reread = select if reader.is_open_ended else None
+    found = _read(entry, request, recipe, reread)
     if found is None:
         with _locked(entry.parent, request):
-            found = _read(entry, request) or _make(entry, request, recipe, select(request))
+            found = _read(entry, request, recipe, reread) or _make(entry, request, recipe, select())
     images, notes = found
     for note in notes:
         notice(note)
@@ -53,7 +60,7 @@ def _digest(*values: Any) -> str:
 
 
 def _slot(request: Request, recipe: Recipe) -> Path:
-    place = str(request.tree.root.resolve())
+    place = str(request.tree.root.resolve() / (request.table or ""))
     settings = (request.name, request.split_by, request.seed, dataclasses.astuple(recipe))
     title = f"{request.name.partition(':')[0]}-{request.split}"
     return cache_dir() / "datasets" / f"{title}-{_digest(FORMAT, place, settings)[:16]}"
@@ -78,12 +85,22 @@ def _locked(slot: Path, request: Request) -> Iterator[None]:
         lock.release()
 
 
-def _read(entry: Path, request: Request) -> tuple[ImageSet, list[str]] | None:
-    """The entry, or None if it is absent or damaged."""
+def _read(
+    entry: Path, request: Request, recipe: Recipe, reread: Callable[[], Selection] | None = None
+) -> tuple[ImageSet, list[str]] | None:
+    """The entry, or None if it is absent, damaged or out of date."""
     try:
         manifest = json.loads(entry.with_suffix(".json").read_bytes())
         shape, pixels = tuple(manifest["shape"]), entry.with_suffix(".pixels")
         if manifest["format"] != FORMAT or pixels.stat().st_size != math.prod(shape):
+            return None
+        if (
+            "checksums" not in manifest
+            and reread
+            and not _still_reads_so(manifest, reread(), recipe)
+        ):
+            return None
+        if not _is_whole(entry, manifest, request.split):
             return None
         ids = manifest["superclass_ids"]
         images = ImageSet(
@@ -97,8 +114,42 @@ def _read(entry: Path, request: Request) -> tuple[ImageSet, list[str]] | None:
             fingerprint=manifest["fingerprint"],
         )
         return images, manifest["notes"]
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _still_reads_so(manifest: Manifest, selection: Selection, recipe: Recipe) -> bool:
+    """An entry without checksums was made under earlier rules for layouts and for deep images."""
+    manifest["notes"] = list(selection.notes)
+    pictures = selection.fetch([item for group in selection.groups for item in group.items])
+    return _describe(selection, recipe).items() <= manifest.items() and not any(
+        not isinstance(picture.source, np.ndarray) and may_be_deep(picture.source)
+        for _, picture in pictures
+    )
+
+
+def _is_whole(entry: Path, manifest: Manifest, split: str) -> bool:
+    """Reads all the pixels only if they have been touched, or have no checksums yet."""
+    pixels = entry.with_suffix(".pixels")
+    state, known = checksums.state(pixels), manifest.get("checksums")
+    digest = known["digest"] if known else digest_of(pixels, math.prod(manifest["shape"][1:]))
+    if manifest["fingerprint"] != _fingerprint(split, manifest, digest):
+        return False
+    if known and known["state"] == state:
+        return checksums.sample_agrees(pixels, known["blocks"])
+    blocks = checksums.block_sums(pixels)
+    if known and known["blocks"] != blocks:
+        return False
+    manifest["checksums"] = {"digest": digest, "state": state, "blocks": blocks}
+    with contextlib.suppress(OSError):  # A cache that others share may be read-only.
+        atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
+    return True
+
+
+def _fingerprint(split: str, manifest: Manifest, pixels: str) -> str:
+    return _digest(split, {key: manifest[key] for key in _DESCRIPTION}, pixels)[:32]
 
 
 def _make(
@@ -108,13 +159,21 @@ def _make(
     if not manifest["shape"][0]:
         raise InputError(f"{request.tree.root} has too few images to give a {request.split} split.")
     _discard_others(entry)
-    journal = entry.with_suffix(".journal")
+    pixels, journal = entry.with_suffix(".pixels"), entry.with_suffix(".journal")
     title = f"Decoding {request.name} {request.split}"
     try:
-        entry.with_suffix(".json").unlink(missing_ok=True)
-        pixels = build(selection, recipe, entry.with_suffix(".pixels"), journal, title)
-        manifest["fingerprint"] = _digest(request.split, manifest, pixels)[:32]
-        manifest |= {"format": FORMAT, "notes": list(selection.notes)}
+        if entry.with_suffix(".json").exists():
+            notice(f"The cached {request.name} {request.split} is damaged or out of date.")
+            entry.with_suffix(".json").unlink()
+            pixels.unlink(missing_ok=True)  # Not overwritten, since a run may have it mapped.
+        digest = build(selection, recipe, pixels, journal, title)
+        sums = {"state": checksums.state(pixels), "blocks": checksums.block_sums(pixels)}
+        manifest |= {
+            "fingerprint": _fingerprint(request.split, manifest, digest),
+            "format": FORMAT,
+            "notes": list(selection.notes),
+            "checksums": {"digest": digest, **sums},
+        }
         atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
         journal.unlink()
     except OSError as error:
@@ -122,13 +181,13 @@ def _make(
             f"Cannot write {math.prod(manifest['shape']) / 1e9:.2g} GB of decoded images in "
             f"{entry.parent}: {error.strerror}. {_MOVE_CACHE}"
         ) from error
-    found = _read(entry, request)
+    found = _read(entry, request, recipe)
     if found is None:
         raise InputError(f"Cannot map the decoded images in {entry.parent}. {_MOVE_CACHE}")
     return found
 
 
-def _describe(selection: Selection, recipe: Recipe) -> dict[str, Any]:
+def _describe(selection: Selection, recipe: Recipe) -> Manifest:
     suffixes = [f"/rot{90 * turn:03}" for turn in range(4)] if recipe.turns == 4 else [""]
     classes = [(group, suffix) for group in selection.groups for suffix in suffixes]
     sizes = [len(group.items) for group, _ in classes]

@@ -6,13 +6,17 @@ import os
 from pathlib import PurePath
 from typing import BinaryIO
 
-import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
+from anyway_jax.datasets.deep_images import eight_bit
 from anyway_jax.errors import InputError
 
 MAX_PIXELS = 120_000_000
 """Larger images are refused from their header. A 108-megapixel phone photo still fits."""
+
+MAX_SIDE = 1_000_000
+"""Nor may a side be longer, since resizing takes memory in proportion to it."""
 
 IMAGE_ENDINGS = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif .pgm .ppm".split()  # noqa: SIM905
@@ -20,9 +24,13 @@ IMAGE_ENDINGS = frozenset(
 # Named, because Pillow would otherwise hand a mislabelled PostScript file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_MARK = b"\x89PNG\r\n\x1a\n"
 _SYSTEM_NAMES = frozenset(
     ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "lost+found")
 )
+
+Source = str | os.PathLike[str] | bytes
 
 
 def is_clutter(name: str) -> bool:
@@ -41,14 +49,14 @@ def is_image_name(path: str | PurePath) -> bool:
 
 
 def open_image(
-    source: str | os.PathLike[str] | bytes | Image.Image,
+    source: Source | Image.Image,
     *,
     name: str | None = None,
     min_side: int | None = None,
 ) -> Image.Image:
     """Decodes an image as a viewer shows it: upright, 8-bit RGB, and white where transparent.
 
-    The format is told from the content. An animation gives its first frame.
+    The format is told from the content. An animation or a TIFF gives its first frame.
 
     Args:
         source: A file's path, its content, or a PIL image, which is left unchanged.
@@ -57,7 +65,7 @@ def open_image(
             which is much faster, so long as both sides keep at least this many pixels.
 
     Raises:
-        InputError: The image is missing, broken, or larger than `MAX_PIXELS`.
+        InputError: The image is missing, broken, or beyond `MAX_PIXELS` or `MAX_SIDE`.
     """
     if name is None:
         name = "in memory" if isinstance(source, bytes | Image.Image) else os.fspath(source)
@@ -65,14 +73,72 @@ def open_image(
         if isinstance(source, Image.Image):
             _require_small_enough(source.size, name)
             return _as_shown(source)
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-            return _as_shown(_read(file, name, min_side))
+        with _opened(source) as file:
+            return _decode(file, name, min_side)
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(name) from error
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
         raise InputError(f"Cannot read the image {name}: {_reason(error)}.") from error
+
+
+def has_further_pages(source: Source) -> bool:
+    """Whether this is a TIFF of which `open_image` shows only a part. It reads the header alone."""
+    try:
+        with _opened(source) as file:
+            return _head(file).startswith(_TIFF_MARKS) and TiffImageFile(file).is_animated
+    except Exception:  # Decoding reports it.
+        return False
+
+
+def may_be_deep(source: Source) -> bool:
+    """Whether, by its first bytes, an image may have more than 8 bits for each value."""
+    with _opened(source) as file:
+        head = _head(file)
+    is_deep_png = head.startswith(_PNG_MARK) and head[24:25] == b"\x10"
+    return is_deep_png or head.startswith((*_TIFF_MARKS, b"P5", b"Pf"))
+
+
+def _opened(source: Source) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: PTH123
+
+
+def _head(file: BinaryIO) -> bytes:
+    file.seek(0)
+    head = file.read(32)
+    file.seek(0)
+    return head
+
+
+def _decode(file: BinaryIO, name: str, min_side: int | None) -> Image.Image:
+    try:
+        return _as_shown(_read(file, name, min_side))
+    except UnidentifiedImageError as error:
+        if not _head(file).startswith(_TIFF_MARKS):
+            raise
+        raise InputError(
+            f"Cannot read the image {name}: it is cut short, or is a TIFF with 64-bit values or "
+            "with several bands that are not colours. Save it as grey or RGB, in at most 32 bits."
+        ) from error
+    except ValueError as error:
+        # Pillow's limit on a PNG's metadata can only be raised for the whole process.
+        if "MAX_TEXT" not in str(error):
+            raise
+    return _as_shown(_read(_without_metadata(file), name, min_side))
+
+
+def _without_metadata(png: BinaryIO) -> BinaryIO:
+    """A PNG without its colour profile and texts. A chunk is a length, a kind, data and a sum."""
+    png.seek(0)
+    kept = [png.read(len(_PNG_MARK))]
+    while header := png.read(8):
+        body = png.read(int.from_bytes(header[:4]) + 4)
+        if header[4:] not in (b"iCCP", b"tEXt", b"zTXt", b"iTXt"):
+            kept += [header, body]
+        if header[4:] == b"IEND":
+            break
+    return io.BytesIO(b"".join(kept))
 
 
 def _reason(error: Exception) -> str:
@@ -92,6 +158,11 @@ def _too_large(name: str) -> InputError:
 def _require_small_enough(size: tuple[int, int], name: str) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise _too_large(name)
+    if max(size) > MAX_SIDE:
+        raise InputError(
+            f"The image {name} is {size[0]:,} by {size[1]:,} pixels, but a side may have at most "
+            f"{MAX_SIDE:,}. Scale it down."
+        )
 
 
 @functools.cache
@@ -101,8 +172,7 @@ def _available_formats() -> tuple[str, ...]:
 
 
 def _read(file: BinaryIO, name: str, min_side: int | None) -> Image.Image:
-    header = file.read(32)
-    file.seek(0)
+    header = _head(file)
     if header[4:8] == b"ftyp" and header[8:12] in _HEIC_BRANDS and b"avif" not in header:
         return _read_heic(file, name)
     image = Image.open(file, formats=_available_formats())
@@ -127,7 +197,7 @@ def _read_heic(file: BinaryIO, name: str) -> Image.Image:
 
 def _as_shown(image: Image.Image) -> Image.Image:
     image.load()
-    image = _eight_bit(_upright(image))
+    image = eight_bit(_upright(image), image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -147,14 +217,3 @@ def _upright(image: Image.Image) -> Image.Image:
         bare.getexif()[0x0112] = orientation
         ImageOps.exif_transpose(bare, in_place=True)
     return bare
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Rescales deep grey images, which Pillow's own conversion would clip to white."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    # Only the 16-bit modes state their range; for the others, take the smallest common one.
-    ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-    white = next((top for top in ranges if values.max() <= top), values.max())
-    return Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))

@@ -23,6 +23,7 @@ from anyway_jax.datasets.readers import (
 from anyway_jax.datasets.readers.reader import Reader
 from anyway_jax.datasets.selection import Request
 from anyway_jax.datasets.splitting import SPLITS
+from anyway_jax.datasets.tables.sheets import TABLE_ENDINGS
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
 from anyway_jax.locations import cache_dir, data_dir
@@ -65,8 +66,8 @@ def load_split(
     Args:
         name: One of `names()`, or `tfds:<name>`.
         split: "train", "val" or "test".
-        directory: A folder or an archive with the data. By default `<name>/` under
-            ANYWAY_DATA_DIR, to which a data set with an official download is fetched.
+        directory: A folder or an archive with the data; for "folder", also a table of labels.
+            By default `<name>/` under ANYWAY_DATA_DIR, to which an official download is fetched.
         image_size: The side of the square images; by default, the data set's own.
         channels: 1 or 3; by default, the data set's own.
         split_by: "class" gives each split its own classes. "image" gives them all the same.
@@ -83,9 +84,13 @@ def load_split(
             f"{name} has no split by {split_by}. Set data.split_by={reader.splits_by[0]}."
         )
     recipe = _recipe(reader, image_size, channels)
-    tree = Tree(_locate(name, reader, Path(directory).expanduser() if directory else None))
-    request = Request(name=name, split=split, split_by=split_by, seed=int(split_seed), tree=tree)
-    return cached(request, recipe, (reader.stamp or tree.stamp)(), reader.select)
+    source = _locate(name, reader, Path(directory).expanduser() if directory else None)
+    table = source.name if _is_table(name, source) else None
+    tree = Tree(source.parent if table else source)
+    request = Request(
+        name=name, split=split, split_by=split_by, seed=int(split_seed), tree=tree, table=table
+    )
+    return cached(request, recipe, (reader.stamp or tree.stamp)(), reader)
 
 
 def download(name: str) -> Path:
@@ -132,7 +137,7 @@ def _locate(name: str, reader: Reader, directory: Path | None) -> Path:
     if reader.locate is not None:
         return reader.locate(name, directory)
     if directory is not None:
-        return _require_source(directory)
+        return _require_source(name, directory)
     if name == "folder":
         raise InputError("data.name=folder needs data.dir: a folder with one folder per class.")
     home = data_dir() / name
@@ -159,13 +164,17 @@ def _contents(home: Path) -> set[str]:
         raise InputError(f"Cannot read {home}: {error.strerror}.") from error
 
 
-def _require_source(directory: Path) -> Path:
+def _is_table(name: str, source: Path) -> bool:
+    return name == "folder" and source.suffix.lower() in TABLE_ENDINGS and source.is_file()
+
+
+def _require_source(name: str, directory: Path) -> Path:
     try:
         directory.stat()
     except FileNotFoundError as error:
         raise InputError(f"data.dir is {directory}, which does not exist.") from error
     except OSError as error:
         raise InputError(f"Cannot read data.dir, {directory}: {error.strerror}.") from error
-    if directory.is_file() and not archive_stem(directory.name):
+    if directory.is_file() and not archive_stem(directory.name) and not _is_table(name, directory):
         raise InputError(f"data.dir is {directory}, which is neither a folder nor a zip or tar.")
     return directory

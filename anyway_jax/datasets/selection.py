@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from anyway_jax.datasets import torchmeta
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Picture
 from anyway_jax.datasets.tree import Member, Tree, stream_members
@@ -15,18 +16,25 @@ Item = TypeVar("Item")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
-    """One split of one data set."""
+    """One split of one data set. `table` is a file in the tree that is to give all the labels."""
 
     name: str
     split: str
     split_by: str
     seed: int
     tree: Tree
+    table: str | None = None
 
     def refusal(self, problem: str) -> InputError:
         """The error for a folder that does not hold the data set it is meant to."""
+        root = self.tree.root
+        hdf5 = [path.name for pattern in ("*.hdf5", "*.h5") for path in root.glob(pattern)]
+        if unread := [name for name in hdf5 if not torchmeta.FILE_NAME.fullmatch(name)]:
+            problem += (
+                f". {some(unread)} is not read: of HDF5, only Torchmeta's <split>_data.hdf5 is"
+            )
         return InputError(
-            f"{self.tree.root} is not a complete copy of {self.name}: {problem}. "
+            f"{root} is not a complete copy of {self.name}: {problem}. "
             "Replace it, or set data.name=folder to use class folders as they are."
         )
 

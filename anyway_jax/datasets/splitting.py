@@ -46,6 +46,12 @@ def split_in(name: str) -> tuple[str, str] | None:
     return (_SPELLINGS | _OTHER_WORDS)[found[0][1]], " ".join(rest)
 
 
+def splits_among(names: Collection[str]) -> dict[str, str]:
+    """Those of a benchmark's folder names that are splits. A loose name needs a partner."""
+    loose = {name: found[0] for name in names if (found := split_in(name))}
+    return {n: s for n, s in loose.items() if split_named(n) or len(set(loose.values())) > 1}
+
+
 def interleaved_split(class_id: int) -> str:
     """The rule of CUB and Cars, on ids from 1: odd is train, and the even ones alternate."""
     return ("test", "train", "val", "train")[class_id % 4]

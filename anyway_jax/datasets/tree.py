@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from anyway_jax.datasets import archives
+from anyway_jax.datasets import archives, torchmeta
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
 from anyway_jax.datasets.names import composed
 from anyway_jax.datasets.walking import Files, Folder, OnError, refuse, walk
 from anyway_jax.errors import InputError
+
+_ARRAY_ENDINGS = (".pkl", ".pickle", ".npz", ".bin")
 
 
 class Member(NamedTuple):
@@ -87,6 +89,9 @@ class Tree:
             stem = None if member.folder else archives.archive_stem(member.name)
             if stem and stem not in filled and use_archive(stem, loose):
                 _add_archive(found, member.host, stem, filled)
+        # Torchmeta leaves the archives that it converted beside its own files.
+        if not any(m.is_image or m.name.endswith(_ARRAY_ENDINGS) for m in found.members):
+            _add_torchmeta(found)
         found.members.sort(key=lambda member: (member.folder, member.name))
         return found
 
@@ -131,11 +136,27 @@ def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) 
     )
 
 
+def _add_torchmeta(listing: Listing) -> None:
+    """Adds each file's images, in place of the list of its classes that lies beside it."""
+    for file in list(listing.members):
+        if file.position is None and (match := torchmeta.FILE_NAME.fullmatch(file.name)):
+            labels = (*file.folder, f"{match[1]}_labels.json")
+            listing.members[:] = [member for member in listing.members if member.path != labels]
+            for position, path in enumerate(torchmeta.image_names(Path(file.host))):
+                label, name = composed(path).split("/")
+                folder = (*file.folder, file.name.removesuffix(".hdf5"), label)
+                listing.members.append(Member(folder, name, 0, file.host, position))
+
+
+def _opened(host: str) -> contextlib.AbstractContextManager[Callable[[int, int], IO[bytes]]]:
+    return (torchmeta.opened if host.endswith(".hdf5") else archives.opened)(Path(host))
+
+
 @contextlib.contextmanager
 def open_member(member: Member) -> Iterator[IO[bytes]]:
     """Opens one file for reading."""
     if member.position is not None:
-        with archives.opened(Path(member.host)) as open_entry:
+        with _opened(member.host) as open_entry:
             yield open_entry(member.position, member.size)
         return
     try:
@@ -163,7 +184,7 @@ def stream_members(members: Sequence[Member]) -> Iterator[tuple[int, Path | byte
         else:
             packed[member.host].append((member.position, member.size, index))
     for archive, places in packed.items():
-        with archives.opened(Path(archive)) as open_entry:
+        with _opened(archive) as open_entry:
             last, content = None, b""
             for position, size, index in sorted(places):
                 if position != last:  # Hard links share a position, and seeking back is slow.

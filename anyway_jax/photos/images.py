@@ -9,8 +9,10 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from anyway_jax.datasets.decoding import open_image
+from anyway_jax.datasets.decoding import has_further_pages, open_image
+from anyway_jax.datasets.deep_images import value_range
 from anyway_jax.errors import InputError
+from anyway_jax.progress import notice
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -58,6 +60,8 @@ def name_of(image: ImageLike, row: int) -> str:
 def content_key(image: ImageLike, name: str) -> bytes:
     """A digest of the content. A file is not decoded for it, and its name plays no part."""
     if isinstance(image, str | os.PathLike):
+        if has_further_pages(image):  # Said here, since a cached image is not decoded again.
+            notice(f"{name} has several pages, of which only the first is used.")
         try:
             with Path(image).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
@@ -91,5 +95,7 @@ def _from_array(array: np.ndarray, name: str) -> Image.Image:
             "floats from 0 to 1, or integers from 0 to 255; the encoder normalises them itself."
         )
     if array.dtype != np.uint8:
-        array = np.rint(array * (255 / white)).astype(np.uint8)
+        is_deep = array.dtype == np.uint16 and array.max() > 255
+        black, top = value_range(array) if is_deep else (0, white)
+        array = np.rint((array.clip(black, top) - black) * (255 / (top - black))).astype(np.uint8)
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)

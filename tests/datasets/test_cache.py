@@ -1,16 +1,18 @@
 import concurrent.futures
 import errno
+import json
 import os
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
-from anyway_jax.datasets import building, workers
+from anyway_jax.datasets import building, checksums, workers
 from anyway_jax.errors import InputError
 from anyway_jax.locations import cache_dir
-from tests.datasets.samples import class_files, load, numbers, png, write
+from tests.datasets.samples import class_files, encode, flat, load, numbers, png, write
 
 EXPECTED = {"a": list(range(20)), "b": list(range(20, 40))}
 
@@ -93,6 +95,75 @@ def test_a_damaged_entry_is_rebuilt(root, ending):
     (path,) = cached(ending)
     path.write_bytes(path.read_bytes()[:50])
     assert numbers(load(root)) == EXPECTED
+
+
+def zero_a_half(path):
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size // 2))
+
+
+def edit_manifest(change):
+    (path,) = cached(".json")
+    manifest = json.loads(path.read_text())
+    change(manifest)
+    path.write_text(json.dumps(manifest))
+
+
+def as_released(manifest):
+    del manifest["checksums"]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """The 1,920 bytes of train make 120 blocks, of which a start samples about 4."""
+    monkeypatch.setattr(checksums, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(checksums, "SAMPLED_BLOCKS", 4)
+
+
+@pytest.mark.parametrize("damage", ["one byte", "unnoticed by the file system", "old entry"])
+def test_damaged_pixels_are_rebuilt(root, small_blocks, monkeypatch, capsys, damage):
+    if damage == "unnoticed by the file system":
+        monkeypatch.setattr(checksums, "state", lambda path: [])
+    fingerprint = load(root).fingerprint
+    (path,) = cached(".pixels")
+    if damage == "one byte":
+        content = path.read_bytes()
+        path.write_bytes(content[:1001] + b"\xff" + content[1002:])
+        os.utime(path, (1, 1))  # A write within the clock's tick might leave the times alone.
+    else:
+        zero_a_half(path)
+    if damage == "old entry":
+        edit_manifest(as_released)
+    again = load(root)
+    assert again.fingerprint == fingerprint and "is damaged" in capsys.readouterr().err
+    assert np.array_equal(again.images, flat(range(40)))
+
+
+def test_a_manifest_with_other_classes_is_rebuilt(root):
+    load(root)
+    edit_manifest(lambda manifest: manifest.update(class_sizes=[21, 19]))
+    assert numbers(load(root)) == EXPECTED
+
+
+def test_an_entry_without_checksums_opens_and_later_starts_read_a_sample(
+    root, decoded, small_blocks, monkeypatch
+):
+    fingerprint = load(root).fingerprint
+    edit_manifest(as_released)
+    assert load(root).fingerprint == fingerprint and len(decoded) == 40
+    blocks, crc32 = [], checksums.zlib.crc32
+    monkeypatch.setattr(checksums.zlib, "crc32", lambda block: blocks.append(1) or crc32(block))
+    assert numbers(load(root)) == EXPECTED
+    assert 4 <= len(blocks) <= 6
+
+
+def test_an_entry_that_was_made_under_earlier_rules_is_rebuilt(root, monkeypatch):
+    write(root, {"test/d/deep.tif": encode(np.arange(4096, dtype=np.uint16)[None], "TIFF")})
+    with monkeypatch.context() as patch:
+        patch.setattr("anyway_jax.datasets.deep_images.value_range", lambda values: (0, 65535))
+        assert load(root, "test").images[-1].max() < 16
+    edit_manifest(as_released)
+    assert load(root, "test").images[-1].max() > 200
 
 
 KILLED_BUILD = """

@@ -79,6 +79,21 @@ def test_the_combined_layout_uses_only_the_training_images(tmp_path):
     assert numbers(load(tmp_path, "val", "cars"))["Acura RL Sedan 2012"] == [1]
 
 
+def test_kaggles_copy_goes_by_the_devkit_and_not_by_the_annotations_beside_it(tmp_path, original):
+    rows = [
+        {"relative_im_path": f"car_ims/{n:06}.jpg", **BOX, "class": 1, "test": 0} for n in (1, 2)
+    ]
+    files = {
+        name.replace("cars_train/", "cars_train/cars_train/"): original[name] for name in original
+    }
+    files["cars_annos.mat"] = mat(rows, CARS)
+    found = numbers(load(pack(tmp_path / "archive.zip", files), "val", "cars"))
+    assert found["Acura RL Sedan 2012"] == [1]
+    del files["devkit/cars_train_annos.mat"]
+    with pytest.raises(InputError, match=r"cars_train_annos\.mat from car_devkit\.tgz"):
+        load(pack(tmp_path / "archive.zip", files), "val", "cars")
+
+
 def test_class_folders_in_the_original_division_use_only_the_training_images(tmp_path):
     folders = [
         f"{part}/{name.replace('/', '')}" for part in ("train", "test") for name in HELD_OUT["val"]

@@ -86,9 +86,10 @@ def test_a_split_by_class_pools_the_official_parts(tmp_path):
     assert sorted(name for found in sets for name in found.class_names) == list(CIFAR10)
 
 
-def test_class_folders_with_the_class_called_train(tmp_path):
+@pytest.mark.parametrize("suffix", ["", "ing_set"])
+def test_class_folders_with_the_class_called_train(tmp_path, suffix):
     files = {
-        f"cifar100/{part}/{SUPERCLASSES[name]}/{name}/0.png": png(start + label)
+        f"cifar100/{part}{suffix}/{SUPERCLASSES[name]}/{name}/0.png": png(start + label)
         for part, start in (("train", 0), ("test", 100))
         for label, name in enumerate(CIFAR100)
     }

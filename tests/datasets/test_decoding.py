@@ -5,11 +5,12 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from anyway_jax.datasets.decoding import is_image_name, open_image
 from anyway_jax.errors import InputError
-from tests.datasets.samples import encode
+from anyway_jax.photos.images import content_key, pixels_of
+from tests.datasets.samples import encode, load, write
 
 GREY = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((16, 16), np.uint8))
 RGB = np.stack([GREY] * 3, axis=-1)
@@ -46,6 +47,100 @@ def test_colour_modes_and_formats_agree(mode, kind):
 )
 def test_deep_images_are_scaled_not_clipped(values, kind):
     assert difference(encode(values, kind)) == 0
+
+
+RAMP = np.linspace(0, 1, 1024).reshape(32, 32)
+
+
+def with_first(values, first):
+    values.flat[0] = first
+    return values
+
+
+DEEP = {
+    "10 bits": (RAMP * 1023).astype(np.uint16),
+    "12 bits": (RAMP * 4095).astype(np.uint16),
+    "14 bits": (RAMP * 16383).astype(np.uint16),
+    "counts": (RAMP * 255).astype(np.uint16),
+    "thermal": (RAMP * 900 + 29000).astype(np.uint16),
+    "signed": (RAMP * 4095 - 1024).astype(np.int32),
+    "decibels": (RAMP * 25 - 30).astype(np.float32),
+    "a little over 1": (RAMP * 1.05).astype(np.float32),
+    "tiny": (RAMP * 1e-6).astype(np.float32),
+    "up to 40": (RAMP * 40).astype(np.float32),
+    "a hole": with_first((RAMP * 25 - 30).astype(np.float32), np.nan),
+    "no data": with_first((RAMP * 25 - 30).astype(np.float32), -3.4e38),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", DEEP)
+def test_deep_images_keep_their_contrast(form):
+    assert difference(encode(DEEP[form], "TIFF"), RAMP[..., None] * 255) <= 1
+
+
+def test_a_usual_range_keeps_the_brightness_and_a_hot_pixel_does_not_darken():
+    assert difference(encode(DEEP["12 bits"] // 2), RAMP[..., None] * 127.5) <= 1
+    assert difference(encode((RAMP / 5).astype(np.float32), "TIFF"), RAMP[..., None] * 51) <= 1
+    hot = encode(with_first(DEEP["12 bits"].copy(), 65535), "TIFF")
+    assert difference(hot, with_first(RAMP.copy(), 1)[..., None] * 255) <= 1
+
+
+def tiff(values):
+    """A baseline TIFF in one strip, for the kinds that Pillow cannot write."""
+    height, width, bands = values.shape
+    kind = {"u": 1, "i": 2, "f": 3}[values.dtype.kind]
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 1, 262: 1 + (bands == 3)}
+    tags |= {273: 8, 277: bands, 278: height, 279: values.nbytes, 339: kind}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
+    return header + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "bands", "error"),
+    [
+        (-128, 127, "i1", 1, 1),
+        (-900, 900, "<i2", 1, 1),
+        (0, 4e9, "<u4", 1, 1),
+        (0, 4095, "<u2", 3, 17),
+    ],
+)
+def test_other_kinds_of_tiff_keep_their_contrast(low, high, dtype, bands, error):
+    values = np.rint(np.dstack([RAMP] * bands) * (high - low) + low).astype(dtype)
+    assert difference(tiff(values), RAMP[..., None] * 255) <= error
+
+
+def test_a_tiff_that_pillow_does_not_know_is_not_called_damaged():
+    with pytest.raises(InputError, match="TIFF with 64-bit values"):
+        open_image(tiff(RAMP[..., None]))
+
+
+def test_a_12_bit_array_keeps_its_contrast():
+    pixels = pixels_of(DEEP["12 bits"], "", shape=(32, 32, 1), invert=False)
+    assert np.abs(pixels - RAMP[..., None] * 255).max() <= 1
+
+
+def test_further_pages_are_mentioned(tmp_path, capsys):
+    pages = encode(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(255 - GREY)])
+    write(tmp_path, {"test/a/stack.tif": pages, "test/a/single.tif": encode(GREY, "TIFF")})
+    assert difference(pages) == 0
+    for read in (
+        lambda: load(tmp_path, "test"),
+        lambda: [content_key(path, path.name) for path in tmp_path.rglob("*.tif")],
+    ):
+        read()
+        said = capsys.readouterr().err
+        assert "stack.tif" in said and "page" in said and "single.tif" not in said
+
+
+def test_large_metadata_does_not_spoil_a_png():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "x" * 1_500_000, zip=True)
+    for options in ({"icc_profile": bytes(1_500_000)}, {"pnginfo": text}):
+        assert difference(encode(RGB, **options)) == 0
+        with pytest.raises(InputError, match="damaged"):
+            open_image(encode(RGB, **options)[:-40])
 
 
 def test_a_dark_16_bit_image_stays_dark():
@@ -121,12 +216,20 @@ def test_a_broken_or_missing_file_is_reported_by_path(tmp_path, content):
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [11_000, 60_000])
-def test_a_huge_image_is_refused_from_its_header(side):
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [
+        ((11_000, 11_000), "has more than 120 million pixels"),
+        ((60_000, 60_000), "has more than 120 million pixels"),
+        ((100_000_000, 1), "is 100,000,000 by 1 pixels, but a side may have at most 1,000,000"),
+        ((1, 100_000_000), "is 1 by 100,000,000 pixels"),
+    ],
+)
+def test_a_huge_image_is_refused_from_its_header(size, message):
     small = encode(GREY)
-    header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
+    header = b"IHDR" + struct.pack(">II", *size) + small[24:29]
     content = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
-    with pytest.raises(InputError, match=r"big\.png has more than 120 million pixels"):
+    with pytest.raises(InputError, match=rf"big\.png {message}"):
         open_image(content, name="big.png")
 
 

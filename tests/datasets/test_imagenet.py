@@ -1,5 +1,6 @@
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -71,6 +72,21 @@ def test_lists_are_read_as_spreadsheets_save_them(tmp_path, saved):
     assert numbers(mini(write(tmp_path, IMAGES | UNLISTED | {"val.csv": saved}))) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("form", "more", "unused"),
+    [
+        ("lists", {}, None),
+        ("lists", {"train.csv": LIST.encode()}, "train.csv"),
+        ("lists beside renamed copies", {}, "val.csv"),
+        ("Ren", {"base.json": b"{}", "novel.json": b"{}"}, "base.json, novel.json"),
+    ],
+)
+def test_lists_that_do_not_decide_the_split_get_a_notice(tmp_path, capsys, form, more, unused):
+    assert numbers(mini(write(tmp_path, FORMS[form] | more))) == EXPECTED
+    notices = re.findall("Not using (.*): mini_imagenet keeps", capsys.readouterr().err)
+    assert notices == ([unused] if unused else [])
+
+
 def test_the_list_decides_an_images_class(tmp_path):
     moved = LIST.replace(f"{ROWS[0][0]},{VAL[0]}", f"{ROWS[0][0]},{VAL[1]}")
     assert numbers(mini(write(tmp_path, IMAGES | {"val.csv": moved.encode()})))[VAL[1]] == [0, 2, 3]
@@ -124,7 +140,7 @@ LABELS = {
     "label_specific": np.arange(194, dtype=np.int32) % 97,
     "label_general": np.arange(194, dtype=np.int32) % 97 // 50,
     "label_specific_str": [b"crane", b"crane", *(f"kind {n}" for n in range(2, 97))],
-    "label_general_str": ["animal", "machine"],
+    "label_general_str": {0: b"animal", np.int32(1): "machine"},
 }
 PNGS = [np.frombuffer(png(n), np.uint8)[:, None] for n in range(194)]
 
@@ -143,6 +159,13 @@ def test_tiered_arrays_come_back_in_rgb_with_their_categories(tmp_path, images):
     assert list(numbers(val).values()) == [[n, n + 97] for n in range(97)]
     assert val.class_names[:3] == ("crane (0)", "crane (1)", "kind 2")
     assert [parents(val)[name] for name in ("kind 49", "kind 50")] == ["animal", "machine"]
+
+
+@pytest.mark.parametrize("names", [["animal"], {0: "animal"}])
+def test_learn2learns_file_names_and_a_category_without_a_name(tmp_path, names):
+    files = {"labels": LABELS | {"label_general_str": names}, "images_png": PNGS}
+    write(tmp_path, {f"tiered-imagenet-val_{k}.pkl": pickle.dumps(v, 2) for k, v in files.items()})
+    assert tiered(tmp_path).superclass_names == ("animal", "category 1")
 
 
 def test_tiered_labels_may_be_numbers_alone(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 from anyway_jax.datasets.names import natural_order
 from anyway_jax.errors import InputError
 from anyway_jax.photos.folders import find_images, find_labelled
+from anyway_jax.photos.label_table import read_label_table
+from anyway_jax.photos.spreadsheet import write_rows
 from tests.datasets.samples import SPLITS, class_files, load, numbers, pack, png, write
 
 
@@ -150,6 +153,24 @@ def test_fit_reads_lists_where_there_are_no_class_folders(tmp_path):
     assert classes == {"ant": 2, "bee": 2} and "not an image" not in said
     classes, said = fitted(write(tmp_path / "sorted", FORMS["EasyFSL"]))
     assert classes == dict.fromkeys(KINDS, 2) and "Not using test.json, train.json" in said
+
+
+def test_one_table_can_be_given_in_place_of_the_folder(tmp_path):
+    write(tmp_path, LISTS | {"all.csv": csv_of(KINDS)})
+    assert load(tmp_path).class_names == ("ant", "bee")
+    names = [name for split in SPLITS for name in load(tmp_path / "all.csv", split).class_names]
+    assert sorted(names) == KINDS
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have Unicode names only")
+def test_names_in_latin_1_are_read_and_found_again_from_a_table(tmp_path):
+    name = os.fsdecode("café".encode("latin-1"))
+    root = write(tmp_path / "set", class_files([f"test/{name}"]))
+    assert numbers(load(root, "test")) == {name: [0, 1]}
+    found, labels = find_labelled(root)
+    assert labels == ["café", "café"]
+    write_rows(tmp_path / "t.csv", [("path", "corrected"), (str(found.images[0]), "猫")])
+    assert read_label_table(tmp_path / "t.csv").labelled == [(found.images[0], "猫")]
 
 
 def test_a_competitions_test_list_is_left_out(tmp_path, capsys):

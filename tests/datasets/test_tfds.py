@@ -1,6 +1,7 @@
 import json
 import shutil
 import struct
+import sys
 
 import pytest
 from PIL import Image
@@ -114,3 +115,17 @@ def test_a_data_set_without_one_clear_label_is_refused(prepared, tmp_path):
 def test_an_unprepared_data_set_says_how_to_prepare_it(name, message):
     with pytest.raises(InputError, match=message):
         load(None, name=name)
+
+
+def test_a_failed_import_is_not_blamed_on_the_data(prepared, monkeypatch):
+    """With protobuf 5.29, importing tensorflow-metadata 1.21 raises this."""
+
+    class Incompatible:
+        def find_spec(self, name, *_):
+            if name == "tensorflow_datasets.public_api":
+                raise RuntimeError("Detected incompatible Protobuf Gencode/Runtime versions")
+
+    monkeypatch.delitem(sys.modules, "tensorflow_datasets.public_api")
+    monkeypatch.setattr(sys, "meta_path", [Incompatible(), *sys.meta_path])
+    with pytest.raises(InputError, match=r"cannot be imported.*Gencode.*tensorflow-metadata<1\.18"):
+        load(prepared, name="tfds:tiles")

@@ -92,5 +92,5 @@ def _only(sets: list[Lists], root: Path) -> Lists:
 def _rivals(root: Path, names: list[str]) -> InputError:
     return InputError(
         f"{root} has several tables that could give its labels: {some(names)}. "
-        "Move all but one away, or give fit the table itself."
+        "Give the right table itself in place of the folder, or move the others away."
     )

@@ -4,11 +4,12 @@ import collections
 import io
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from anyway_jax.datasets.names import natural_order, some
 from anyway_jax.datasets.preprocessing import Box, Picture, Recipe
 from anyway_jax.datasets.readers.car_classes import HELD_OUT
-from anyway_jax.datasets.readers.reader import Reader, scan_for_split
+from anyway_jax.datasets.readers.reader import Reader, scan_for_split, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
     Request,
@@ -19,26 +20,34 @@ from anyway_jax.datasets.selection import (
     fetch_members,
     require_classes,
 )
-from anyway_jax.datasets.splitting import interleaved_split, split_named
+from anyway_jax.datasets.splitting import interleaved_split, splits_among
 from anyway_jax.datasets.tree import Member, named, read_member
 from anyway_jax.errors import InputError
 
+_ANNOTATIONS = {"cars_train": "cars_train_annos.mat", "car_ims": "cars_annos.mat"}
 _TRAIN_CLASSES = 98
 _IMAGES = {"train": 4108, "val": 2009, "test": 2027}
 
 
 def _select(request: Request) -> Selection:
     members = scan_for_split(request).members
-    if annotations := named(members, "cars_train_annos.mat", "cars_annos.mat"):
-        groups, fetch = _from_annotations(request, annotations, members), _fetch_cropped
-        return Selection(
-            groups, fetch, count_note(request, count_images(groups), _IMAGES[request.split])
-        )
-    if any(member.folder[-1:] in (("cars_train",), ("car_ims",)) for member in members):
-        raise request.refusal("it lacks the annotations (car_devkit.tgz, or cars_annos.mat)")
-    folders = _from_folders(request, members)
+    # Kaggle's copy has cars_annos.mat beside cars_train, whose files it does not describe.
+    folders = {member.folder[-1] for member in members if member.folder and member.is_image}
+    present = [folder for folder in _ANNOTATIONS if folder in folders]
+    described = [(f, file) for f in present if (file := named(members, _ANNOTATIONS[f]))]
+    groups: Sequence[Group[Any]]
+    if described:
+        groups = _from_annotations(request, *described[0], members)
+    elif present:
+        lacking = _ANNOTATIONS[present[0]] + " from car_devkit.tgz" * (present[0] == "cars_train")
+        raise request.refusal(f"it lacks the annotations of {present[0]}: {lacking}")
+    else:
+        groups = _from_folders(request, members)
+    notes = count_note(request, count_images(groups), _IMAGES[request.split])
     return Selection(
-        folders, notes=count_note(request, count_images(folders), _IMAGES[request.split])
+        groups,
+        _fetch_cropped if described else fetch_members,
+        notes + unused_lists(request, members),
     )
 
 
@@ -48,8 +57,10 @@ def _key(name: str) -> str:
 
 
 def _from_folders(request: Request, members: list[Member]) -> list[Group[Member]]:
+    splits = splits_among({name for member in members for name in member.folder[-2:-1]})
+
     def in_train(member: Member) -> bool:
-        return "train" in map(split_named, member.folder[-2:-1])
+        return "train" in map(splits.get, member.folder[-2:-1])
 
     # A copy in the original division has every class under both train and test.
     trained = {member.folder[-1] for member in members if in_train(member)}
@@ -69,14 +80,12 @@ def _from_folders(request: Request, members: list[Member]) -> list[Group[Member]
 
 
 def _from_annotations(
-    request: Request, annotations: Member, members: list[Member]
+    request: Request, folder: str, annotations: Member, members: list[Member]
 ) -> list[Group[tuple[Member, Box]]]:
     """Reads `cars_train` with the devkit, or the part of `car_ims` that equals it."""
-    combined = annotations.name.lower() == "cars_annos.mat"
-    meta = annotations if combined else named(members, "cars_meta.mat")
+    meta = annotations if folder == "car_ims" else named(members, "cars_meta.mat")
     if meta is None:
         raise request.refusal("it lacks cars_meta.mat, which is in car_devkit.tgz")
-    folder = "car_ims" if combined else "cars_train"
     files = {member.name: member for member in members if member.folder[-1:] == (folder,)}
     wanted = {
         number: name.replace("/", "-")

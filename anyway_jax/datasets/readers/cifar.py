@@ -13,7 +13,7 @@ from anyway_jax.datasets.preprocessing import Picture, Recipe
 from anyway_jax.datasets.readers import cifar_classes
 from anyway_jax.datasets.readers.arrays import expecting, rows_by_label
 from anyway_jax.datasets.readers.dividing import divide, pooled
-from anyway_jax.datasets.readers.reader import Reader
+from anyway_jax.datasets.readers.reader import Reader, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
     Request,
@@ -24,7 +24,7 @@ from anyway_jax.datasets.selection import (
     fetch_members,
     require_classes,
 )
-from anyway_jax.datasets.splitting import SPLITS, split_named
+from anyway_jax.datasets.splitting import SPLITS, splits_among
 from anyway_jax.datasets.tree import Member, named, read_member
 
 _SIDE = 32
@@ -58,30 +58,34 @@ _HUNDRED = _Edition(
 
 
 def _select_whole(edition: _Edition, request: Request) -> Selection:
-    parts, fetch = _read(edition, request)
+    members = request.tree.scan().members
+    parts, fetch = _read(edition, request, members)
     everything = pooled(parts)
     for part in (everything if request.split_by == "class" else parts).values():
         require_classes(request, {group.name for group in part}, edition.classes)
     groups = divide(request, everything if request.split_by == "class" else parts, _key)
-    return Selection(groups, fetch, count_note(request, count_images(everything["train"]), _IMAGES))
+    notes = count_note(request, count_images(everything["train"]), _IMAGES)
+    return Selection(groups, fetch, notes + unused_lists(request, members))
 
 
 def _select_few_shot(split_of: Callable[[str], str], request: Request) -> Selection:
-    parts, fetch = _read(_HUNDRED, request)
+    members = request.tree.scan().members
+    parts, fetch = _read(_HUNDRED, request, members)
     found = {group.name: group for group in pooled(parts)["train"]}
     names = [name for name in _HUNDRED.classes if split_of(name) == request.split]
     require_classes(request, found, names)
     groups = [found[name] for name in names]
     notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * len(names))
-    return Selection(groups, fetch, notes)
+    return Selection(groups, fetch, notes + unused_lists(request, members))
 
 
 def _key(item: Member | Picture) -> str:
     return item.name
 
 
-def _read(edition: _Edition, request: Request) -> tuple[Parts, Callable[..., Any]]:
-    members = request.tree.scan().members
+def _read(
+    edition: _Edition, request: Request, members: list[Member]
+) -> tuple[Parts, Callable[..., Any]]:
     files = {
         batch: named(members, f"{batch}.bin") or named(members, batch)
         for batches in edition.batches.values()
@@ -104,11 +108,12 @@ def _group(name: str, items: Sequence[Any], edition: _Edition) -> Group[Any]:
 
 
 def _from_folders(edition: _Edition, request: Request, members: list[Member]) -> Parts:
+    # The last folder is not asked, since "train" is also a class of CIFAR-100.
+    known = splits_among({name for member in members for name in member.folder[:-1]})
     by_part = collections.defaultdict(list)
     for member in members:
         if member.folder and member.folder[-1] in edition.classes:
-            # The last folder is not asked, since "train" is also a class of CIFAR-100.
-            splits = filter(None, map(split_named, reversed(member.folder[:-1])))
+            splits = filter(None, map(known.get, reversed(member.folder[:-1])))
             by_part[next(splits, "train")].append(member)
     if not by_part:
         raise request.refusal("it has neither the official batch files nor the class folders")

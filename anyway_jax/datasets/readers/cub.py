@@ -4,7 +4,7 @@ import re
 
 from anyway_jax.datasets.downloading import Remote
 from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers.reader import Reader
+from anyway_jax.datasets.readers.reader import Reader, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
     Request,
@@ -27,14 +27,16 @@ def _class_of(member: Member) -> str | None:
 
 
 def _select(request: Request) -> Selection:
-    found = by_class(request.tree.scan().members, _class_of)
+    members = request.tree.scan().members
+    found = by_class(members, _class_of)
     names = {f"class {name[:3]}": name for name in found}
     wanted = [
         f"class {n:03}" for n in range(1, _CLASSES + 1) if interleaved_split(n) == request.split
     ]
     require_classes(request, names, wanted)
     groups = [Group(names[number], found[names[number]]) for number in wanted]
-    return Selection(groups, notes=count_note(request, sum(map(len, found.values())), _IMAGES))
+    notes = count_note(request, sum(map(len, found.values())), _IMAGES)
+    return Selection(groups, notes=notes + unused_lists(request, members))
 
 
 CUB = Reader(

@@ -1,9 +1,12 @@
 """The user's own images, in class folders or labelled by tables, with or without splits."""
 
+import functools
 import itertools
 
+from anyway_jax.datasets.decoding import has_further_pages
 from anyway_jax.datasets.layouts.layout import Layout
 from anyway_jax.datasets.layouts.reading import read_layout
+from anyway_jax.datasets.layouts.split_lists import read_lists
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Recipe
 from anyway_jax.datasets.readers.dividing import divide
@@ -11,31 +14,44 @@ from anyway_jax.datasets.readers.duplicates import duplicate_notes
 from anyway_jax.datasets.readers.reader import Reader
 from anyway_jax.datasets.selection import Request, Selection, count_images
 from anyway_jax.datasets.splitting import SPLITS, split_named
-from anyway_jax.datasets.tree import Listing
+from anyway_jax.datasets.tree import Listing, Member, stream_members
 from anyway_jax.errors import InputError
 
 
 def _select(request: Request) -> Selection:
     root = request.tree.root
-    layout = read_layout(
-        request.tree.scan(_use_archive),
-        root,
-        superclasses=True,
-        objection=lambda listed: _shared_classes(request, listed),
-    )
+    layout = _read(request)
     _require_usable(request, layout)
     groups = divide(request, layout.parts, lambda member: "/".join(member.path[layout.start :]))
     counts = f"{len(groups):,} classes and {count_images(groups):,} images"
     notes = [f"Read {root} {layout.reading}: {request.split} has {counts}.", *layout.notes]
+    chosen = [image for group in groups for image in group.items]
     notes += duplicate_notes(
-        [image for group in groups for image in group.items],
+        chosen,
         [image for part in layout.parts.values() for group in part for image in group.items],
     )
+    if paged := _with_further_pages(chosen):
+        notes.append(f"Only the first page is used of these TIFFs of several: {some(paged)}.")
     if layout.strays:
         notes.append(f"Left out images that are in no class: {some([*map(str, layout.strays)])}.")
     if layout.places and request.split not in layout.parts:
         notes.append(f"There are no {request.split} classes, so that split is taken out of train.")
     return Selection(groups, notes=notes)
+
+
+def _read(request: Request) -> Layout:
+    listing, root = request.tree.scan(_use_archive), request.tree.root
+    if request.table is None:
+        objection = functools.partial(_shared_classes, request)
+        return read_layout(listing, root, superclasses=True, objection=objection)
+    table = Member((), request.table, 0, str(root / request.table))
+    return read_lists({table: None}, listing.members, root, {})
+
+
+def _with_further_pages(images: list[Member]) -> list[str]:
+    tiffs = [image for image in images if image.name.lower().endswith((".tif", ".tiff"))]
+    found = ((tiffs[index], source) for index, source in stream_members(tiffs))
+    return [str(tiff) for tiff, source in found if has_further_pages(source)]
 
 
 def _use_archive(stem: str, unpacked: Listing) -> bool:
@@ -82,4 +98,9 @@ def _shared_classes(request: Request, layout: Layout) -> str | None:
     return None
 
 
-FOLDER = Reader(select=_select, recipe=Recipe(size=84, channels=3), splits_by=("class", "image"))
+FOLDER = Reader(
+    select=_select,
+    recipe=Recipe(size=84, channels=3),
+    splits_by=("class", "image"),
+    is_open_ended=True,
+)

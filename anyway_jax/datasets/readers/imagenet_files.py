@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.readers.image_lists import WORDNET_ID, file_key, read_image_list
+from anyway_jax.datasets.readers.reader import unused_lists
 from anyway_jax.datasets.selection import Request, by_class, require_classes
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.datasets.tree import Member
@@ -11,18 +12,22 @@ from anyway_jax.datasets.tree import Member
 
 def find_images(
     request: Request, members: list[Member], classes: Collection[str]
-) -> dict[str, list[Member]]:
-    """The images of each of `classes`. The published split decides, whatever the files' places."""
+) -> tuple[dict[str, list[Member]], list[str]]:
+    """The images of each of `classes`, and notes. The published split decides, not their places."""
     labels: dict[str, str] = {}
+    agreeing = []
     for member in members:
         stem, _, ending = member.name.lower().rpartition(".")
-        if ending == "csv" and split_named(stem):
-            labels |= {
-                key: wnid for key, wnid in read_image_list(member).items() if wnid in classes
-            }
-    found = _listed(request, members, labels) or by_class(members, _class_of)
+        if ending == "csv" and (split := split_named(stem)):
+            listed = read_image_list(member)
+            ours = {key: wnid for key, wnid in listed.items() if wnid in classes}
+            labels |= ours
+            if len(ours) == (len(listed) if split == request.split else 0):
+                agreeing.append(member)
+    by_lists = _listed(request, members, labels)
+    found = by_lists or by_class(members, _class_of)
     require_classes(request, found, classes)
-    return found
+    return found, unused_lists(request, members, agreeing if by_lists else ())
 
 
 def _listed(

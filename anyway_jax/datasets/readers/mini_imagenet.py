@@ -10,7 +10,7 @@ from anyway_jax.datasets.preprocessing import Picture, Recipe
 from anyway_jax.datasets.readers.arrays import expecting, rgb_rows, rows_by_label
 from anyway_jax.datasets.readers.imagenet_classes import mini_classes
 from anyway_jax.datasets.readers.imagenet_files import find_images
-from anyway_jax.datasets.readers.reader import Reader, scan_for_split
+from anyway_jax.datasets.readers.reader import Reader, scan_for_split, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
     Request,
@@ -36,15 +36,16 @@ def _select(request: Request) -> Selection:
     names = mini_classes(request.split)
     pickles = {match[1]: m for m in members if (match := _PICKLE.fullmatch(m.name.lower()))}
     if pickles:
-        return _from_pickles(request, pickles, names)
-    found = find_images(request, members, set(names))
+        return _from_pickles(request, pickles, names, unused_lists(request, members))
+    found, notes = find_images(request, members, set(names))
     groups = [Group(name, found[name]) for name in names]
-    return Selection(
-        groups, notes=count_note(request, count_images(groups), _CLASS_SIZE * len(names))
-    )
+    notes += count_note(request, count_images(groups), _CLASS_SIZE * len(names))
+    return Selection(groups, notes=notes)
 
 
-def _from_pickles(request: Request, pickles: dict[str, Member], names: list[str]) -> Selection:
+def _from_pickles(
+    request: Request, pickles: dict[str, Member], names: list[str], notes: list[str]
+) -> Selection:
     """Goes by the classes inside, since the script of Ren et al. swaps val and test."""
     rows: dict[str, list[int]] = {}
     for split in sorted(pickles, key=lambda split: (split != request.split, split == "train")):
@@ -53,7 +54,7 @@ def _from_pickles(request: Request, pickles: dict[str, Member], names: list[str]
             break
     require_classes(request, rows, names)
     groups = [Group(name, rows[name]) for name in names]
-    notes = count_note(request, count_images(groups), _CLASS_SIZE * len(names))
+    notes += count_note(request, count_images(groups), _CLASS_SIZE * len(names))
     return Selection(groups, _fetch_from(images, pickles[split]), notes)
 
 

@@ -3,7 +3,7 @@
 from anyway_jax.datasets.downloading import Remote
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers.reader import Reader
+from anyway_jax.datasets.readers.reader import Reader, unused_lists
 from anyway_jax.datasets.selection import Group, Request, Selection, by_class, require_classes
 
 _DRAWINGS = 20
@@ -43,12 +43,14 @@ def characters(split: str) -> list[str]:
 
 
 def _select(request: Request) -> Selection:
-    found = by_class(request.tree.scan().members, lambda member: "/".join(member.folder[-2:]))
+    members = request.tree.scan().members
+    found = by_class(members, lambda member: "/".join(member.folder[-2:]))
     names = characters(request.split)
     require_classes(request, found, names)
     if odd := [f"{name} has {len(found[name])}" for name in names if len(found[name]) != _DRAWINGS]:
         raise request.refusal(f"each character has {_DRAWINGS} drawings, but {some(odd)}")
-    return Selection([Group(name, found[name], name.partition("/")[0]) for name in names])
+    groups = [Group(name, found[name], name.partition("/")[0]) for name in names]
+    return Selection(groups, notes=unused_lists(request, members))
 
 
 _SITE = "https://github.com/brendenlake/omniglot/raw/master/python"

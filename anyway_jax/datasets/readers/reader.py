@@ -1,14 +1,16 @@
 """What the project knows about a data set."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from anyway_jax.datasets.downloading import Remote
+from anyway_jax.datasets.layouts.split_lists import find_lists
+from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Recipe
 from anyway_jax.datasets.selection import Request, Selection
 from anyway_jax.datasets.splitting import split_named
-from anyway_jax.datasets.tree import Listing
+from anyway_jax.datasets.tree import Listing, Member
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class Reader:
         how_to_get: Otherwise, what the user must bring.
         made_from: A data set whose files serve for this one too.
         locate: Replaces the usual search for its files, given its name and `data.dir`.
+        is_open_ended: Whether it takes any images in any layout, not just one benchmark's.
         stamp: Replaces the digest of its files' state, when it has no files.
     """
 
@@ -33,9 +36,29 @@ class Reader:
     how_to_get: str = ""
     made_from: str | None = None
     locate: Callable[[str, Path | None], Path] | None = None
+    is_open_ended: bool = False
     stamp: Callable[[], str] | None = None
 
 
 def scan_for_split(request: Request) -> Listing:
     """Lists the files, but for those in archives that are named for another split."""
     return request.tree.scan(lambda stem, _: split_named(stem) in (None, request.split))
+
+
+def unused_lists(
+    request: Request, members: list[Member], used: Collection[Member] = ()
+) -> list[str]:
+    """Says so if split lists lie beside a benchmark, whose published split overrules them."""
+    names = [
+        "/".join(table.path)
+        for lists in find_lists(members)
+        for table in lists
+        # The benchmarks come with text files of their own, such as train_perfect_preds.txt.
+        if table not in used and (len(lists) > 1 or not table.name.lower().endswith(".txt"))
+    ]
+    if not names:
+        return []
+    return [
+        f"Not using {some(names)}: {request.name} keeps its own split. "
+        "Set data.name=folder to go by the lists."
+    ]

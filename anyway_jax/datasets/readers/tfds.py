@@ -5,12 +5,16 @@ and TensorFlow is not needed.
 """
 
 import collections
+import importlib
+import logging
 import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from absl import logging as absl_logging
 
 from anyway_jax.datasets.names import natural_order
 from anyway_jax.datasets.preprocessing import Picture, Recipe
@@ -54,12 +58,37 @@ def _locate(name: str, directory: Path | None) -> Path:
     )
 
 
+def _import_tfds() -> Any:
+    """TFDS logs a failure of its own import and goes on half made. Its inner module raises it."""
+
+    def is_not_the_failure(record: logging.LogRecord) -> bool:
+        return record.exc_info is None
+
+    log = absl_logging.get_absl_logger()
+    log.addFilter(is_not_the_failure)
+    try:
+        importlib.import_module("tensorflow_datasets.public_api")
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        remedy = (
+            "pip install 'tensorflow-metadata<1.18', or pip install --upgrade protobuf"
+            if "protobuf" in str(error).lower()
+            else "pip install --upgrade tensorflow-datasets"
+        )
+        raise InputError(
+            f"TensorFlow Datasets cannot be imported, whatever the state of the data: {reason}. "
+            f"Run: {remedy}"
+        ) from error
+    finally:
+        log.removeFilter(is_not_the_failure)
+    return importlib.import_module("tensorflow_datasets")
+
+
 class _Prepared:
     """A prepared data set's records, with the images left encoded for our own decoder."""
 
     def __init__(self, request: Request) -> None:
-        import tensorflow_datasets as tfds
-
+        tfds = _import_tfds()
         self._name, self._folder = request.name, request.tree.root
         try:
             self._builder = tfds.builder_from_directory(self._folder)
@@ -109,8 +138,7 @@ class _Prepared:
             raise self._damaged(error) from error
 
     def _records(self, split: str) -> Iterator[bytes]:
-        import tensorflow_datasets as tfds
-
+        tfds = _import_tfds()
         info = self._builder.info
         if info.file_format in (None, tfds.core.FileFormat.TFRECORD):
             for path in info.splits[split].filepaths:
@@ -158,5 +186,9 @@ def _select(request: Request) -> Selection:
 
 
 TFDS = Reader(
-    select=_select, recipe=Recipe(size=84, channels=3), splits_by=("class", "image"), locate=_locate
+    select=_select,
+    recipe=Recipe(size=84, channels=3),
+    splits_by=("class", "image"),
+    locate=_locate,
+    is_open_ended=True,
 )
