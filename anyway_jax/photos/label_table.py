@@ -1,9 +1,11 @@
 """Labels for `fit` from a table: one of paths and labels, or a corrected prediction table."""
 
 import dataclasses
+import os
 from pathlib import Path
 
-from anyway_jax.datasets.tables.matching import locate
+from anyway_jax.datasets.names import some
+from anyway_jax.datasets.tables.matching import locate, locate_folders
 from anyway_jax.datasets.tables.table import Row, Table, parse_table, table_bytes
 from anyway_jax.errors import InputError
 from anyway_jax.photos.spreadsheet import from_text
@@ -56,11 +58,19 @@ def read_label_table(
     """
     parsed = read_table(table, path_column=path_column, label_column=label_column)
     is_corrections = parsed.label_column == "corrected"
-    # Cameras reuse names, so a correction does not go to whichever photo has its name now.
-    paths = locate([row.path for row in parsed.rows], table, images, search=not is_corrections)
-    summary = [] if is_corrections else [f"Read {table} with {parsed.reading}."]
+    cells = [row.path for row in parsed.rows]
+    if parsed.lists_folders:
+        found = zip(locate_folders(cells, table, images), parsed.rows, strict=True)
+        rows = [(path, row) for paths, row in found for path in paths or [table.parent / row.path]]
+    else:
+        # Cameras reuse names, so a correction does not go to whichever photo has its name now.
+        paths = locate(cells, table, images, search=not is_corrections)
+        rows = list(zip(paths, parsed.rows, strict=True))
+    homes = {str(path.parent) for path, _ in rows if os.path.isfile(path)}  # noqa: PTH113
+    where = f" The images are in {some(homes)}." if homes else ""
+    summary = [] if is_corrections else [f"Read {table} with {parsed.reading}.{where}"]
     return LabelTable(
-        rows=list(zip(paths, parsed.rows, strict=True)),
+        rows=rows,
         is_corrections=is_corrections,
         notes=[*summary, *parsed.notes],
     )

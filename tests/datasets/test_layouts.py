@@ -33,6 +33,7 @@ def fitted(root, **options):
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("archive/set/train/train", "archive/set/test/test"),
         ("train2019", "test2019"),
+        ("train/train", "test1/test1"),
         ("base", "novel"),
         ("images_background", "images_evaluation"),
         ("my train", "final-test"),
@@ -153,6 +154,20 @@ def test_fit_reads_lists_where_there_are_no_class_folders(tmp_path):
     assert classes == {"ant": 2, "bee": 2} and "not an image" not in said
     classes, said = fitted(write(tmp_path / "sorted", FORMS["EasyFSL"]))
     assert classes == dict.fromkeys(KINDS, 2) and "Not using test.json, train.json" in said
+
+
+def test_fit_takes_a_list_of_class_folders(tmp_path):
+    table = read_label_table(write(tmp_path, FORMS["EasyFSL"]) / "val.json")
+    assert table.labelled == [(tmp_path / f"images/cat/0{n}.png", "cat") for n in (0, 1)]
+    assert f"The images are in {tmp_path / 'images' / 'cat'}." in table.notes[0]
+
+
+def test_a_table_wins_over_heaps_of_images_and_is_named_beside_classes(tmp_path):
+    heaps = {name.replace("images", f"images_part_{name[-5]}"): FLAT[name] for name in FLAT}
+    classes, _ = fitted(write(tmp_path / "heaps", heaps | {"metadata.csv": csv_of(KINDS)}))
+    assert classes == dict.fromkeys(KINDS, 2)
+    classes, said = fitted(write(tmp_path / "sorted", class_files("ab") | {"l.csv": csv_of("c")}))
+    assert classes == {"a": 2, "b": 2} and "Not using l.csv" in said
 
 
 def test_one_table_can_be_given_in_place_of_the_folder(tmp_path):

@@ -35,6 +35,9 @@ FORMS = {
     "an index from pandas": ",img,kind\n0,a.jpg,ant\n1,b.jpg,7\n",
     "Roboflow": "filename, ant, 7\na.jpg, 1, 0\nb.jpg, 0, 1\n",
     "ticks beside other columns": "image,site,ant,7\na.jpg,x,1.0,0.0\nb.jpg,y,0.0,1.0\n",
+    "ticks from NumPy, with units and totals": "filename,ant,7\n-,-,-\n"
+    "a.jpg,1.000e+00,0.000e+00\nb.jpg,NaN,1.000e+00\nTotal,9,9\n",
+    "a comment that names an image": "# see, a.jpg\nfile,kind\na.jpg,ant\nb.jpg,7\n",
     "Label Studio": '"annotation_id","annotator","choice","created_at","id","image","lead_time"\n'
     '4,"1","ant","2024-05-01T10:00:00Z",1,"a.jpg",1.5\n5,"1","7","2024-05-01T10:01:00Z",2,"b.jpg",2\n',
     "Hugging Face": '{"file_name": "a.jpg", "label": "ant"}\n{"file_name": "b.jpg", "label": 7}\n',
@@ -79,6 +82,16 @@ def test_ambiguous_columns_are_listed_and_can_be_chosen():
     assert pairs("x,a.jpg,ant\n", label_column="3") == [("a.jpg", "ant")]
 
 
+def test_a_table_without_header_or_endings_is_read_by_numbers():
+    assert pairs("1,2\n2,5\n", path_column="1", label_column="2") == [("1", "2"), ("2", "5")]
+
+
+def test_the_label_train_is_no_split():
+    assert pairs("file,kind\na.jpg,train\n") == [("a.jpg", "train")]
+    content = "path,label,corrected\na.jpg,bus,train\nb.jpg,bus,test\n"
+    assert pairs(content, preferred="corrected") == [("a.jpg", "train"), ("b.jpg", "test")]
+
+
 def test_ticks_beside_a_label_are_no_classes():
     assert pairs("file,species,day,night\na.jpg,ant,1,0\n") == [("a.jpg", "ant")]
 
@@ -112,8 +125,9 @@ def test_two_labels_in_one_cell_get_a_warning(cell, warned):
         ('{"class_roots": ["a"], "class_names": []}', "not a JSON list"),
         (workbook([["a"]])[:-50], "Save the sheet as CSV"),
         (bytes(range(256)), "not text"),
+        ("file,ant,bee\na.jpg,1,0\nb.jpg,0,x\nc.jpg,0,1\n", "Line 3 of t has 'x' under bee"),
     ],
-    ids=["cut lines", "uneven lists", "cut workbook", "binary"],
+    ids=["cut lines", "uneven lists", "cut workbook", "binary", "no tick"],
 )
 def test_a_damaged_table_is_named(content, message):
     with pytest.raises(InputError, match=message):

@@ -87,7 +87,7 @@ def _split_folders(children: Mapping[str, set[str]]) -> dict[str, str]:
     others = {}
     for name, (split, rest) in loose.items():
         # "steam train" is a class, unless "steam test" or its own contents say otherwise.
-        paired = any(s != split and r == rest for s, r in loose.values())
+        paired = any(s != split and (r == rest or rest.isdigit()) for s, r in loose.values())
         twinned = any(len(children[name] & children[n]) > 1 for n in loose if loose[n][0] != split)
         if split == "test" and split in exact.values() and "eval" in name.lower():
             split = "val"
@@ -117,16 +117,18 @@ def _is_unsorted(split: Folder, filled: Collection[Folder]) -> bool:
 def _repeats(split: Folder, name: str) -> bool:
     """Whether a folder within a split only names that split again."""
     outer, inner = split_in(split[-1]), split_in(name)
-    return outer is not None and inner in (outer, (outer[0], ""))
+    if outer is None or inner is None or inner[0] != outer[0]:
+        return False
+    return inner[1] in (outer[1], "") or inner[1].isdigit()
 
 
 def _unwrapped(split: Folder, filled: Collection[Folder], superclasses: bool) -> Folder:
     """An archive that is unpacked into a folder of its own name gives train/train/<class>."""
-    tops = {folder[0] for folder in _below(split, filled) if folder}
-    if len(tops) == 1:
+    while len(tops := {folder[0] for folder in _below(split, filled) if folder}) == 1:
         (name,) = tops
-        if _repeats(split, name) or (_CONTAINER.fullmatch(name) and not superclasses):
-            return _unwrapped((*split, name), filled, superclasses)
+        if not _repeats(split, name) and (superclasses or not _CONTAINER.fullmatch(name)):
+            break
+        split += (name,)
     return split
 
 

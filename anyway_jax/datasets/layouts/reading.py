@@ -1,6 +1,8 @@
 """The project's one reader of folder layouts: it chooses between the folders and the lists."""
 
+import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -10,6 +12,9 @@ from anyway_jax.datasets.layouts.split_lists import Lists, find_lists, find_tabl
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.tree import Listing
 from anyway_jax.errors import InputError
+
+# Folders such as images/ and masks/, or images_part_1/, hold files by kind and not by class.
+_NO_CLASS = re.compile(r"(?<![a-z])(?:images|imgs)(?![a-z])", re.IGNORECASE)
 
 
 def read_layout(
@@ -23,7 +28,8 @@ def read_layout(
 ) -> Layout:
     """Finds the splits and classes of a tree. `parts` is empty if nothing in it labels an image.
 
-    Split folders win over lists. Lists of two or more splits win over plain class folders.
+    Split folders win over lists. Lists of two or more splits win over plain class folders,
+    and any table wins over folders that are named like heaps of images.
 
     Args:
         listing: The files of the tree.
@@ -41,9 +47,17 @@ def read_layout(
     sets = find_lists(listing.members)
     if not folders.parts:
         return _by_tables(sets, listing, root, columns) or folders
-    if not sets:
+    if not folders.places and any(
+        _NO_CLASS.search(g.name) for g in folders.parts["train"] if not g.superclass
+    ):
+        with contextlib.suppress(InputError):
+            if by_tables := _by_tables(sets, listing, root, columns):
+                return by_tables
+    beside = [table for table in find_tables(listing.members) if len(table.folder) <= folders.start]
+    unused = list(sets[0]) if sets else beside
+    if not unused:
         return folders
-    if folders.places or len(set(sets[0].values())) < 2:
+    if folders.places or not sets or len(set(sets[0].values())) < 2:
         reason: str | None = "the class folders come first."
     else:
         try:
@@ -53,7 +67,7 @@ def read_layout(
         else:
             if (reason := objection(listed)) is None:
                 return listed
-    names = some(["/".join(table.path) for table in sets[0]])
+    names = some(["/".join(table.path) for table in unused])
     return dataclasses.replace(folders, notes=[*folders.notes, f"Not using {names}: {reason}"])
 
 

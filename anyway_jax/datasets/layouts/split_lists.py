@@ -10,7 +10,7 @@ from anyway_jax.datasets.names import some
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.splitting import SPLITS, split_in
 from anyway_jax.datasets.tables.columns import NoLabelsError
-from anyway_jax.datasets.tables.matching import match
+from anyway_jax.datasets.tables.matching import members_named
 from anyway_jax.datasets.tables.sheets import TABLE_ENDINGS, decode
 from anyway_jax.datasets.tables.table import MAX_BYTES, Row, parse_table
 from anyway_jax.datasets.tree import Member, read_member
@@ -80,7 +80,9 @@ def read_lists(
             notes.append(f"{table} is left out, since it has no column of labels.")
             continue
         notes, reading = notes + said, reading or read
-        for row, found in zip(rows, _find(rows, table, images, of_folders), strict=True):
+        cells = [row.path for row in rows]
+        named = members_named(cells, images, table.path, str(table), folders=of_folders)
+        for row, found in zip(rows, named, strict=True):
             home = (row.split or lists[table] or "train", row.label)
             if row.label and not found:
                 missing.append(row.path)
@@ -124,20 +126,7 @@ def _read_rows(
         path_column=columns.get("path_column"),
         label_column=columns.get("label_column"),
     )
-    return parsed.rows, parsed.path_column == "folder", parsed.reading, parsed.notes
-
-
-def _find(
-    rows: list[Row], table: Member, images: list[Member], of_folders: bool
-) -> list[list[Member]]:
-    """The images that each row stands for."""
-    contents: dict[Folder, list[Member]] = collections.defaultdict(list)
-    for image in images:
-        for length in range(1, len(image.path)) if of_folders else [len(image.path)]:
-            contents[image.path[:length]].append(image)
-    paths = list(contents)
-    chosen = match([row.path for row in rows], paths, table.path, str(table))
-    return [[] if index is None else contents[paths[index]] for index in chosen]
+    return parsed.rows, parsed.lists_folders, parsed.reading, parsed.notes
 
 
 def _parts(

@@ -1,5 +1,6 @@
 """Finding a table's header, and which of its columns hold the images and the labels."""
 
+import collections
 import dataclasses
 import itertools
 import re
@@ -19,7 +20,9 @@ _IDS = ("id", "name", "idcode")
 _LABELS = ("label", "class", "category", "classname", "labels")
 _LIKELY_LABELS = ("choice", "species", "breed", "target", "diagnosis", "tag", "tags", "labelname")
 _ROW_NUMBERS = ("", "unnamed0", "index")
-_TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_SPLITS = ("split", "set", "subset", "partition", "phase", "fold", "dataset", "usage")
+_TICK = re.compile(r"1(?:[.,]0*)?(?:e\+?0+)?|true", re.IGNORECASE)
+_NO_TICK = re.compile(r"0(?:[.,]0*)?(?:e\+?0+)?|false|n/?a|nan|", re.IGNORECASE)
 _ROWS_BEFORE_HEADER = 30
 
 IsFile = Callable[[str], bool]
@@ -70,30 +73,39 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", composed(header)).casefold()
 
 
-def is_ticked(cell: str) -> bool:
-    """Whether a cell in a class's own column puts the image in that class."""
-    return _TICKS[cell.lower()]
+def tick(cell: str) -> bool | None:
+    """Whether a cell in a class's own column puts the image in it; None if it is not 0 or 1."""
+    return True if _TICK.fullmatch(cell) else False if _NO_TICK.fullmatch(cell) else None
 
 
 def find_columns(sheets: Sequence[Sheet], name: str, wanted: Wanted) -> Columns:
     """Lays out the sheet that is most clearly a table of images, and refuses to guess."""
     sheet, names = _find_header(sheets, name, wanted)
     body = [cells for _, cells in sheet.lines if cells[: len(names)] != names]
+    body = [cells for cells in body if any(map(wanted.is_file, cells))] or body
     values = [[row[n] for row in body if n < len(row) and row[n]] for n in range(len(names))]
     if wanted.path is not None:
         path = _named(wanted.path, names, "--path-column")
     else:
         path = _path_column(names, values, name, wanted.is_file)
-    splits = (n for n, cells in enumerate(values) if cells and all(map(split_named, set(cells))))
-    split = next((n for n in splits if plain(names[n]) not in _LABELS), None)
+    others = {n: cells for n, cells in enumerate(values) if n != path}
+    splits = [n for n in others if _holds_splits(names[n], set(others[n]))]
     if wanted.label is not None:
         labels = [_named(wanted.label, names, "--label-column")]
+    elif (known := _first((wanted.preferred, *_LABELS), names, others)) is not None:
+        labels = [known]
     else:
-        others = {n: cells for n, cells in enumerate(values) if n not in (path, split)}
-        labels = _label_columns(names, others, name, wanted.preferred)
+        labels = _label_columns(names, {n: others[n] for n in others if n not in splits}, name)
     if labels == [path]:
         raise InputError(f"In {name}, {names[path]} cannot hold both the paths and the labels.")
+    split = next((n for n in splits if n not in labels), None)
     return Columns(sheet=sheet, names=names, path=path, labels=labels, split=split)
+
+
+def _holds_splits(header: str, cells: set[str]) -> bool:
+    """A column that only ever says "train" may be about the vehicle."""
+    splits = set(map(split_named, cells))
+    return None not in splits and len(splits) > (0 if plain(header) in _SPLITS else 1)
 
 
 def _find_header(sheets: Sequence[Sheet], name: str, wanted: Wanted) -> tuple[Sheet, list[str]]:
@@ -113,24 +125,38 @@ def _find_header(sheets: Sequence[Sheet], name: str, wanted: Wanted) -> tuple[Sh
 
 def _start(top: list[Line], wanted: Wanted) -> tuple[int, int, list[str]] | None:
     """How doubtful this reading is, where its data starts, and its columns' names."""
-    paths = {*_PATHS, *_IDS, plain(wanted.path or "path")}
-    labels = {*_LABELS, plain(wanted.label or "label"), plain(wanted.preferred or "label")}
+    paths = {*_PATHS, *_IDS, *_header_words(wanted.path)}
+    labels = {*_LABELS, *_header_words(wanted.label, wanted.preferred)}
     rows = [_trimmed(cells) for _, cells in top]
+    files = [n for n, row in enumerate(rows) if any(map(wanted.is_file, row))]
+    # A title or a comment may name an image, but is in a single cell or starts with "#".
+    data = next((n for n in files if len(rows[n]) > 1 and rows[n][0][:1] != "#"), len(rows))
     # A class may be called "photo", so a row that names an image is never the header.
-    data = next((n for n, row in enumerate(rows) if any(map(wanted.is_file, row))), len(rows))
-    heads = [(n, set(map(plain, row))) for n, row in enumerate(rows[:data]) if len(row) > 1]
-    for n, words in heads:
+    heads = {n: set(map(plain, rows[n])) for n in range(data) if rows[n][1:] and n not in files}
+    for n, words in heads.items():
         if words & paths and words & labels:
             return 0, n + 1, rows[n]
+    known = [n for n, words in heads.items() if words & (paths | labels)]
     if data < len(rows):
-        filled = [row for row in rows[data:] if any(map(wanted.is_file, row))]
-        width = max(map(len, filled))
-        named = [n for n, words in heads if words & (paths | labels) or len(rows[n]) >= width]
-        if named:
-            return 1, named[-1] + 1, rows[named[-1]]
-        return (2, data, [str(n + 1) for n in range(width)]) if width > 1 else None
-    headed = [n for n, words in heads if words & (paths | labels)]
-    return (3, headed[0] + 1, rows[headed[0]]) if headed else None
+        width = max(len(rows[n]) for n in files if n >= data)
+        wide = [n for n in heads if len(rows[n]) >= width]
+        for candidates in ([n for n in wide if n in known], wide, known):
+            if candidates:
+                return 1, candidates[-1] + 1, rows[candidates[-1]]
+        return 2, next(n for n in files if rows[n][0][:1] != "#"), _numbers(width)
+    if known:
+        widest = max(known, key=lambda n: len(rows[n]))
+        return 3, widest + 1, rows[widest]
+    is_numbered = heads and (wanted.path or "").isdigit()
+    return (4, 0, _numbers(max(map(len, rows)))) if is_numbered else None
+
+
+def _header_words(*choices: str | None) -> list[str]:
+    return [plain(choice) for choice in choices if choice and not choice.isdigit()]
+
+
+def _numbers(width: int) -> list[str]:
+    return [str(n + 1) for n in range(width)]
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -140,7 +166,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 def _named(choice: str, names: list[str], flag: str) -> int:
     """An exact name wins over a loose one, and either over a column's number."""
     loose = [plain(name) for name in names]
-    numbers = [str(n + 1) for n in range(len(names))]
+    numbers = _numbers(len(names))
     for spelling, spellings in ((choice, names), (plain(choice), loose), (choice, numbers)):
         if spelling and spelling in spellings:
             return spellings.index(spelling)
@@ -164,19 +190,17 @@ def _path_column(names: list[str], values: list[list[str]], name: str, is_file: 
     return files[0]
 
 
-def _label_columns(
-    names: list[str], others: dict[int, list[str]], name: str, preferred: str | None
-) -> list[int]:
-    known = _first((preferred, *_LABELS), names, others)
-    if known is not None:
-        return [known]
-    usable = [n for n in others if plain(names[n]) not in _ROW_NUMBERS + _IDS[:1]]
-    ticked = [n for n in usable if others[n] and {c.lower() for c in others[n]} <= _TICKS.keys()]
+def _label_columns(names: list[str], others: dict[int, list[str]], name: str) -> list[int]:
+    """For a table in which no column has one of the usual names for labels."""
+    usable = [n for n in others if plain(names[n]) not in (*_ROW_NUMBERS, "id")]
+    ticks = {n: collections.Counter(map(tick, others[n])) for n in usable}
+    # One stray cell does not change what a column is. Its row is refused later, by its number.
+    ticked = [n for n in usable if ticks[n][None] <= (len(others[n]) > 2)]
     likely = [n for n in usable if plain(names[n]) in _LIKELY_LABELS and n not in ticked]
     # Beside other columns, ticks are more likely attributes, unless each row has just one.
-    ticks = sum(is_ticked(cell) for n in ticked for cell in others[n])
-    one_each = not likely and ticks == max(map(len, others.values()), default=0)
-    if len(ticked) > 1 and (ticked == usable or one_each):
+    count = sum(ticks[n][True] for n in ticked)
+    one_each = not likely and count == max(map(len, others.values()), default=0)
+    if len(ticked) > 1 and count and (ticked == usable or one_each):
         return ticked
     for candidates in (likely, usable):
         if len(candidates) == 1:

@@ -14,7 +14,7 @@ from pathlib import Path
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.datasets.names import composed, some
 from anyway_jax.datasets.splitting import split_in
-from anyway_jax.datasets.tree import Tree
+from anyway_jax.datasets.tree import Member, Tree
 from anyway_jax.errors import InputError
 
 Parts = tuple[str, ...]
@@ -40,13 +40,19 @@ def locate(cells: Sequence[str], table: Path, images: Path | None, *, search: bo
     lost = found.count(None)
     if lost and (images or (search and 2 * lost > len(cells))):
         listing = Tree(home).unpacked(lambda *_: None, depth=None if images else _SEARCH_DEPTH)
-        members = [member for member in listing.members if member.is_image]
-        matches = match(cells, [member.path for member in members], (table.name,), str(table))
-        searched = [None if index is None else Path(members[index].host) for index in matches]
+        matches = members_named(cells, listing.members, (table.name,), str(table))
+        searched = [Path(members[0].host) if members else None for members in matches]
         # Under --images, a path that leads out of that folder is only the second choice.
         pairs = zip(*((searched, found) if images else (found, searched)), strict=True)
         found = [first or second for first, second in pairs]
     return [path or home / cell.replace("\\", "/") for path, cell in zip(found, cells, strict=True)]
+
+
+def locate_folders(cells: Sequence[str], table: Path, images: Path | None) -> list[list[Path]]:
+    """The images on disk in the folder that each cell names, at or below `images` or the table."""
+    members = Tree(images or table.parent).unpacked(lambda *_: None).members
+    found = members_named(cells, members, (table.name,), str(table), folders=True)
+    return [[Path(member.host) for member in contents] for contents in found]
 
 
 def _as_written(cell: str, bases: list[Path]) -> Path | None:
@@ -66,20 +72,37 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def match(
-    cells: Sequence[str], files: Sequence[Parts], table: Parts, name: str
-) -> list[int | None]:
-    """For each cell, the index of the file that it names, or None.
+def members_named(
+    cells: Sequence[str],
+    members: Sequence[Member],
+    table: Parts,
+    name: str,
+    *,
+    folders: bool = False,
+) -> list[list[Member]]:
+    """For each cell, the image that it names, or none.
 
     Args:
         cells: Paths as the table spells them.
-        files: The paths of the files, or of the folders, to choose from.
+        members: The files to choose from.
         table: The table's own path, from the same root.
         name: What messages call the table.
+        folders: Whether a cell names a folder, and stands for all the images in it.
 
     Raises:
         InputError: Several files fit a cell equally well.
     """
+    contents: dict[Parts, list[Member]] = collections.defaultdict(list)
+    for image in (member for member in members if member.is_image):
+        for length in range(1, len(image.path)) if folders else [len(image.path)]:
+            contents[image.path[:length]].append(image)
+    paths = list(contents)
+    return [[] if n is None else contents[paths[n]] for n in _match(cells, paths, table, name)]
+
+
+def _match(
+    cells: Sequence[str], files: Sequence[Parts], table: Parts, name: str
+) -> list[int | None]:
     index = collections.defaultdict(list)
     for number, file in enumerate(files):
         key = _key(file)

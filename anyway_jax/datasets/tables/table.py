@@ -15,8 +15,8 @@ from anyway_jax.datasets.tables.columns import (
     IsFile,
     Wanted,
     find_columns,
-    is_ticked,
     plain,
+    tick,
 )
 from anyway_jax.datasets.tables.sheets import read_sheets
 from anyway_jax.errors import InputError
@@ -25,7 +25,7 @@ MAX_BYTES = 500_000_000
 """The largest table. A list of all of ImageNet has a tenth of this."""
 
 # A list as JSON or Python prints it. Label Studio wraps several choices in {"choices": ...}.
-_LIST = re.compile(r"""(?:\{"choices": ?)?\[((?:\s*(?:"[^"]*"|'[^']*'|\d+)\s*,?)*)\]\}?""")
+_LIST = re.compile(r"""(?:\{"choices": ?)?\[((?:\s*(?:"[^"]*"|'[^']*'|\d+)\s*,?)*+)\]\}?""")
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|(\d+)""")
 
 
@@ -66,6 +66,11 @@ class Table:
     label_column: str | None
     reading: str
     notes: list[str]
+
+    @property
+    def lists_folders(self) -> bool:
+        """Whether each row stands for all the images in a folder."""
+        return self.path_column == "folder"
 
 
 def names_image(cell: str) -> bool:
@@ -138,7 +143,9 @@ def _rows(columns: Columns, name: str, is_file: IsFile, several: list[str]) -> I
         path, where = cells[columns.path], f"Line {number} of {name}"
         if not is_file(path) and (path.startswith("#") or _is_header(cells, headers)):
             continue
-        labels = _labels(cells, columns)
+        if has_endings and len(columns.labels) > 1 and not is_file(path):
+            continue  # A row of totals, or of units.
+        labels = _labels(cells, columns, where)
         if not labels and not (is_file(path) if has_endings else path):
             continue
         if not path:
@@ -162,13 +169,20 @@ def _rows(columns: Columns, name: str, is_file: IsFile, several: list[str]) -> I
 
 
 def _is_header(cells: list[str], headers: list[str]) -> bool:
-    """Tables that were joined end to end repeat it."""
-    return all(plain(cell) == header for cell, header in zip(cells, headers, strict=False))
+    """Tables that were joined end to end repeat it. Numbers only stand in for a header."""
+    same = all(plain(cell) == header for cell, header in zip(cells, headers, strict=False))
+    return same and not all(map(str.isdigit, headers))
 
 
-def _labels(cells: list[str], columns: Columns) -> list[str]:
+def _labels(cells: list[str], columns: Columns, where: str) -> list[str]:
     if len(columns.labels) > 1:
-        return [columns.names[n] for n in columns.labels if is_ticked(cells[n])]
+        ticks = {n: tick(cells[n]) for n in columns.labels}
+        if odd := [n for n in ticks if ticks[n] is None]:
+            raise InputError(
+                f"{where} has {cells[odd[0]]!r} under {columns.names[odd[0]]}. "
+                "Where each class has a column, a cell must be 0 or 1."
+            )
+        return [columns.names[n] for n in ticks if ticks[n]]
     cell = cells[columns.labels[0]]
     if (listed := _LIST.fullmatch(cell)) is None:
         return [cell] if cell else []
