@@ -65,6 +65,6 @@ setup(
             "pytest-xdist",
         ],
         "benchmark": ["higher", "torch", "transformers"],
-        "lint": ["build", "import-linter", "mypy", "ruff"],
+        "lint": ["import-linter", "mypy", "ruff", "uv>=0.8"],
     },
 )
