@@ -8,7 +8,7 @@ from anyway_jax.datasets.names import some
 from anyway_jax.datasets.tables.matching import locate, locate_folders
 from anyway_jax.datasets.tables.table import Row, Table, parse_table, table_bytes
 from anyway_jax.errors import InputError
-from anyway_jax.photos.spreadsheet import from_text
+from anyway_jax.photos.spreadsheet import from_text, migrated
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ def read_table(
 ) -> Table:
     """Reads a table without looking for its files. The apostrophes of `as_text` are taken off."""
     parsed = parse_table(
-        table_bytes(table),
+        migrated(table_bytes(table)),
         str(table),
         path_column=path_column,
         label_column=label_column,

@@ -1,5 +1,6 @@
 """CSV as spreadsheets save it, and as they open it."""
 
+import codecs
 import csv
 import io
 import re
@@ -37,12 +38,23 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NOT_TEXT.fullmatch(cell) else cell
 
 
+def _with_bytes_escaped(text: str) -> str:
+    """Spells the bytes of a file name that is not UTF-8 as a URL does, which the reader undoes."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", text)
+
+
+def migrated(content: bytes) -> bytes:
+    """Earlier prediction tables have such bytes as they are, amid UTF-8 with a byte order mark."""
+    if not content.startswith(codecs.BOM_UTF8):
+        return content
+    return _with_bytes_escaped(content.decode(errors="surrogateescape")).encode()
+
+
 def write_rows(path: Path, rows: Iterable[Sequence[str]]) -> None:
     """Replaces `path` with a CSV in UTF-8. Excel needs a byte order mark for all but ASCII."""
     buffer = io.StringIO()
     csv.writer(buffer).writerows(rows)
-    # The bytes of a file name that is not UTF-8 are written as in a URL, which the reader undoes.
-    text = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", buffer.getvalue())
+    text = _with_bytes_escaped(buffer.getvalue())
     with atomic.replacing(path) as scratch:
         scratch.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
 

@@ -186,6 +186,9 @@ def test_names_in_latin_1_are_read_and_found_again_from_a_table(tmp_path):
     assert labels == ["café", "café"]
     write_rows(tmp_path / "t.csv", [("path", "corrected"), (str(found.images[0]), "猫")])
     assert read_label_table(tmp_path / "t.csv").labelled == [(found.images[0], "猫")]
+    as_released = f"path,corrected\n{found.images[0]},猫".encode("utf-8-sig", "surrogateescape")
+    (tmp_path / "t.csv").write_bytes(as_released)
+    assert read_label_table(tmp_path / "t.csv").labelled == [(found.images[0], "猫")]
 
 
 def test_a_competitions_test_list_is_left_out(tmp_path, capsys):

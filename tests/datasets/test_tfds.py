@@ -123,7 +123,7 @@ def test_a_failed_import_is_not_blamed_on_the_data(prepared, monkeypatch):
     class Incompatible:
         def find_spec(self, name, *_):
             if name == "tensorflow_datasets.public_api":
-                raise RuntimeError("Detected incompatible Protobuf Gencode/Runtime versions")
+                raise RuntimeError("Detected mismatched Protobuf Gencode/Runtime major versions")
 
     monkeypatch.delitem(sys.modules, "tensorflow_datasets.public_api")
     monkeypatch.setattr(sys, "meta_path", [Incompatible(), *sys.meta_path])

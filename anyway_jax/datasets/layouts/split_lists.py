@@ -71,7 +71,8 @@ def read_lists(
     homes: dict[Member, tuple[str, str]] = {}
     places: dict[str, list[Folder]] = collections.defaultdict(list)
     notes, missing, reading = [], [], ""
-    for table in sorted(lists, key=lambda table: SPLITS.index(lists[table] or "train")):
+    tables = sorted(lists, key=lambda table: SPLITS.index(lists[table] or "train"))
+    for table in tables:
         try:
             rows, of_folders, read, said = _read_rows(table, images, columns)
         except NoLabelsError:
@@ -94,7 +95,7 @@ def read_lists(
                     )
                 if (row.split or lists[table]) and table.path not in places[home[0]]:
                     places[home[0]].append(table.path)
-    names = ", ".join("/".join(table.path) for table in lists)
+    names = ", ".join("/".join(table.path) for table in tables)
     if not homes:
         lost = f" It lacks {some(missing)}." if missing else ""
         raise InputError(f"{root} has none of the labelled images in {names}.{lost}")

@@ -23,7 +23,8 @@ def _select(request: Request) -> Selection:
     layout = _read(request)
     _require_usable(request, layout)
     groups = divide(request, layout.parts, lambda member: "/".join(member.path[layout.start :]))
-    counts = f"{len(groups):,} classes and {count_images(groups):,} images"
+    classes, images = len(groups), count_images(groups)
+    counts = f"{classes:,} class{'es' * (classes != 1)} and {images:,} image{'s' * (images != 1)}"
     notes = [f"Read {root} {layout.reading}: {request.split} has {counts}.", *layout.notes]
     chosen = [image for group in groups for image in group.items]
     notes += duplicate_notes(
