@@ -121,9 +121,11 @@ def _decode(file: BinaryIO, name: str, min_side: int | None) -> Image.Image:
             f"Cannot read the image {name}: it is cut short, or is a TIFF with 64-bit values or "
             "with several bands that are not colours. Save it as grey or RGB, in at most 32 bits."
         ) from error
-    except ValueError as error:
+    except InputError:
+        raise
+    except ValueError:
         # Pillow's limit on a PNG's metadata can only be raised for the whole process.
-        if "MAX_TEXT" not in str(error):
+        if not _head(file).startswith(_PNG_MARK):
             raise
     return _as_shown(_read(_without_metadata(file), name, min_side))
 
