@@ -1,10 +1,12 @@
 # The public API. `__init__.py` reads this list and imports each name on first use.
 
-from . import clustering, datasets, evaluation, testing
+from . import augmentations, clustering, datasets, evaluation, testing
 from .encoders.baseline_networks import LeakyConvNet, PairedConvNet
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
+from .encoders.features import Features
 from .encoders.plain import PlainEncoder
+from .encoders.resnet12 import ResNet12
 from .encoders.wide_resnet import WideResNet
 from .episodes.building import make_episode, make_support
 from .episodes.episode import Episode, Support
@@ -17,12 +19,14 @@ from .experiment.loading import Model, load
 from .experiment.presets import load_config
 from .experiment.training import Outcome, train
 from .learners.bande import bande, bande_head
+from .learners.cosine import cosine, cosine_head
 from .learners.graph_network import graph_network
 from .learners.learner import Aux, Learner, Prediction, Spec
 from .learners.maml import maml
 from .learners.memory_network import memory_network
 from .learners.metric import metric_learner
 from .learners.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
+from .learners.pretraining import pretraining
 from .learners.protonet import protonet, protonet_head
 from .learners.reptile import reptile
 from .learners.semantic_memory import with_semantic_memory
@@ -37,6 +41,7 @@ __all__ = [
     "BatchNorm",
     "Conv4",
     "Episode",
+    "Features",
     "FewShotClassifier",
     "InputError",
     "LeakyConvNet",
@@ -47,13 +52,17 @@ __all__ = [
     "PlainEncoder",
     "Pool",
     "Prediction",
+    "ResNet12",
     "RunError",
     "Spec",
     "Support",
     "WideResNet",
+    "augmentations",
     "bande",
     "bande_head",
     "clustering",
+    "cosine",
+    "cosine_head",
     "datasets",
     "evaluate",
     "evaluation",
@@ -70,6 +79,7 @@ __all__ = [
     "metric_learner",
     "nearest_neighbour",
     "nearest_neighbour_head",
+    "pretraining",
     "protonet",
     "protonet_head",
     "report",

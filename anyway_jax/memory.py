@@ -30,6 +30,8 @@ def host_memory(root: Path = Path("/")) -> int:
         files = [root / "sys/fs/cgroup" / group / "memory.max" for group in (own, *own.parents)]
         texts = [file.read_text().strip() for file in files if file.exists()]
         limits += [int(text) for text in texts if text.isdecimal()]
+    if hasattr(psutil, "RLIMIT_AS"):  # As `ulimit -v` sets it. No limit reads as -1.
+        limits += [cap for cap in psutil.Process().rlimit(psutil.RLIMIT_AS) if cap > 0]
     return min(limits)
 
 
@@ -44,7 +46,13 @@ def needed_memory(program: jax.stages.Compiled) -> int:
 
 def require_fit(program: jax.stages.Compiled, mesh: Mesh, what: str, remedy: str) -> None:
     """Raises `TooLargeError`, with the estimate and the remedy, if the program cannot fit."""
-    needed, limit = needed_memory(program), device_memory(mesh)
+    require_bytes(needed_memory(program), what, remedy, mesh)
+
+
+def require_bytes(needed: int, what: str, remedy: str, mesh: Mesh | None = None) -> None:
+    """The same for a number of bytes. Without a mesh, one device has all of a host's memory."""
+    mesh = parallel.mesh_for(1) if mesh is None else mesh
+    limit = device_memory(mesh)
     if needed > limit:
         if parallel.is_cpu(mesh) and len(mesh.local_devices) > 1:
             remedy += " JAX_NUM_CPU_DEVICES=1 gives one device all of the memory."

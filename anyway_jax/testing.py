@@ -28,7 +28,8 @@ def check_learner(
     - Unless it says that it is transductive, a query scores the same among other queries.
     - Padding changes no prediction, loss, statistic or gradient, even if it holds NaN.
     - Gradients are finite for blank images, a query equal to an example, and a single class.
-    - Statistics add up across ways and shots, and `update` changes only the state.
+    - Statistics have one layout at every way and shot, and add up: the sum over two copies of a
+      task gives the state that one gives, unless the state counts. `update` changes only the state.
     - Its `head`, if it has one, gives the same predictions from embeddings.
 
     Args:
@@ -140,14 +141,24 @@ class _Checks:
         )
 
     def state(self) -> None:
-        statistics = jax.tree.map(lambda leaf: np.asarray(leaf) * 2, self.aux.statistics)
-        updated = jax.jit(self.learner.update)(self.variables, statistics, np.int32(0))
+        update = functools.partial(jax.jit(self.learner.update), self.variables)
+        once, twice = (
+            jax.tree.map(lambda x, n=n: np.asarray(x) * n, self.aux.statistics) for n in (1, 2)
+        )
+        updated = update(twice, np.int32(0))
         _require(
             _layout(updated) == _layout(self.variables), "update must keep the variables' layout"
         )
         self.same(updated["params"], self.variables["params"], "update must leave the params alone")
         finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
         _require(finite, "update must keep the state finite")
+        pairs = zip(*map(jax.tree.leaves, (updated, update(once, np.int32(0)))), strict=True)
+        gaps = [np.asarray(a - b) for a, b in pairs if not self.close(a, b)]
+        _require(
+            not gaps or any(np.array_equal(gap, gap.round()) for gap in gaps),
+            "statistics must add up: they are summed over tasks, so report sums with their counts, "
+            "and divide in update",
+        )
 
     def head(self) -> None:
         head = self.learner.head
@@ -155,7 +166,8 @@ class _Checks:
             return
 
         def through_head(variables: Variables, episode: Episode) -> Any:
-            embedded = map_examples(functools.partial(self.learner.embed, variables), episode)
+            embed = self.learner.stem or self.learner.embed
+            embedded = map_examples(functools.partial(embed, variables), episode)
             task = head.adapt(variables, self.key, embedded.support)
             return head.predict(variables, task, embedded.queries).log_probs
 
@@ -164,7 +176,10 @@ class _Checks:
 
     def same(self, found: Any, expected: Any, promise: str) -> None:
         for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-            _require(np.allclose(ours, theirs, rtol=self.tolerance, atol=self.tolerance), promise)
+            _require(self.close(ours, theirs), promise)
+
+    def close(self, found: Any, expected: Any) -> bool:
+        return np.allclose(found, expected, rtol=self.tolerance, atol=self.tolerance)
 
 
 def _require(holds: Any, promise: str) -> None:

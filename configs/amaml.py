@@ -11,6 +11,7 @@ mini-ImageNet. docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _any_way_paper as paper
+from anyway_jax.configs import _photos as photos
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
@@ -33,6 +34,29 @@ UNLIMITED: Piece = {
     "val": {"every": 500, "ways": (100,), "episodes": 10},
     "eval": {"ways": (5, 20, 100, 200), "episodes": 100},
 }
+PRETRAINED: Piece = {
+    "learner": {"head_start": "prototypes", "transductive": False, "head_std": 0.0},
+    "features.frozen_statistics": True,
+    "train": {"meta_batch": 2, "queries": 3},
+}
+ON_OMNIGLOT: Piece = {
+    "train": {"init_from": "variadic-omniglot", "warp": 0.1, "ways": (9, 60), "queries": 1},
+    "learner": {
+        "fixed_blocks": 2,
+        "prototype_scale": 0.15,
+        "inner_rate": 0.01,
+        "head_rate_per_way": 0.02,
+    },
+    "val": {"every": 300, "ways": (100,), "episodes": 50, "queries": 5},
+    "eval": {"ways": (100,), "queries": 15, "episodes": 2000},
+}
+ON_MINI: Piece = {
+    "data.name": "mini_imagenet",
+    "features.length": 3.0,
+    "learner": {"fixed_blocks": 3, "inner_rate": 0.01, "head_rate_per_way": 0.1},
+    "train": {"ways": (5, 9), "shots": (1, 4)},
+    "val": {"every": 300, "ways": (5,), "shots": (1, 5), "queries": 5, "episodes": 300},
+}
 
 PRESETS: Presets = {
     "": (ANY_WAY, QUICK),
@@ -40,6 +64,17 @@ PRESETS: Presets = {
     "omniglot_semantic": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1)),
     "omniglot_mixup": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
     "omniglot_unlimited": (ANY_WAY, SMALL_IMAGES, UNLIMITED),
+    "omniglot_pretrained": (
+        ANY_WAY,
+        OMNIGLOT,
+        PRETRAINED,
+        ON_OMNIGLOT,
+        photos.cosine_schedule(300, 1e-4),
+    ),
+    "mini_imagenet": (
+        *(ANY_WAY, photos.fine_tuning("mini_imagenet"), PRETRAINED, ON_MINI, photos.TEST),
+        photos.cosine_schedule(300, 1e-4),
+    ),
     **paper.benchmarks((ANY_WAY, paper.INNER_LOOP), paper.maml_semantic),
 }
 

@@ -2,15 +2,19 @@
 
     python -m anyway_jax.main --config=configs/variadic.py  # a quick start, offline
     python -m anyway_jax.main --config=configs/variadic.py:omniglot
+    python -m anyway_jax.main --config=configs/variadic.py:mini_imagenet
+    python -m anyway_jax.main --config=configs/variadic.py:folder --config.data.dir=my_classes
 
-It is BANDE, trained on ways and shots drawn at random, with unlabelled images, the semantic loss
-and warped and mirrored images. It runs on a CPU. For a longer run, raise train.steps and
-optimizer.decay_steps together. docs/results.md has our measurements.
+It is BANDE, trained on ways and shots drawn at random, with unlabelled images. For characters it
+adds the semantic loss, and warped and mirrored images. For photographs it starts from pre-training.
+It runs on a CPU. For a longer run, raise train.steps and optimizer.decay_steps together.
+docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _any_way_paper as any_way_paper
+from anyway_jax.configs import _photos as photos
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
@@ -25,13 +29,8 @@ VARIADIC: Piece = {
     "train.unlabelled_chance": 0.15,
     "eval.learner.unlabelled_variance": None,  # so that unlabelled clusters can win an image
     "val": {"shots": (1,), "queries": 5, "unlabelled": 0},
+    "eval.fit_to_data": True,
 }
-
-
-def schedule(steps: int) -> Piece:
-    """Adam, with a rate that falls to zero at the last update."""
-    rate = {"learning_rate": 4e-3, "schedule": "cosine", "decay_steps": steps, "warmup_steps": 20}
-    return {"train.steps": steps, "optimizer": rate}
 
 
 QUICK: Piece = {
@@ -45,10 +44,38 @@ LONG: Piece = {
     "eval": {"ways": (5, 20), "shots": (1, 5), "queries": 15, "episodes": 1000},
 }
 
+ON_PHOTOS: Piece = {
+    # The features have length 1, so squared distances lie between 0 and 4.
+    "features": {"length": 1.0, "mirror": True},
+    "learner": {"name": "bande", "variance": 0.1, "unlabelled_variance": None, "threshold": 2.0},
+    "train": {"ways": (8, 12), "shots": (1, 4), "queries": 2, "log_every": 20},
+    "train.unlabelled": 2,
+    "train.distractors": 3,
+    "train.unlabelled_chance": 0.15,
+    "val": {"ways": (5,), "shots": (1, 5), "queries": 15, "unlabelled": 0, "episodes": 1000},
+}
+
+
+def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
+    """Pre-training, and then so many updates on episodes."""
+    schedule = photos.cosine_schedule(steps, 1e-4)
+    return (
+        photos.fine_tuning(pretraining),
+        ON_PHOTOS,
+        photos.TEST,
+        schedule,
+        {"data.name": data, "val.every": steps},
+    )
+
+
 _METHOD = (VARIADIC, any_way_paper.prototype_semantic(1))
 PRESETS: Presets = {
-    "": (*_METHOD, QUICK, schedule(300)),
-    "omniglot": (*_METHOD, LONG, OMNIGLOT, schedule(16_000)),
+    "": (*_METHOD, QUICK, photos.cosine_schedule(300, 4e-3)),
+    "omniglot": (*_METHOD, LONG, OMNIGLOT, photos.cosine_schedule(16_000, 4e-3)),
+    "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
+    "cars": on_photos("cars", "cars", 200),
+    # Cars is about the size of a collection of one's own.
+    "folder": (*on_photos("folder", "cars", 200), {"eval.fit_to_data": True}),
 }
 
 

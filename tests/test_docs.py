@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import anyway_jax
@@ -31,6 +33,13 @@ def test_the_library_examples_run(own_method):
         if not title:
             exec(code, names)
     assert names["row"]["accuracy"] > 1 / 3
+
+
+def test_the_example_of_an_augmentation_runs():
+    [(_, code)], names = python_blocks("pretraining.md"), {}
+    exec(code, names)
+    changed = names["augment"](jax.random.key(0), np.full((4, 8, 8, 3), 0.5, np.float32))
+    assert changed.std() == pytest.approx(0.02, rel=0.1)
 
 
 def test_the_readmes_example_labels_its_queries():

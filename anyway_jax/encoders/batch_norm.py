@@ -94,26 +94,48 @@ def per_channel(values: Float[Array, " channels"], like: Array) -> Array:
 
 def statistics_of(moments: Any) -> Any:
     """Turns a tree of summed moments into the matching tree of means and variances."""
-
-    def layer(sums: dict[str, Array]) -> dict[str, Array]:
-        count = jnp.maximum(sums["count"], 1)
-        mean = sums["sum"] / count
-        return {"mean": mean, "var": jnp.maximum(sums["squares"] / count - mean**2, 0)}
-
-    return jax.tree.map(layer, moments, is_leaf=lambda node: "squares" in node)
+    return jax.tree.map(_layer_statistics, moments, is_leaf=_is_layer)
 
 
-def update_running(running: Any, moments: Any, step: Array, momentum: float = 0.9) -> Any:
+def with_batch_statistics(running: Any, moments: Any) -> Any:
+    """The stored statistics, with batch norm's replaced by those of one batch."""
+    return _map_layers(lambda old, new: new if "var" in new else old, running, moments)
+
+
+def update_running(running: Any, moments: Any, momentum: float = 0.9) -> Any:
     """Moves the running statistics towards those of one update's summed moments.
 
-    The first updates are averaged evenly, so the arbitrary initial values leave no trace. An
-    encoder that reports no moments, such as a frozen one, keeps its statistics.
+    A layer that still has its arbitrary initial values takes the new ones whole. A layer that
+    reports no moments, such as a frozen one, keeps its statistics.
     """
-    if not jax.tree.leaves(moments):
-        return running
-    keep = jnp.minimum(momentum, step / (step + 1))
-    return jax.tree.map(
-        lambda old, new: (keep * old + (1 - keep) * new).astype(old.dtype),
-        running,
-        statistics_of(moments),
-    )
+
+    def move(old: dict[str, Array], new: dict[str, Array]) -> dict[str, Array]:
+        keep = jnp.where(is_unset(old), 0, momentum)
+        return {k: (keep * old[k] + (1 - keep) * new[k]).astype(old[k].dtype) for k in old}
+
+    return _map_layers(move, running, moments)
+
+
+def is_unset(layer: dict[str, Array]) -> Bool[Array, ""]:
+    """Whether a layer's statistics are the initial ones, which no data has shaped."""
+    return jnp.all(layer["mean"] == 0) & jnp.all(layer.get("var", 1) == 1)
+
+
+def _map_layers(function: Any, running: Any, moments: Any) -> Any:
+    """`function(stored statistics, the batch's)` for each layer that reported moments."""
+    if _is_layer(moments):
+        return function(running, _layer_statistics(moments))
+    reported = {name: _map_layers(function, running[name], moments[name]) for name in moments or {}}
+    return {**running, **reported}
+
+
+def _is_layer(node: Any) -> bool:
+    return isinstance(node, dict) and {"count", "sum"} <= node.keys()
+
+
+def _layer_statistics(sums: dict[str, Array]) -> dict[str, Array]:
+    count = jnp.maximum(sums["count"], 1)
+    mean = sums["sum"] / count
+    if "squares" not in sums:
+        return {"mean": mean}
+    return {"mean": mean, "var": jnp.maximum(sums["squares"] / count - mean**2, 0)}

@@ -8,6 +8,7 @@ tests with `train=True`.
 
 from typing import Any
 
+import flax.errors
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -28,7 +29,25 @@ def init_encoder(
             f"An encoder must return [examples, features], but for one input of shape "
             f"{input_shape} {type(encoder).__name__} returns {features.shape}."
         )
+    if others := set(variables) - {"params", RUNNING, MOMENTS, "intermediates"}:
+        raise InputError(
+            f"{type(encoder).__name__} keeps variables in {sorted(others)}, but a learner carries "
+            f'only "params" and "{RUNNING}". Keep constants in "{RUNNING}".'
+        )
     return variables.get("params", {}), variables.get(RUNNING, {}), features.shape[1]
+
+
+def split_encoder(encoder: nn.Module, blocks: int) -> tuple[nn.Module, nn.Module]:
+    """Its first `blocks` blocks, which return a feature map, and an encoder of that map.
+
+    Both are applied to the whole encoder's variables. An encoder offers this as a method `split`.
+    """
+    if not hasattr(encoder, "split"):
+        raise InputError(
+            f"{type(encoder).__name__} cannot be split into blocks, as Conv4 and ResNet12 can. "
+            "Leave fixed_blocks at 0."
+        )
+    return encoder.split(blocks)
 
 
 def blank_padding(examples: Array, mask: Bool[Array, " n"] | None) -> Array:
@@ -48,14 +67,20 @@ def encode_batch(
     dropout_key: PRNGKeyArray | None = None,
 ) -> tuple[Float[Array, "n features"], Any]:
     """Features under the batch's own statistics, and the moments behind those statistics."""
-    features, reported = encoder.apply(
-        {"params": params, RUNNING: running},
-        blank_padding(examples, mask),
-        mask=mask,
-        train=True,
-        rngs=None if dropout_key is None else {"dropout": dropout_key},
-        mutable=[MOMENTS],
-    )
+    try:
+        features, reported = encoder.apply(
+            {"params": params, RUNNING: running},
+            blank_padding(examples, mask),
+            mask=mask,
+            train=True,
+            rngs=None if dropout_key is None else {"dropout": dropout_key},
+            mutable=[MOMENTS],
+        )
+    except flax.errors.ModifyScopeVariableError as error:
+        raise InputError(
+            f"{type(encoder).__name__} changes its own variables, as flax.linen.BatchNorm does, "
+            "which would count padding. Use anyway_jax.BatchNorm()(x, mask=mask, train=train)."
+        ) from error
     return features, reported.get(MOMENTS, {})
 
 

@@ -5,23 +5,23 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.encoders.batch_norm import BatchNorm, per_channel
-from anyway_jax.encoders.calling import blank_padding
+from anyway_jax.encoders.blocks import BlockEncoder
 from anyway_jax.encoders.conv_block import PooledBlock
 from anyway_jax.encoders.convolution import PATHS, convolve, resolve_path
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 
-class Conv4(nn.Module, kw_only=True):
+class Conv4(BlockEncoder, kw_only=True):
     """Blocks of 3×3 convolution, batch normalisation, ReLU and 2×2 max-pooling.
 
     Block `i` keeps `conv_i/kernel` as [3, 3, inputs, outputs], `conv_i/bias`, `norm_i/scale` and
     `norm_i/bias`. They are the same whatever the `dtype` and the `path`.
 
     Attributes:
-        channels: The number of filters in each block.
+        channels: The number of filters in the first block.
         blocks: The number of blocks. Each halves the height and the width.
         initializer: "torch" is PyTorch's default, which MAML's step sizes were tuned for. "xavier"
             is Xavier-uniform with a gain of √2 and zero biases, as in BANDE.
@@ -31,6 +31,8 @@ class Conv4(nn.Module, kw_only=True):
             statistics and features stay float32. On a CPU, bfloat16 is no faster.
         path: "matmul" is fast on a CPU. "native" is `lax.conv`, which also has forward-mode
             derivatives. "auto" chooses by JAX's default platform.
+        growth: Each block has this many times the filters of the one before. `channels=32` with
+            `growth=2` takes about as many operations as the usual 64 throughout.
     """
 
     channels: int = 64
@@ -40,34 +42,19 @@ class Conv4(nn.Module, kw_only=True):
     pool: str = "flatten"
     dtype: str = "float32"
     path: str = "auto"
+    growth: int = 1
 
     def __post_init__(self) -> None:
-        require_at_least(1, channels=self.channels, blocks=self.blocks)
+        require_at_least(1, channels=self.channels, blocks=self.blocks, growth=self.growth)
         require_choice("initializer", self.initializer, ("torch", "xavier"))
         require_choice("pool", self.pool, ("flatten", "mean"))
         require_choice("dtype", self.dtype, ("float32", "bfloat16"))
         require_choice("convolution path", self.path, PATHS)
         super().__post_init__()
 
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "n height width colours"],
-        *,
-        mask: Bool[Array, " n"] | None,
-        train: bool,
-    ) -> Float[Array, "n features"]:
-        self._check_shape(x.shape)
-        x = blank_padding(x, mask)
-        wide = jnp.promote_types(x.dtype, jnp.float32)
-        x = x.astype(jnp.bfloat16 if self.dtype == "bfloat16" else wide)
-        for index in range(self.blocks):
-            x = self._block(index, x, mask, train)
-        x = x.astype(wide)
-        return x.mean((1, 2)) if self.pool == "mean" else x.reshape(len(x), math.prod(x.shape[1:]))
-
     def _block(self, index: int, x: Array, mask: Array | None, train: bool) -> Array:
-        kernel, bias = _Filters(self.channels, self.initializer, name=f"conv_{index}")(x.shape[-1])
+        outputs = self.channels * self.growth**index
+        kernel, bias = _Filters(outputs, self.initializer, name=f"conv_{index}")(x.shape[-1])
         if resolve_path(self.path) == "matmul" and not self.strided and len(x):
             return PooledBlock(name=f"norm_{index}")(x, kernel, bias, mask=mask, train=train)
         x = convolve(x, kernel, stride=2 if self.strided else 1, path=self.path)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from anyway_jax.encoders.batch_norm import average_rows
 from anyway_jax.errors import InputError
 
 
@@ -25,10 +26,36 @@ def drop(
     """Drops in training, if the module has a "dropout" key, by each row's place among real ones."""
     if not (train and rate and module.has_rng("dropout")):
         return x
+    return jnp.where(_draw(module, 1 - rate, x.shape, mask), x / (1 - rate), 0)
+
+
+def drop_blocks(
+    module: nn.Module,
+    x: Float[Array, "n height width channels"],
+    rate: float,
+    size: int,
+    *,
+    mask: Bool[Array, " n"] | None,
+    train: bool,
+) -> Float[Array, "n height width channels"]:
+    """DropBlock (Ghiasi et al., 2018): `drop`, in squares of `size` within one channel."""
+    if not (train and rate and module.has_rng("dropout")):
+        return x
+    n, height, width, channels = x.shape
+    size = min(size, height, width)
+    rows, columns = height - size + 1, width - size + 1
+    chance = rate * height * width / (size**2 * rows * columns)
+    corners = _draw(module, chance, (n, rows, columns, channels), mask).astype(jnp.float32)
+    kept = nn.max_pool(corners, (size, size), padding=[(size - 1, size - 1)] * 2) == 0
+    share = average_rows(jnp.mean(kept, (1, 2, 3), jnp.float32), mask)
+    return jnp.where(kept, x / jnp.where(share > 0, share, 1).astype(x.dtype), 0)
+
+
+def _draw(module: nn.Module, chance: float, shape: tuple[int, ...], mask: Array | None) -> Array:
     key = module.make_rng("dropout")
-    places = jnp.arange(len(x)) if mask is None else jnp.cumsum(mask) - 1
+    places = jnp.arange(shape[0]) if mask is None else jnp.cumsum(mask) - 1
 
-    def kept(place: Array) -> Array:
-        return jax.random.bernoulli(jax.random.fold_in(key, place), 1 - rate, x.shape[1:])
+    def row(place: Array) -> Array:
+        return jax.random.bernoulli(jax.random.fold_in(key, place), chance, shape[1:])
 
-    return jnp.where(jax.vmap(kept)(places), x / (1 - rate), 0)
+    return jax.vmap(row)(places)

@@ -16,6 +16,16 @@ class PlainEncoder(nn.Module):
 
     module: nn.Module
 
+    def __post_init__(self) -> None:
+        from flax import nnx  # Slow to import, and only needed here.
+
+        if isinstance(self.module, nnx.Module):
+            raise InputError(
+                "An NNX module keeps its weights to itself, so they would never train. Write "
+                f"PlainEncoder(nnx.bridge.to_linen({type(self.module).__name__}, ...))."
+            )
+        super().__post_init__()
+
     def __call__(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:

@@ -63,14 +63,16 @@ class WideResNet(nn.Module, kw_only=True):
         require_choice("dtype", self.dtype, ("float32", "bfloat16"))
         super().__post_init__()
 
-    @nn.compact
     def __call__(
-        self,
-        x: Float[Array, "n height width colours"],
-        *,
-        mask: Bool[Array, " n"] | None,
-        train: bool,
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:
+        return self.feature_map(x, mask=mask, train=train).mean((1, 2))
+
+    @nn.compact
+    def feature_map(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n rows columns channels"]:
+        """The last group's output, normalised and rectified."""
         if x.ndim != 4:
             raise InputError(
                 f"WideResNet needs images of shape [height, width, colours], not {x.shape[1:]}."
@@ -84,4 +86,4 @@ class WideResNet(nn.Module, kw_only=True):
                 block = _Block(channels, stride, self.dropout, name=f"block_{group}_{index}")
                 x = block(x, mask=mask, train=train)
         x = nn.relu(BatchNorm(name="norm")(x, mask=mask, train=train))
-        return x.astype(full).mean((1, 2))
+        return x.astype(full)

@@ -5,6 +5,7 @@ JAX clamps a bad index without a word, so labels must be checked before they rea
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -88,23 +89,45 @@ def make_episode(
 
 def checked_examples(name: str, examples: Any, mask: np.ndarray | None = None) -> np.ndarray:
     """Refuses what is not a batch of finite floats or uint8 pixels."""
-    examples = np.asarray(examples)
+    examples = _on_host(name, examples)
     if examples.ndim < 2:
         raise InputError(f"{name} must hold one example per row, but has shape {examples.shape}.")
     if examples.dtype == np.uint8:
+        if examples.ndim == 2:
+            raise InputError(
+                f"{name} are rows of uint8, which may be features or pixels. Convert features with "
+                "astype(float), and divide pixels by 255."
+            )
         return examples
     if not jnp.issubdtype(examples.dtype, jnp.floating):
         raise InputError(f"{name} must be uint8 pixels or floats, but is {examples.dtype}.")
-    broken = ~np.isfinite(examples).all(axis=tuple(range(1, examples.ndim)))
+    with np.errstate(over="ignore"):
+        held = examples.astype(jax.dtypes.canonicalize_dtype(examples.dtype), copy=False)
+    broken = ~np.isfinite(held).all(axis=tuple(range(1, examples.ndim)))
     broken = broken if mask is None else broken & mask
     if broken.any():
-        raise InputError(f"Row {np.argmax(broken)} of {name} holds NaN or infinity.")
+        raise InputError(
+            f"Row {np.argmax(broken)} of {name} holds NaN or infinity, as {held.dtype}."
+        )
     return examples
 
 
+def _on_host(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except jax.errors.TracerArrayConversionError:
+        raise InputError(
+            f"{name} cannot be checked under jit, vmap or grad. Make the support or the episode "
+            "outside and pass it in, or fill in anyway_jax.Support yourself."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"The rows of {name} do not all have the same shape.") from error
+
+
 def _rows(name: str, examples: Any, mask: Any, like: Any) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.shape(examples)[:1]
-    mask = np.ones(rows, bool) if mask is None else np.asarray(mask)
+    examples = _on_host(name, examples)
+    rows = examples.shape[:1]
+    mask = np.ones(rows, bool) if mask is None else _on_host(f"The mask of {name}", mask)
     if mask.shape != rows or mask.dtype != bool:
         raise InputError(
             f"The mask of {name} must be booleans of shape {rows}, not {mask.dtype} {mask.shape}."
@@ -119,7 +142,7 @@ def _rows(name: str, examples: Any, mask: Any, like: Any) -> tuple[np.ndarray, n
 
 
 def _integers(name: str, values: Any, length: int) -> np.ndarray:
-    values = np.asarray(values)
+    values = _on_host(name, values)
     if values.shape != (length,):
         raise InputError(f"{name} must have shape ({length},), but has {values.shape}.")
     if not np.issubdtype(values.dtype, np.integer):

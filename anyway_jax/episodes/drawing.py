@@ -30,6 +30,8 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
     """An episode that holds the row number of each example in place of the example."""
     check_shape(index, shape)
     index = jax.tree.map(jnp.asarray, index)
+    if shape.batch:
+        return _draw_batch(key, index, shape.batch)
     class_key, row_key, unlabelled_key = jax.random.split(key, 3)
     if shape.subclasses:
         ids, classes, labels = _draw_superclasses(class_key, index, shape)
@@ -57,10 +59,32 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         unlabelled=unlabelled,
         unlabelled_mask=jnp.ones(len(unlabelled), bool),
     )
+    return _episode(support, queries, jnp.repeat(labels, shape.queries), ids)
+
+
+def _draw_batch(key: PRNGKeyArray, index: ClassIndex, size: int) -> Episode:
+    """Different labelled examples, all equally likely, as the queries of a task of every class."""
+    ends = jnp.cumsum(index.labelled)
+    places = draw_distinct(key, ends[-1], size)
+    classes = jnp.searchsorted(ends, places, side="right").astype(jnp.int32)
+    rows = index.rows[index.starts[classes] + places - (ends - index.labelled)[classes]]
+    ids, none = jnp.arange(len(ends), dtype=jnp.int32), jnp.zeros(0, bool)
+    support = Support(
+        way=len(ids),
+        examples=rows[:0],
+        labels=classes[:0],
+        mask=none,
+        unlabelled=rows[:0],
+        unlabelled_mask=none,
+    )
+    return _episode(support, rows, classes, ids)
+
+
+def _episode(support: Support, queries: Array, labels: Array, ids: Array) -> Episode:
     return Episode(
         support=support,
         queries=queries,
-        query_labels=jnp.repeat(labels, shape.queries),
+        query_labels=labels,
         query_mask=jnp.ones(len(queries), bool),
         class_ids=ids,
         partner_ids=ids,

@@ -21,6 +21,7 @@ class Census:
     """The few facts needed to refuse an impossible episode by name, before anything compiles."""
 
     source: str
+    labelled: int
     partly_labelled: bool
     fewest_examples: Smallest
     fewest_labelled: Smallest
@@ -149,6 +150,7 @@ def _index(
     }
     census = Census(
         source=source,
+        labelled=int(labelled.sum()),
         partly_labelled=labelled_fraction < 1,
         fewest_examples=_smallest(names, sizes),
         fewest_labelled=_smallest(names, labelled),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
+from anyway_jax.episodes.augmentations import Augmentation
 from anyway_jax.episodes.augmenting import augment, mix
 from anyway_jax.episodes.drawing import draw_rows
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
@@ -35,6 +36,7 @@ def sample_episode(
     flip: bool = False,
     warp: float = 0.0,
     mirror: bool = False,
+    augment: Augmentation | None = None,
 ) -> Episode:
     """Draws one episode. Pure, jitted, and usable under `jit` and `vmap`.
 
@@ -59,6 +61,7 @@ def sample_episode(
         warp: Rotates, scales, shears and shifts each image by up to this share; 0.1 is mild.
         mirror: Mirrors half of the episodes as a whole, and gives their classes the id -1. Where
             left and right matter, as in writing, that doubles the classes; `flip` merges them.
+        augment: Applied last: a part from `anyway_jax.augmentations`, or a function of your own.
 
     Raises:
         InputError: If the pool has too few classes, or a class too few examples.
@@ -76,6 +79,7 @@ def sample_episode(
         flip=flip,
         warp=warp,
         mirror=mirror,
+        augment=augment,
     )
     return sample(key, pool, shape)
 

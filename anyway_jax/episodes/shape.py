@@ -1,18 +1,28 @@
 """The make-up of an episode, and whether a pool can supply it."""
 
 import dataclasses
+import numbers
 
+from anyway_jax.episodes import augmentations
 from anyway_jax.episodes.pool import ClassIndex, Smallest
 from anyway_jax.errors import InputError, require_at_least
 
 
 class ShapeError(InputError):
-    """An episode that the pool cannot fill."""
+    """An episode that the pool cannot fill. `keys` are the settings that could change that."""
+
+    def __init__(self, message: str, keys: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpisodeShape:
-    """Everything about an episode that is known at compile time. See `sample_episode`."""
+    """Everything about an episode that is known at compile time. See `sample_episode`.
+
+    With a positive `batch`, it is that many queries from all classes, without a support. The way,
+    the shot and the queries per class then have no effect.
+    """
 
     way: int
     shot: int
@@ -26,15 +36,25 @@ class EpisodeShape:
     flip: bool = False
     warp: float = 0.0
     mirror: bool = False
+    augment: augmentations.Augmentation | None = None
+    batch: int = 0
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not isinstance(value, numbers.Integral):
+                raise InputError(
+                    f"{field.name} must be one whole number, known at compile time, but is "
+                    f"{value!r}. To vary it, draw a number for each episode, outside jit."
+                )
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
         require_at_least(0, subclasses=self.subclasses, mixup=self.mixup, crop=self.crop)
-        if not 0 <= self.warp < 0.5:
-            raise InputError(
-                f"warp must be at least 0 and below 0.5, where images can fold, but is {self.warp}."
-            )
+        augmentations.warp(self.warp)  # Checks its strength.
+        require_at_least(0, batch=self.batch)
+        for name in ("unlabelled", "subclasses", "mixup", "mirror"):
+            if self.batch and getattr(self, name):
+                raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
         if self.distractors and not self.unlabelled:
             raise InputError("Distractor classes supply unlabelled examples: set unlabelled too.")
         if self.subclasses and self.distractors:
@@ -47,21 +67,31 @@ class EpisodeShape:
     @property
     def augmented(self) -> bool:
         """Whether images are changed, other than by mixup."""
-        return bool(self.crop or self.flip or self.warp or self.mirror)
+        return bool(self.crop or self.flip or self.warp or self.mirror or self.augment)
 
     @property
     def examples(self) -> int:
         """The number of examples that one episode holds."""
+        if self.batch:
+            return self.batch
         per_class = self.shot + self.queries + self.unlabelled
         return self.way * max(self.subclasses, 1) * per_class + self.distractors * self.unlabelled
 
     def __str__(self) -> str:
-        return f"{self.way}-way {self.shot}-shot"
+        return f"{self.batch}-image" if self.batch else f"{self.way}-way {self.shot}-shot"
 
 
 def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
     """Refuses an episode that the pool cannot fill, naming the classes at fault."""
     census = index.census
+    if shape.batch:
+        if shape.batch > census.labelled:
+            raise ShapeError(
+                f"A batch needs {shape.batch} labelled images, but {census.source} has "
+                f"{census.labelled}.",
+                ("batch",),
+            )
+        return
     _check_way(index, shape)
     labelled = shape.shot + shape.queries
     need = f"{shape.shot} support + {shape.queries} query"
@@ -80,18 +110,21 @@ def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
         ("super-classes", index.group_sizes) if shape.subclasses else ("classes", index.sizes)
     )
     if not len(sizes):
-        raise ShapeError(f"There are no {kind} in {source}: set subclasses=0.")
+        raise ShapeError(f"There are no {kind} in {source}: set subclasses=0.", ("subclasses",))
     if shape.way + shape.distractors > len(sizes):
         extra = f" with {shape.distractors} distractor classes" if shape.distractors else ""
         raise ShapeError(
             f"A {shape.way}-way episode{extra} needs {shape.way + shape.distractors} {kind}, "
-            f"but {source} has {len(sizes)}. Lower the way, or add {kind}."
+            f"but {source} has {len(sizes)}. Lower the way, or add {kind}.",
+            ("ways", "distractors") if shape.distractors else ("ways",),
         )
     for name, size in index.census.fewest_subclasses:
         if size < shape.subclasses:
             raise ShapeError(
                 f"Super-class {name!r} in {source} has {size} classes, but subclasses is "
-                f"{shape.subclasses}. Lower that, or leave the super-class out."
+                f"{shape.subclasses}. Lower that, or choose data whose splits keep each super-class "
+                "whole, as fc100 does and cifar100 does not.",
+                ("subclasses",),
             )
 
 
@@ -101,5 +134,6 @@ def _require(smallest: Smallest, needed: int, what: str, source: str) -> None:
         listed = ", ".join(short[:5]) + (", and more" if len(short) > 5 else "")
         raise ShapeError(
             f"Each class needs {needed} {what}, but in {source} {listed}. "
-            "Add images, or ask for fewer shots or queries."
+            "Add images, or ask for fewer shots or queries.",
+            ("shots", "queries", "unlabelled"),
         )

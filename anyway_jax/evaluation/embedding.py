@@ -1,13 +1,14 @@
 """Embedding each image of a pool once, and only if it is asked for."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from anyway_jax import parallel
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.learners.learner import Learner, Variables
+from anyway_jax.learners.learner import Variables
 
 # Input values per batch. On a CPU the activations should stay in its caches.
 _CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 2**15, 2**22
@@ -17,9 +18,9 @@ class Embeddings:
     """Indexes like an array of all the examples' features, and computes rows on first use."""
 
     def __init__(
-        self, runner: TaskRunner, learner: Learner, variables: Variables, examples: Any
+        self, runner: TaskRunner, embed: Callable[..., Any], variables: Variables, examples: Any
     ) -> None:
-        self._runner, self._learner, self._variables = runner, learner, variables
+        self._runner, self._function, self._variables = runner, embed, variables
         self._examples = examples
         self._known = np.zeros(len(examples), bool)
         self._features: np.ndarray | None = None
@@ -36,7 +37,7 @@ class Embeddings:
             return
         features = self._embed(missing)
         if self._features is None:
-            self._features = np.empty((len(self._known), features.shape[1]), features.dtype)
+            self._features = np.empty((len(self._known), *features.shape[1:]), features.dtype)
         self._features[missing] = features
         self._known[missing] = True
 
@@ -46,8 +47,8 @@ class Embeddings:
         size = min(max(values // math.prod(self._examples.shape[1:]), 2), 1024)
         batches = np.resize(rows, (math.ceil(len(rows) / size), size))
         features = self._runner.run(
-            self._learner.embed,
-            self._learner.embed,
+            self._function,
+            self._function,
             self._variables,
             lambda numbers: self._examples[batches[numbers]],
             len(batches),
@@ -55,4 +56,4 @@ class Embeddings:
             what=f"Embedding {size} images",
             remedy="Lower data.image_size.",
         )
-        return features.reshape(-1, features.shape[-1])[: len(rows)]
+        return features.reshape(-1, *features.shape[2:])[: len(rows)]

@@ -49,6 +49,12 @@ class Evaluator:
     embeddings: Embeddings
     runner: TaskRunner
 
+    @functools.cached_property
+    def _head_inputs(self) -> Embeddings:
+        if self.learner.stem is None:
+            return self.embeddings
+        return Embeddings(self.runner, self.learner.stem, self.variables, self.pool.examples)
+
     def facing(self, pool: Pool) -> "Evaluator":
         """The same learner and variables, on another pool."""
         return evaluator_on(self.runner, self.learner, self.variables, pool)
@@ -81,9 +87,9 @@ class Evaluator:
         """Scores a stack of episodes of row numbers, growing the capacity until all fit."""
         learner, source = self.learner, self.pool.examples
         if self.learner.head is not None:
-            learner, source = self.learner.head, self.embeddings
+            learner, source = self.learner.head, self._head_inputs
             used = (rows.support.examples, rows.support.unlabelled, rows.queries)
-            self.embeddings.prepare(np.concatenate(used, axis=1))
+            source.prepare(np.concatenate(used, axis=1))
 
         def tasks(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, Episode]:
             chosen = jax.tree.map(lambda field: field[numbers], rows)
@@ -129,7 +135,7 @@ def evaluator_on(
     """`make_evaluator`, reusing the programs that `runner` has compiled."""
     variables = parallel.place(parallel.to_host(variables), runner.mesh)
     pool = dataclasses.replace(pool, examples=np.asarray(pool.examples))
-    embeddings = Embeddings(runner, learner, variables, pool.examples)
+    embeddings = Embeddings(runner, learner.embed, variables, pool.examples)
     return Evaluator(
         learner=learner, variables=variables, pool=pool, embeddings=embeddings, runner=runner
     )

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.experiment.factories import anchored, find_factory
+from anyway_jax.experiment.factories import anchored, anchored_source, find_factory
+from anyway_jax.experiment.limits import require_within_limits
 from anyway_jax.experiment.settings import SECTIONS, Settings
 from anyway_jax.experiment.typed import Setting, settings_of
 
@@ -18,6 +19,9 @@ Flat = dict[str, Any]
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any]
 
 _DEFAULT_FACTORIES = {"learner": "maml", "encoder": "conv4"}
+PRETRAIN = "pretrain"
+_OWN_TO_PRETRAINING = ("learner.", "features.", "train.", "optimizer.", "val.")
+"""The sections that `pretrain.*` repeats. The run and its pre-training share the others."""
 _FOLDER_KEYS = ("data.dir", "eval.data.dir")
 
 
@@ -42,27 +46,78 @@ def make_config(*pieces: ConfigLike) -> ConfigDict:
 
 def complete(*pieces: ConfigLike, folder: Path | None = None) -> Flat:
     """`make_config`, flat. A factory's file is looked for in `folder`, or the current one."""
+    folder = folder or Path.cwd()
+    own, first = _split_stages([flattened(piece) for piece in pieces], folder)
+    config = _completed(own, folder)
+    if first:
+        stage = _completed(first, folder, prefix=f"{PRETRAIN}.")
+        config |= {f"{PRETRAIN}.{k}": v for k, v in stage.items() if _is_own_to_pretraining(k)}
+    return config
+
+
+def pretraining_of(config: Flat) -> Flat | None:
+    """The config of the run that comes first, if there is one. It is not tested."""
+    prefix = f"{PRETRAIN}."
+    own = {key.removeprefix(prefix): v for key, v in config.items() if key.startswith(prefix)}
+    apart = (*_OWN_TO_PRETRAINING, "eval.", prefix)
+    shared = {key: value for key, value in config.items() if not key.startswith(apart)}
+    return complete(shared, own, {"eval.protocols": (), "eval.split": "val"}) if own else None
+
+
+def _split_stages(pieces: list[Flat], folder: Path) -> tuple[list[Flat], list[Flat]]:
+    """The pieces of the run itself, and those of its pre-training without their prefix."""
+    from anyway_jax.experiment.presets import load_config  # It builds on this module.
+
+    own, first, prefix = [], [], f"{PRETRAIN}."
+    for piece in pieces:
+        if PRETRAIN in piece:
+            setting = Setting(kind=str, is_tuple=False, optional=True, default=None)
+            source = _read(setting, PRETRAIN, piece.pop(PRETRAIN))
+            named = flattened(load_config(anchored_source(source, folder))) if source else {}
+            first = [{k: v for k, v in named.items() if _is_own_to_pretraining(k)}] if named else []
+        keys = {key.removeprefix(prefix): v for key, v in piece.items() if key.startswith(prefix)}
+        for key in keys:
+            if key.partition(".")[0] in ("seed", "data", "encoder", "eval", "execution", PRETRAIN):
+                raise InputError(
+                    f"There is no key {prefix}{key}. Pre-training is not tested, and it shares "
+                    "the run's seed, data.*, encoder.* and execution.*: set those."
+                )
+        first += [keys] if keys else []
+        own.append({key: value for key, value in piece.items() if not key.startswith(prefix)})
+    return own, first
+
+
+def _is_own_to_pretraining(key: str) -> bool:
+    return key.startswith(_OWN_TO_PRETRAINING)
+
+
+def _completed(pieces: list[Flat], folder: Path, prefix: str = "") -> Flat:
     given: Flat = {}
-    for piece in map(flattened, pieces):
+    for piece in pieces:
         for kind in _DEFAULT_FACTORIES:
             if isinstance(name := piece.get(f"{kind}.name"), str):
-                piece[f"{kind}.name"] = name = anchored(str(name), folder or Path.cwd())
+                piece[f"{kind}.name"] = name = anchored(str(name), folder)
                 given = _without_old_settings(given, kind, name)
         given.update(piece)
 
     known = _known_keys(given)
     for key in given:
         if key not in known:
-            raise _unknown_key(key, known)
+            raise _unknown_key(prefix + key, {prefix + name: one for name, one in known.items()})
     config = {key: one.default for key, one in known.items() if not key.startswith("eval.learner.")}
-    for key, value in given.items():
-        read = known[key].parse if isinstance(value, Typed) else known[key].check
-        config[key] = read(key, str(value) if isinstance(value, Typed) else value)
+    config |= {key: _read(known[key], prefix + key, value) for key, value in given.items()}
+    if config["train.augment"]:
+        config["train.augment"] = anchored(config["train.augment"], folder)
     return config
+
+
+def _read(setting: Setting, key: str, value: Any) -> Any:
+    return setting.parse(key, str(value)) if isinstance(value, Typed) else setting.check(key, value)
 
 
 def settings_from(config: Flat) -> Settings:
     """The typed form of a complete config, with its folders made absolute."""
+    require_within_limits(config)
     config = with_absolute_folders(config)
     sections = {
         name.replace(".", "_"): section(**_under(name, config))

@@ -11,6 +11,8 @@ from anyway_jax.experiment.loading import Run, find_run, load
 from anyway_jax.experiment.protocols import Examination
 from anyway_jax.progress import notice
 
+_SIZES = ("ways", "shots", "queries", "unlabelled", "distractors")
+
 
 def evaluate(
     run: Run, overrides: ConfigLike | None = None, *, out: str | os.PathLike[str] | None = None
@@ -31,6 +33,8 @@ def evaluate(
                 "and eval.learner.* for the learner's test-time settings."
             )
     folder = find_run(run)
+    if changes.keys() & {f"eval.{size}" for size in _SIZES}:
+        changes = {"eval.fit_to_data": False, **changes}  # Sizes given by hand are meant exactly.
     model = load(run, _with_own_folder(changes))
     own = folder / run_folder.RESULTS
     path = own if out is None else Path(out).expanduser()

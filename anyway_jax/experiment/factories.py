@@ -22,9 +22,12 @@ BUILT_IN = {
         "graph_network": "anyway_jax.learners.graph_network:graph_network",
         "memory_network": "anyway_jax.learners.memory_network:memory_network",
         "supervised": "anyway_jax.learners.supervised:supervised",
+        "cosine": "anyway_jax.learners.cosine:cosine",
+        "pretraining": "anyway_jax.learners.pretraining:pretraining",
     },
     "encoder": {
         "conv4": "anyway_jax.encoders.conv4:Conv4",
+        "resnet12": "anyway_jax.encoders.resnet12:ResNet12",
         "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
         "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
         "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
@@ -35,15 +38,22 @@ BUILT_IN = {
 
 def find_factory(kind: str, name: str) -> Callable[..., Any]:
     """A built-in name, or the user's own "file.py:factory" or "package.module:factory"."""
-    where, _, attribute = BUILT_IN[kind].get(name, name).rpartition(":")
-    if not where:
+    if ":" not in BUILT_IN[kind].get(name, name).lstrip(":"):
         error = unknown_name(f"{kind}.name", name, BUILT_IN[kind])
         raise InputError(f"{error} Name your own as file.py:factory.")
-    module = import_file(Path(where)) if where.endswith(".py") else _import_module(where, kind)
-    factory = getattr(module, attribute, None)
-    if not callable(factory):
-        raise InputError(f"{kind}.name is {name}, but {where} has no function {attribute!r}.")
-    return factory
+    return find_function(f"{kind}.name", BUILT_IN[kind].get(name, name))
+
+
+def find_function(key: str, name: str) -> Callable[..., Any]:
+    """The function that a key names as "file.py:function" or "package.module:function"."""
+    where, _, attribute = name.rpartition(":")
+    if not where:
+        raise InputError(f"{key} must have the form file.py:function, but is {name!r}.")
+    module = import_file(Path(where)) if where.endswith(".py") else _import_module(where, key)
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        raise InputError(f"{key} is {name}, but {where} has no function {attribute!r}.")
+    return function
 
 
 def anchored(name: str, folder: Path) -> str:
@@ -52,6 +62,13 @@ def anchored(name: str, folder: Path) -> str:
     if not where.endswith(".py"):
         return name
     return f"{(folder / Path(where).expanduser()).resolve()}:{attribute}"
+
+
+def anchored_source(source: str, folder: Path) -> str:
+    """The same for a config, whose preset is optional."""
+    return (
+        anchored(f"{source}:", folder)[:-1] if source.endswith(".py") else anchored(source, folder)
+    )
 
 
 def relocated(name: str, folders: Sequence[Path]) -> str:
@@ -88,8 +105,8 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     return module
 
 
-def _import_module(name: str, kind: str) -> ModuleType:
+def _import_module(name: str, key: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(f"{kind}.name needs the module {name}: {error}.") from error
+        raise InputError(f"{key} needs the module {name}: {error}.") from error

@@ -26,6 +26,7 @@ from anyway_jax.experiment.building import (
 )
 from anyway_jax.experiment.loading import Model
 from anyway_jax.experiment.settings import Settings
+from anyway_jax.experiment.small_data import fitted
 from anyway_jax.learners.learner import Learner
 
 Job = Callable[[Evaluator], Row]
@@ -37,20 +38,24 @@ class Examination:
     """The tests that a config asks for. Making one checks them all, so that none fails late."""
 
     def __init__(self, settings: Settings, learner: Learner, input_shape: tuple[int, ...]) -> None:
-        self._settings, self._test, self._learner = settings, settings.eval, learner
+        self._test, self._learner = settings.eval, learner
         self._load = functools.partial(
             load_images, evaluation_data(settings), input_shape=input_shape
         )
         self.images: ImageSet = self._load(self._test.split)
         self._left_out = self._test.without_superclasses if self._test.subclasses else ()
         self._pool = pool_of(self.images, without_superclasses=self._left_out)
+        if self._test.fit_to_data:
+            self._test = fitted("eval", self._test, self._pool.index, self._test.subclasses)
+        self._settings = dataclasses.replace(settings, eval=self._test)
         names = dict.fromkeys(self._test.protocols)
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
-        parts = [dataclasses.asdict(self._test), self._settings.eval_learner]
+        sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
+        parts = [sizes, self._settings.eval_learner]
         text = json.dumps([*parts, self.images.fingerprint, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -105,7 +110,7 @@ class Examination:
 
     def _discovery(self) -> list[Job]:
         images, jobs = self._test.images_per_class, []
-        for way in self._test.ways:
+        for way in dict.fromkeys(self._test.ways):
             for shot in self._test.shots:
                 self._check(
                     EpisodeShape(way=way, shot=shot, queries=1, unlabelled=images, distractors=way)

@@ -22,6 +22,8 @@ _FREE = (
     "train.steps",
     "train.log_every",
     "train.checkpoint_seconds",
+    "pretrain.train.log_every",
+    "pretrain.train.checkpoint_seconds",
     "data.dir",
     "learner.remat",
     "encoder.path",
@@ -35,6 +37,9 @@ def identity(config: Flat) -> Flat:
     fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
     for key in _FACTORIES:  # A factory's file may move with its project.
         fixed[key] = Path(fixed[key]).name
+    for key in ("train.augment", "pretrain.train.augment", "pretrain.learner.name"):
+        if fixed.get(key):
+            fixed[key] = Path(fixed[key]).name
     return fixed
 
 
@@ -42,7 +47,7 @@ def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
     """A folder under runs/ that the same config and data always lead back to."""
     # Only what differs from the defaults, so that a release with more keys finds the same folder.
     defaults = complete({key: config[key] for key in _FACTORIES})
-    chosen = {k: v for k, v in identity(config).items() if k in _FACTORIES or v != defaults[k]}
+    chosen = {k: v for k, v in identity(config).items() if k in _FACTORIES or v != defaults.get(k)}
     text = json.dumps([chosen, fingerprints], sort_keys=True)
     label = re.sub(
         r"\W+", "-", f"{config['learner.name'].rpartition(':')[2]}-{config['data.name']}"
@@ -125,10 +130,10 @@ def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
     differing = [key for key in names if old[key] != new[key]]
     if not differing:
         old = identity(complete({**stored, **names}))
-        differing = [key for key in new if old[key] != new[key]]
+        differing = [key for key in new | old if old.get(key) != new.get(key)]
     if differing:
         listed = "; ".join(
-            f"{key} is {old[key]!r} there and {new[key]!r} now" for key in differing[:4]
+            f"{key} is {old.get(key)!r} there and {new.get(key)!r} now" for key in differing[:4]
         )
         more = f"; and {len(differing) - 4} more" if len(differing) > 4 else ""
         raise InputError(

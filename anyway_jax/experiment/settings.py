@@ -43,11 +43,24 @@ class Data:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FeatureSteps:
+    """`features.*`: what follows the encoder. These are the fields of `Features`."""
+
+    pool: str | None = None
+    centre: bool = False
+    whiten: float | None = None
+    length: float | None = None
+    mirror: bool = False
+    frozen_statistics: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Train:
     """`train.*`: the training episodes and their number."""
 
     steps: int = 1000
     meta_batch: int = 1
+    batch: int | None = None
     ways: tuple[int, ...] = (5,)
     shots: tuple[int, ...] = (1,)
     queries: int = 5
@@ -62,6 +75,11 @@ class Train:
     flip: bool = False
     warp: float = 0.0
     mirror: bool = False
+    resized_crop: float | None = None
+    jitter: float = 0.0
+    augment: str | None = None
+    stage_sizes: tuple[int, ...] = ()
+    stage_steps: tuple[int, ...] = ()
     init_from: str | None = None
     freeze: tuple[str, ...] = ()
     log_every: int = 20
@@ -71,6 +89,14 @@ class Train:
         _require_counts("train", self, 1, "meta_batch", "ways", "shots", "queries", "log_every")
         _require_counts("train", self, 0, "steps", "unlabelled", "distractors", "subclasses")
         _require_counts("train", self, 0, "mixup", "crop", "warp", "checkpoint_seconds")
+        _require_counts("train", self, 1, "batch")
+        if len(self.stage_sizes) != len(self.stage_steps):
+            raise InputError(
+                "train.stage_steps needs a number of updates for each size in train.stage_sizes, "
+                f"but they are {self.stage_steps} and {self.stage_sizes}."
+            )
+        if self.stage_sizes:
+            _require_counts("train", self, 1, "stage_sizes", "stage_steps")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,6 +141,7 @@ class Eval:
     balanced: bool = True
     without_superclasses: tuple[str, ...] = ()
     images_per_class: int = 5
+    fit_to_data: bool = False
 
     def __post_init__(self) -> None:
         _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")
@@ -127,6 +154,7 @@ class Eval:
 
 SECTIONS: dict[str, Any] = {
     "data": Data,
+    "features": FeatureSteps,
     "train": Train,
     "optimizer": Optimizer,
     "val": Val,
@@ -142,6 +170,7 @@ class Settings:
 
     seed: int
     data: Data
+    features: FeatureSteps
     train: Train
     optimizer: Optimizer
     val: Val

@@ -11,7 +11,8 @@ import optax
 
 from anyway_jax import parallel
 from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.episodes.pool import pool_of
+from anyway_jax.encoders.features import Features
+from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.accuracy import measure_accuracy
@@ -19,21 +20,26 @@ from anyway_jax.evaluation.evaluator import evaluator_on
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import building, results, run_folder
 from anyway_jax.experiment.config import (
+    PRETRAIN,
     ConfigLike,
     Flat,
     complete,
+    pretraining_of,
     settings_from,
     with_absolute_folders,
 )
+from anyway_jax.experiment.limits import require_room
 from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
 from anyway_jax.experiment.protocols import Examination
 from anyway_jax.experiment.settings import Settings
-from anyway_jax.experiment.warm_start import warm_started
+from anyway_jax.experiment.small_data import fitted
+from anyway_jax.experiment.warm_start import warm_started, with_measured_features
 from anyway_jax.experiment.weights import Weights, write_weights
 from anyway_jax.learners.learner import Learner, Spec, Variables
 from anyway_jax.progress import notice
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
+from anyway_jax.training.freezing import with_frozen_statistics
 from anyway_jax.training.loop import Cadence, Loop
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
@@ -53,8 +59,9 @@ class Outcome:
 def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> Outcome:
     """Trains, picks the weights that validate best, and tests those once.
 
-    Called again on the same folder, it resumes. Everything that can be checked is checked before
-    the first update.
+    A config with `pretrain.*` first makes that run, in the sub-folder pretrain/, and starts from
+    its weights. Called again on the same folder, it resumes. Everything that can be checked is
+    checked before the first update.
 
     Args:
         config: From `load_config` or `make_config`, or a dictionary of the keys to change.
@@ -69,8 +76,10 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
     spec = _spec(settings, images["train"])
     tested = build_tested_learner(settings, spec) if settings.eval_learner else learner
     optimizer = settings.optimizer.build(settings.train.freeze)
+    pool = pool_of(images["train"], labelled_fraction=settings.train.labelled_fraction)
+    settings = _fitted_to_data(settings, pool, pool_of(images["val"]))
     with building.naming_keys("train"):
-        stepper = _stepper(settings, learner, optimizer, images["train"])
+        stepper = _stepper(settings, learner, optimizer, pool, spec)
     runner = TaskRunner()
     with building.naming_keys("val"):
         validate = _Validation(settings, learner, images["val"], runner)
@@ -84,9 +93,12 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
     with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
         notice(f"Run folder: {folder}")
         _warn_of_idle_updates(settings)
+        _warn_of_idle_memory(settings)
         if leads:
             results.require_usable(folder / run_folder.RESULTS)
-            state = _starting_state(state, settings, folder)
+        # A run that has a checkpoint no longer needs what it started from.
+        if not parallel.anywhere(leads and bool(Checkpoints(folder / "checkpoints").steps()))[0]:
+            state = _starting_state(state, flat, settings, folder, pool)
         export = functools.partial(_export, folder, spec)
         best = Loop(stepper, _cadence(settings), folder, validate=validate, export=export).run(
             state
@@ -122,11 +134,25 @@ class _Validation:
         return accuracies
 
 
+def _fitted_to_data(settings: Settings, training: Pool, validation: Pool) -> Settings:
+    subclasses, val = settings.train.subclasses, building.resolved_validation(settings)
+    return dataclasses.replace(
+        settings,
+        train=fitted("train", settings.train, training.index, subclasses),
+        val=fitted("val", val, validation.index, subclasses),
+    )
+
+
 def _stepper(
-    settings: Settings, learner: Learner, optimizer: optax.GradientTransformation, images: ImageSet
+    settings: Settings,
+    learner: Learner,
+    optimizer: optax.GradientTransformation,
+    pool: Pool,
+    spec: Spec,
 ) -> Stepper:
-    pool = pool_of(images, labelled_fraction=settings.train.labelled_fraction)
+    learner = with_frozen_statistics(learner, settings.train.freeze)
     curriculum = building.build_curriculum(settings)
+    require_room(learner, spec, curriculum.shapes, settings.train.crop)
     return Stepper(
         learner, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
     )
@@ -149,6 +175,17 @@ def _warn_of_idle_updates(settings: Settings) -> None:
         )
 
 
+def _warn_of_idle_memory(settings: Settings) -> None:
+    optimizer = settings.optimizer
+    if settings.learner.get("cumulative") and optimizer.schedule == "steps":
+        first = min(optimizer.decay_at or (optimizer.decay_every or 0,))
+        if first >= settings.train.steps:
+            notice(
+                "Warning: learner.cumulative has no effect until the learning rate first falls, at "
+                f"update {first}, and this run ends at {settings.train.steps}."
+            )
+
+
 def _spec(settings: Settings, images: ImageSet) -> Spec:
     names = images.superclass_names if settings.train.subclasses else images.class_names
     return Spec(input_shape=images.images.shape[1:], classes=len(names))
@@ -163,10 +200,20 @@ def _cadence(settings: Settings) -> Cadence:
     )
 
 
-def _starting_state(state: TrainState, settings: Settings, folder: Path) -> TrainState:
-    """A run that has a checkpoint no longer needs the run that it started from."""
-    if settings.train.init_from and not Checkpoints(folder / "checkpoints").steps():
-        return warm_started(state, settings.train.init_from)
+def _starting_state(
+    state: TrainState, config: Flat, settings: Settings, folder: Path, pool: Pool
+) -> TrainState:
+    """The state with the weights of `train.init_from`, or else of the config's pre-training."""
+    source, first = settings.train.init_from, pretraining_of(config)
+    if first and not source:
+        notice("Pre-training comes first.")
+        source = str(train(first, folder / PRETRAIN).workdir)
+    if not parallel.is_leader():
+        return state
+    state = warm_started(state, source) if source else state
+    encoder = building.build_encoder(settings)
+    if isinstance(encoder, Features) and (encoder.centre or encoder.whiten):
+        return with_measured_features(state, encoder, pool)
     return state
 
 

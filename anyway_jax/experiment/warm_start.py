@@ -1,7 +1,15 @@
-"""`train.init_from`: starting a run from another run's weights."""
+"""Where a run starts: from another run's weights, and with its features measured."""
 
 import dataclasses
+from typing import Any
 
+import jax
+import numpy as np
+
+from anyway_jax.encoders.batch_norm import RUNNING
+from anyway_jax.encoders.features import Features
+from anyway_jax.episodes.episode import as_float
+from anyway_jax.episodes.pool import Pool
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder
 from anyway_jax.experiment.loading import find_run
@@ -9,6 +17,8 @@ from anyway_jax.experiment.weights import read_weights
 from anyway_jax.progress import notice
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
+
+_MEASURED_IMAGES, _PER_CLASS, _AT_ONCE = 2048, 32, 16
 
 
 def warm_started(state: TrainState, run: str) -> TrainState:
@@ -26,6 +36,12 @@ def warm_started(state: TrainState, run: str) -> TrainState:
     }
     left = sorted(fresh.keys() - taken.keys())
     missing = [name for name in left if name.startswith("params/encoder/")]
+    spare = [name for name in stored if name.startswith("params/encoder/") and name not in fresh]
+    if spare:
+        raise InputError(
+            f"train.init_from: {run} has {spare[0]}, for which this encoder has no place. "
+            "Both runs need the same encoder."
+        )
     if missing or not taken:
         raise InputError(
             f"train.init_from: {run} has no {(missing or left)[0]} of the right shape. "
@@ -35,3 +51,37 @@ def warm_started(state: TrainState, run: str) -> TrainState:
     notice(f"Starting from step {weights.step} of {run}{anew}.")
     variables = named_arrays.unflatten({**fresh, **taken}, state.variables, run)
     return dataclasses.replace(state, variables=variables)
+
+
+def with_measured_features(state: TrainState, encoder: Features, pool: Pool) -> TrainState:
+    """Gives the features a centre and a whitening, unless those came with the weights.
+
+    So even a run without updates, or with a frozen encoder, has them.
+    """
+    params, running = (state.variables[kind].get("encoder") for kind in ("params", "state"))
+    if params is None or running is None:
+        raise InputError(
+            'features.centre and features.whiten need a learner whose "params" and "state" each '
+            'keep the encoder\'s under "encoder".'
+        )
+    variables = jax.device_put({"params": params, RUNNING: running})
+
+    @jax.jit
+    def pooled(variables: Any, x: Any) -> Any:
+        return encoder.apply(variables, as_float(x), mask=None, train=False, method="pooled")
+
+    rows, labels = _sample(pool)
+    batches = np.resize(rows, (-(-len(rows) // _AT_ONCE), _AT_ONCE))
+    cells = np.concatenate([pooled(variables, pool.examples[batch]) for batch in batches])
+    running = encoder.measured(running, cells[: len(rows)], labels)
+    kept = {**state.variables["state"], "encoder": running}
+    return dataclasses.replace(state, variables={**state.variables, "state": kept})
+
+
+def _sample(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of a few labelled images from classes all over the pool, and their classes."""
+    index = jax.tree.map(np.asarray, pool.index)
+    counts = np.minimum(index.labelled, _PER_CLASS)
+    classes = np.arange(0, len(counts), -(-counts.sum() // _MEASURED_IMAGES))
+    rows = [index.rows[index.starts[one] : index.starts[one] + counts[one]] for one in classes]
+    return np.concatenate(rows), np.repeat(classes, counts[classes])

@@ -156,6 +156,7 @@ def bande(
         semantic_rate: The step of that memory's moving average.
         schedule: The optimizer's learning rate at each step. The cumulative memory weighs
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
+            A config with a constant rate gives none.
     """
     head = bande_head(
         clustering=clustering,

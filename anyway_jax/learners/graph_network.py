@@ -135,7 +135,7 @@ class _GraphHead:
         return cross_entropy(logits, episode.query_labels, mask), aux
 
     def update(self, variables: Variables, statistics: Any, step: Array) -> Variables:
-        return {**variables, "state": update_running(variables["state"], statistics, step)}
+        return {**variables, "state": update_running(variables["state"], statistics)}
 
     def _perceptrons(self, width: int) -> dict[str, tuple[Perceptron, int]]:
         """Each one with the width of its input, for nodes that start at the given width."""

@@ -76,11 +76,20 @@ def _accept_any_way(way: int) -> None:
     pass
 
 
+_STANDS_FOR = {
+    "head": {"adapt", "predict", "embed"},
+    "grow": {"adapt", "predict", "embed", "loss", "update"},
+}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Learner:
     """A few-shot method, as a bundle of pure functions. Each is written for one episode.
 
     A *head* is a learner whose examples are embeddings.
+
+    `head` and `grow` stand for the other functions as they were. So `dataclasses.replace` drops
+    each of them that is left as it was while a function that it stands for changes.
 
     Attributes:
         init: `(key, spec) -> variables`.
@@ -97,6 +106,9 @@ class Learner:
             where nothing can overflow.
         head: For a learner that is `embed` followed by a head, that head, which takes this
             learner's variables. Evaluation then embeds each image once.
+        stem: `(variables, examples) -> inputs of the head`, where that is not `embed`.
+        takes_batches: Whether `loss` can learn from a plain batch, which has queries of all the
+            training classes and no support.
     """
 
     init: Callable[[PRNGKeyArray, Spec], Variables]
@@ -109,3 +121,14 @@ class Learner:
     check_way: Callable[[int], None] = _accept_any_way
     grow: Callable[[], "Learner"] | None = None
     head: "Learner | None" = None
+    stem: Callable[[Variables, Array], Array] | None = None
+    takes_batches: bool = False
+    _as_made: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        changed = {name for name, old in self._as_made.items() if getattr(self, name) is not old}
+        for name, functions in _STANDS_FOR.items():
+            if changed & functions and name not in changed:
+                object.__setattr__(self, name, None)
+        names = set(_STANDS_FOR).union(*_STANDS_FOR.values())
+        object.__setattr__(self, "_as_made", {name: getattr(self, name) for name in names})

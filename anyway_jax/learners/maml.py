@@ -1,6 +1,7 @@
 """MAML (Finn et al., 2017) for a fixed way, or for any way (Lee et al., 2024)."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -10,16 +11,18 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from anyway_jax.encoders.batch_norm import statistics_of, update_running
+from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.learners import assignments as assigning
 from anyway_jax.learners import linear
+from anyway_jax.learners.fixed_stem import behind_fixed_blocks
 from anyway_jax.learners.inner_loop import descend
 from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.learners.scoring import accuracy
 from anyway_jax.learners.semantic_classifier import semantic_loss
+from anyway_jax.progress import notice
 from anyway_jax.records import record, static
 
 _HEAD_STARTS = ("learned", "prototypes", "random")
@@ -63,6 +66,7 @@ def maml(
     inner_tolerance: float | None = None,
     semantic_weight: float = 0.0,
     remat: bool = False,
+    fixed_blocks: int = 0,
 ) -> Learner:
     """Model-agnostic meta-learning with one head for any number of classes.
 
@@ -97,8 +101,15 @@ def maml(
         inner_tolerance: Ends the inner loop once a step changes the loss by less than this.
         semantic_weight: λ, the weight of the auxiliary classifier of the training classes.
         remat: Saves memory in long inner loops by recomputing their steps.
+        fixed_blocks: The inner loop leaves this many of the first blocks alone, and they use their
+            stored batch statistics. For a pre-trained encoder: it makes tests several times faster.
     """
-    method = _Maml(**locals())
+    settings = dict(locals())
+    del settings["encoder"], settings["fixed_blocks"]
+    require_at_least(0, fixed_blocks=fixed_blocks)
+    if fixed_blocks:
+        return behind_fixed_blocks(functools.partial(maml, **settings), encoder, fixed_blocks)
+    method = _Maml(encoder=encoder, **settings)
     return Learner(
         init=method.init,
         adapt=method.adapt,
@@ -107,7 +118,7 @@ def maml(
         update=method.update,
         embed=method.embed,
         transductive=transductive,
-        check_way=method.check_way,
+        check_way=functools.cache(method.advise_on_way),
     )
 
 
@@ -148,6 +159,16 @@ class _Maml:
             raise InputError(
                 f"This MAML has {self.outputs} outputs, too few for {way} ways. Lower the way, or "
                 "set the learner's reuse_outputs=True to start several classes from one output."
+            )
+
+    def advise_on_way(self, way: int) -> None:
+        self.check_way(way)
+        if way > self.outputs and self.head_start == "learned" and self.head_rate_per_way is None:
+            notice(
+                f"Warning: this MAML has {self.outputs} outputs, so at {way} ways several classes "
+                "start alike, and accuracy is poor. A model for more ways than outputs needs "
+                "learner.head_start=prototypes and learner.head_rate_per_way, as the shipped "
+                "amaml-unlimited-omniglot has."
             )
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Variables:
@@ -207,8 +228,8 @@ class _Maml:
         return loss, Aux(metrics=metrics, statistics=jax.lax.stop_gradient(moments))
 
     def update(self, variables: Variables, statistics: Any, step: Array) -> Variables:
-        # Only `embed` reads these averages. They let a trained MAML serve as a plain encoder.
-        running = update_running(variables["state"]["encoder"], statistics, step)
+        # These averages let a trained MAML serve as a plain encoder, through `embed`.
+        running = update_running(variables["state"]["encoder"], statistics)
         return {**variables, "state": {"encoder": running}}
 
     def embed(self, variables: Variables, examples: Array) -> Array:
@@ -253,7 +274,7 @@ class _Maml:
         batch_stats = None
         if not self.transductive:
             _, moments = encode(weights["encoder"])
-            batch_stats = statistics_of(moments) if moments else running
+            batch_stats = with_batch_statistics(running, moments)
         return Adapted(way=support.way, batch_stats=batch_stats, **weights)
 
     def _assigned_heads(self, head: linear.Linear, key: PRNGKeyArray, way: int) -> linear.Linear:

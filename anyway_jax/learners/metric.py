@@ -76,7 +76,7 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
 
     def update(variables: Variables, statistics: Any, step: Array) -> Variables:
         variables = inner.update(variables, statistics["head"], step)
-        running = update_running(variables["state"]["encoder"], statistics["encoder"], step)
+        running = update_running(variables["state"]["encoder"], statistics["encoder"])
         return _with_part(variables, "encoder", {"state": running})
 
     grow = head.grow

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from anyway_jax.encoders.batch_norm import statistics_of, update_running
+from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least, require_choice
@@ -143,7 +143,7 @@ class _Reptile:
 
     def update(self, variables: Variables, statistics: Any, step: Array) -> Variables:
         state = variables["state"]
-        running = update_running(state["encoder"], statistics["encoder"], step)
+        running = update_running(state["encoder"], statistics["encoder"])
         adam = absorb(state["adam"], statistics["adam"])
         return {**variables, "state": {"encoder": running, "adam": adam}}
 
@@ -216,7 +216,7 @@ class _Reptile:
         if self.transductive:
             return Tuned(weights=weights, batch_stats=None)
         _, moments = self._encode(variables, weights, support.examples, support.mask)
-        stats = statistics_of(moments) if moments else variables["state"]["encoder"]
+        stats = with_batch_statistics(variables["state"]["encoder"], moments)
         return Tuned(weights=weights, batch_stats=stats)
 
     def _encode(

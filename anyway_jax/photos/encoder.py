@@ -23,6 +23,7 @@ from anyway_jax.learners.learner import Spec
 from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
+_LATER_KEYS = ("features.", "encoder.growth", "learner.fixed_blocks")
 
 Source = str | os.PathLike[str]
 Embed = Callable[[np.ndarray], jax.Array]
@@ -124,6 +125,12 @@ def _of_run(run: Source, name: str) -> Encoder:
     model = loading.load(run)
     flat = config.flattened(model.config)
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
+    # Keys that came after the first model files count only when set, so that their digests hold.
+    later = config.complete()
+    for key in (key for key in later if key.startswith(_LATER_KEYS) and key in flat):
+        kept.pop(key, None)
+        if flat[key] != later[key]:
+            kept[key] = flat[key]
     invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
     weights = jax.device_get(named_arrays.flatten(model.variables))
     # Settings without weights change the features too. A factory's file may move with its run.

@@ -24,6 +24,12 @@ class Published:
     conditions: Conditions
 
 
+_NOT_IN_THE_PAPERS = (
+    *("pretrain.learner.name", "learner.fixed_blocks"),
+    *(f"train.{key}" for key in ("resized_crop", "jitter", "augment", "stage_sizes")),
+    *(f"features.{key}" for key in ("pool", "centre", "whiten", "length", "mirror")),
+    "features.frozen_statistics",
+)
 _USUAL: Conditions = {
     "encoder.name": "conv4",
     "encoder.channels": 64,
@@ -41,6 +47,8 @@ _USUAL: Conditions = {
     **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip", "train.mirror"), 0),
     **dict.fromkeys(("train.subclasses", "test.subclasses"), 0),
     **dict.fromkeys(("train.unlabelled", "test.unlabelled", "test.distractors"), 0),
+    "encoder.growth": lambda value: value in (None, 1),
+    **dict.fromkeys(_NOT_IN_THE_PAPERS, lambda value: not value),
     **dict.fromkeys(("learner.semantic_weight", "learner.cumulative"), lambda value: not value),
 }
 _FEWER_LABELS: Conditions = {"train.labelled_fraction": 0.4, "train.unlabelled": 5}

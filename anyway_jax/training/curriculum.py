@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from anyway_jax.episodes.augmentations import Augmentation
 from anyway_jax.episodes.episode import Episode
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError, require_at_least
@@ -27,6 +29,8 @@ class Curriculum:
         shots: Drawn likewise, and independently.
         meta_batch: Episodes per update.
         unlabelled_chance: The chance that an update's episodes have their unlabelled examples.
+        stages: How training begins: for each stage in turn, its number of updates and what takes
+            the place of `shape.augment`, such as a crop to fewer pixels.
     """
 
     shape: EpisodeShape
@@ -34,6 +38,7 @@ class Curriculum:
     shots: tuple[int, ...]
     meta_batch: int
     unlabelled_chance: float = 1.0
+    stages: tuple[tuple[int, Augmentation | None], ...] = ()
 
     def __post_init__(self) -> None:
         require_at_least(1, meta_batch=self.meta_batch)
@@ -58,8 +63,13 @@ class Curriculum:
     @functools.cached_property
     def _choices(self) -> list[tuple[EpisodeShape, int]]:
         padded = {(shot - 1).bit_length(): shot for shot in sorted(self.shots)}
+
+        def room(shot: int) -> int:
+            return padded[(shot - 1).bit_length()]
+
         return [
-            (dataclasses.replace(kind, way=way, shot=padded[(shot - 1).bit_length()]), shot)
+            (dataclasses.replace(kind, way=way, shot=room(shot), augment=augment), shot)
+            for augment in (*(augment for _, augment in self.stages), self.shape.augment)
             for kind in self._kinds
             for way in self.ways
             for shot in self.shots
@@ -73,6 +83,8 @@ class Curriculum:
         if len(self._kinds) > 1:
             kept = jax.random.uniform(jax.random.fold_in(key, 1), dtype=jnp.float32)
             choice = jnp.where(kept < self.unlabelled_chance, choice, choice + per_kind)
+        for end in itertools.accumulate(updates for updates, _ in self.stages):
+            choice = jnp.where(step < end, choice, choice + per_kind * len(self._kinds))
         return table[choice, 0], table[choice, 1]
 
     def task_keys(self, seed: Array, step: Array, slot: Any) -> tuple[PRNGKeyArray, PRNGKeyArray]:

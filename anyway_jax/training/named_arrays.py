@@ -17,6 +17,12 @@ def flatten(tree: Any) -> dict[str, Any]:
     }
 
 
+def prefixes(path: tuple[Any, ...]) -> list[str]:
+    """The names of a leaf and of all that holds it, such as "encoder" and "encoder/conv_0"."""
+    ends = range(1, len(path) + 1)
+    return [jax.tree_util.keystr(path[:end], simple=True, separator="/") for end in ends]
+
+
 def unflatten(arrays: Mapping[str, Any], like: Any, source: object) -> Any:
     """A tree with the structure of `like`, filled from `arrays`, whose shapes must match."""
     leaves = []

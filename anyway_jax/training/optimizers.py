@@ -1,6 +1,7 @@
 """The outer loop's optimizers and schedules."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import optax
 from jaxtyping import Array
 
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
+from anyway_jax.training import named_arrays
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,7 +18,7 @@ class Optimizer:
     """The settings of an Optax optimizer. No schedule depends on how many steps are run.
 
     Attributes:
-        name: "adam", "rmsprop" or "sgd".
+        name: "adam", "adamw", "rmsprop" or "sgd".
         learning_rate: The initial rate.
         schedule: "constant"; "steps", which multiplies the rate by `decay_factor` at each of
             `decay_at` and then every `decay_every` updates; or "cosine" or "linear", which reach
@@ -24,8 +26,12 @@ class Optimizer:
         warmup_steps: The rate rises linearly over this many updates first.
         momentum: Nesterov momentum, for "sgd".
         epsilon: Added to the root in the denominator; by default 1e-8, and 1e-10 for "rmsprop".
-        weight_decay: An L2 term added to the gradient.
+        weight_decay: An L2 term added to the gradient. "adamw" instead shrinks each matrix and
+            kernel by this times the rate, and leaves biases and scales alone.
         clip_norm: The gradient's largest global norm.
+        parts: Paths of parameters with a rate of their own, such as "encoder" or "encoder/conv_0".
+            Where two apply, the longer one counts.
+        part_rates: The initial rate of each of those. They follow the same schedule.
     """
 
     name: str = "adam"
@@ -40,9 +46,11 @@ class Optimizer:
     epsilon: float | None = None
     weight_decay: float = 0.0
     clip_norm: float | None = None
+    parts: tuple[str, ...] = ()
+    part_rates: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        require_choice("optimizer.name", self.name, ("adam", "rmsprop", "sgd"))
+        require_choice("optimizer.name", self.name, ("adam", "adamw", "rmsprop", "sgd"))
         require_choice(
             "optimizer.schedule", self.schedule, ("constant", "steps", "cosine", "linear")
         )
@@ -54,6 +62,12 @@ class Optimizer:
             raise InputError(f"A {self.schedule} schedule needs optimizer.decay_steps.")
         if self.schedule == "steps" and not (self.decay_at or self.decay_every):
             raise InputError("A steps schedule needs optimizer.decay_at or optimizer.decay_every.")
+        if not len(self.parts) == len(set(self.parts)) == len(self.part_rates):
+            raise InputError(
+                f"optimizer.part_rates needs one rate for each name in optimizer.parts, and no "
+                f"name may repeat, but they are {self.part_rates} and {self.parts}."
+            )
+        require_at_least(0, **{"optimizer.part_rates": min(self.part_rates, default=0)})
 
     def rate(self, step: Any) -> Array:
         """The learning rate of the update that follows `step` earlier ones."""
@@ -72,35 +86,52 @@ class Optimizer:
 
     def build(self, freeze: tuple[str, ...] = ()) -> optax.GradientTransformation:
         """The optimizer. It leaves alone the parameters under the paths in `freeze`."""
-        if self.name == "adam":
-            rule = optax.adam(self.rate, eps=self.epsilon or 1e-8)
-        elif self.name == "rmsprop":
-            rule = optax.rmsprop(self.rate, decay=0.9, eps=self.epsilon or 1e-10, eps_in_sqrt=False)
-        else:
-            rule = optax.sgd(self.rate, momentum=self.momentum or None, nesterov=True)
+        rule = self._rule()
+        if self.parts:
+            rules = {
+                part: dataclasses.replace(self, learning_rate=rate)._rule()
+                for part, rate in zip(self.parts, self.part_rates, strict=True)
+            }
+            owners = functools.partial(_owners, names=self.parts, key="optimizer.parts")
+            rule = optax.partition({"": rule, **rules}, owners)
+        coupled = self.weight_decay and self.name != "adamw"
         rule = optax.chain(
             optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
-            optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity(),
+            optax.add_decayed_weights(self.weight_decay) if coupled else optax.identity(),
             rule,
         )
         if not freeze:
             return rule
-        parts = {"trained": rule, "frozen": optax.set_to_zero()}
-        return optax.partition(parts, lambda params: _labels(params, freeze))
+
+        def labels(params: Any) -> Any:
+            owners = _owners(params, freeze, "train.freeze")
+            return jax.tree.map(lambda owner: "frozen" if owner else "trained", owners)
+
+        return optax.partition({"trained": rule, "frozen": optax.set_to_zero()}, labels)
+
+    def _rule(self) -> optax.GradientTransformation:
+        if self.name == "adam":
+            return optax.adam(self.rate, eps=self.epsilon or 1e-8)
+        if self.name == "adamw":
+            matrices = functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
+            return optax.adamw(
+                self.rate, eps=self.epsilon or 1e-8, weight_decay=self.weight_decay, mask=matrices
+            )
+        if self.name == "rmsprop":
+            return optax.rmsprop(self.rate, decay=0.9, eps=self.epsilon or 1e-10, eps_in_sqrt=False)
+        return optax.sgd(self.rate, momentum=self.momentum or None, nesterov=True)
 
 
-def _labels(params: Any, freeze: tuple[str, ...]) -> Any:
-    paths, structure = jax.tree.flatten_with_path(params)
-    owners = [
-        {
-            jax.tree_util.keystr(path[:end], simple=True, separator="/")
-            for end in range(1, len(path) + 1)
-        }
-        for path, _ in paths
-    ]
-    for name in freeze:
-        if not any(name in prefixes for prefixes in owners):
-            raise unknown_name("part in train.freeze", name, set().union(*owners))
-    return jax.tree.unflatten(
-        structure, ["frozen" if own & set(freeze) else "trained" for own in owners]
-    )
+def _owners(params: Any, names: tuple[str, ...], key: str) -> Any:
+    """For each parameter, the longest of the named paths that it lies under, or ""."""
+    # Parameters that an outer partition has masked still count, so that they can be named.
+    paths = jax.tree.leaves_with_path(params, lambda node: isinstance(node, optax.MaskedNode))
+    known = {prefix for path, _ in paths for prefix in named_arrays.prefixes(path)}
+    for name in names:
+        if name not in known:
+            raise unknown_name(f"part in {key}", name, known)
+
+    def owner(path: Any, _: Any) -> str:
+        return max(set(names) & set(named_arrays.prefixes(path)), key=len, default="")
+
+    return jax.tree.map_with_path(owner, params)

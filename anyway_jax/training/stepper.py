@@ -15,7 +15,7 @@ from jaxtyping import Array
 from anyway_jax import memory, parallel
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
-from anyway_jax.errors import RunError, require_at_least
+from anyway_jax.errors import InputError, RunError, require_at_least
 from anyway_jax.learners.learner import Learner
 from anyway_jax.progress import notice
 from anyway_jax.training.curriculum import Curriculum
@@ -24,7 +24,7 @@ from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 from anyway_jax.training.step import Metrics, apply_update, meta_gradient
 
 _REMEDY = (
-    "Lower train.queries, train.shots, train.ways or data.image_size; "
+    "Lower train.queries, train.shots, train.ways, train.batch or data.image_size; "
     "for a long inner loop, set learner.remat=True."
 )
 
@@ -72,7 +72,13 @@ class Stepper:
     ) -> None:
         for shape in curriculum.shapes:
             check_shape(pool.index, shape)
-            learner.check_way(shape.way)
+            if not shape.batch:
+                learner.check_way(shape.way)
+            elif not learner.takes_batches:
+                raise InputError(
+                    "This learner needs episodes, but train.batch asks for plain batches. "
+                    "Unset it, or use learner.name=pretraining."
+                )
         execution = execution or Execution()
         self.mesh = parallel.mesh_for(curriculum.meta_batch) if mesh is None else mesh
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum

@@ -37,10 +37,11 @@ def test_testing_uses_the_stored_statistics():
     np.testing.assert_allclose(y, normalised(X, np.array([1, 2]), np.array([4, 9])), atol=1e-5)
 
 
-def test_moments_add_up_and_the_first_update_forgets_the_initial_values():
+def test_moments_add_up_and_only_initial_values_are_forgotten_at_once():
     parts = [in_training(X, mask)[1] for mask in (np.arange(6) < 2, np.arange(6) >= 2)]
     moments, update = jax.tree.map(np.add, *parts), jax.jit(update_running)
-    first, late = (update(VARIABLES[RUNNING], moments, step) for step in (0, 1000))
+    first = update({"mean": np.zeros(2), "var": np.ones(2)}, moments)
     np.testing.assert_allclose(first["mean"], X.mean((0, 1)), rtol=1e-5)
     np.testing.assert_allclose(first["var"], X.var((0, 1)), rtol=1e-5)
-    np.testing.assert_allclose(late["var"], 0.9 * np.array([4, 9]) + 0.1 * X.var((0, 1)), rtol=1e-5)
+    kept = update(VARIABLES[RUNNING], moments)
+    np.testing.assert_allclose(kept["var"], 0.9 * np.array([4, 9]) + 0.1 * X.var((0, 1)), rtol=1e-5)

@@ -75,7 +75,7 @@ def test_an_unfrozen_resnet_gets_gradients_and_moves_its_statistics(tmp_path):
 
     def loss(params):
         features, moments = encode_batch(encoder, params, running, IMAGES, None)
-        return (features**2).sum(), update_running(running, moments, 0)
+        return (features**2).sum(), update_running(running, moments)
 
     gradients, moved = jax.jit(jax.grad(loss, has_aux=True))(params)
     assert np.abs(gradients["network"]["conv_stem"]["kernel"]).max() > 0

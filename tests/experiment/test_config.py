@@ -137,7 +137,7 @@ def test_every_key_is_documented():
 @functools.cache
 def numbers_pool():
     labels = np.repeat(np.arange(500), 40)
-    return make_pool(np.zeros((len(labels), 1), np.uint8), labels, superclasses=labels // 25)
+    return make_pool(np.zeros((len(labels), 1, 1), np.uint8), labels, superclasses=labels // 25)
 
 
 def structure(settings):
@@ -145,6 +145,7 @@ def structure(settings):
     keys = {
         "encoder": settings.encoder,
         "learner": settings.learner,
+        "features": vars(settings.features),
         "optimizer": settings.optimizer.name,
         "train": vars(settings.train),
     }
@@ -157,6 +158,8 @@ def structure(settings):
         "log_every",
         "init_from",
         "decay_at",
+        "stage_sizes",
+        "stage_steps",
     )
     return str(
         {

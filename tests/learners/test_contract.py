@@ -25,6 +25,8 @@ VARIANTS = [
     ("graph_network", {"outputs": 4, "layers": 1, "growth": 2, "edge_width": 2}),
     ("memory_network", {"slots": 4}),
     ("supervised", {}),
+    ("cosine", {"form": "simpleshot"}),
+    ("pretraining", {"loss": "neighbourhood", "rotation_weight": 0.5}),
 ]
 
 
@@ -58,14 +60,36 @@ def ignores_the_mask(sound):
     return replace(sound, adapt=adapt)
 
 
+def reports_means(sound):
+    def loss(variables, key, episode):
+        value, aux = sound.loss(variables, key, episode)
+        return value, replace(aux, statistics=value)
+
+    def init(key, spec):
+        return sound.init(key, spec) | {"state": {"usual_loss": jnp.zeros(())}}
+
+    def update(variables, statistics, step):
+        return variables | {"state": {"usual_loss": statistics}}
+
+    return replace(sound, init=init, loss=loss, update=update)
+
+
 @pytest.mark.parametrize(
     ("spoil", "promise"),
     [
         (leaks_between_queries, "must not influence each other"),
         (reads_query_positions, "permuting queries"),
         (ignores_the_mask, "padding must not change predictions"),
+        (reports_means, "statistics must add up"),
     ],
 )
 def test_a_broken_learner_is_caught(spoil, promise):
     with pytest.raises(AssertionError, match=promise):
-        check_learner(spoil(anyway_jax.protonet_head()), input_shape=(5,))
+        check_learner(spoil(anyway_jax.protonet_head(learn_temperature=True)), input_shape=(5,))
+
+
+def test_maml_behind_fixed_blocks_keeps_the_contract_with_every_feature_step():
+    network = anyway_jax.Conv4(channels=2, blocks=2, growth=2, path="native")
+    encoder = anyway_jax.Features(network, pool="windows", centre=True, whiten=1.0, length=2.0)
+    learner = anyway_jax.maml(encoder, outputs=4, fixed_blocks=1, transductive=False)
+    check_learner(learner, input_shape=(8, 8, 1))

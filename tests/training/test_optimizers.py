@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -43,3 +44,24 @@ def test_frozen_parts_do_not_move_even_under_weight_decay():
     assert np.all(updates["encoder"]["ab"])
     with pytest.raises(InputError, match=r"train\.freeze 'encodr'\. Did you mean encoder"):
         Optimizer().build(freeze=("encodr",)).init(PARAMS)
+
+
+def test_each_part_has_its_own_rate_on_the_shared_schedule():
+    parts = {"parts": ("encoder", "encoder/ab", "head"), "part_rates": (0.1, 0.2, 0.3)}
+    rule = Optimizer(name="sgd", learning_rate=1.0, warmup_steps=1, **parts).build(freeze=("head",))
+    params = PARAMS | {"other": np.ones(2, np.float32)}
+    updates, _ = rule.update(params, rule.init(params), params)
+    found = [-2 * float(leaf[0]) for leaf in jax.tree.leaves(updates)]
+    assert found == pytest.approx([0.1, 0.2, 0, 1])
+    with pytest.raises(InputError, match=r"optimizer\.parts 'haed'\. Did you mean head"):
+        Optimizer(parts=("haed",), part_rates=(1.0,)).build().init(PARAMS)
+    with pytest.raises(InputError, match="one rate for each name"):
+        Optimizer(parts=("head",))
+
+
+def test_adamw_shrinks_matrices_apart_from_the_gradient():
+    params = {"kernel": np.full((2, 2), 3, np.float32), "bias": np.full(2, 3, np.float32)}
+    rule = Optimizer(name="adamw", learning_rate=0.1, weight_decay=0.5).build()
+    updates, _ = rule.update(jax.tree.map(np.negative, params), rule.init(params), params)
+    np.testing.assert_allclose(updates["bias"], 0.1, rtol=1e-4)
+    np.testing.assert_allclose(updates["kernel"], 0.1 - 0.1 * 0.5 * 3, rtol=1e-4)

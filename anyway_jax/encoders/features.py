@@ -1,0 +1,186 @@
+"""What turns any encoder's output into features that suit few shots."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, average_rows, count_values, is_unset
+from anyway_jax.encoders.calling import split_encoder
+from anyway_jax.errors import InputError, require_choice
+
+POOLS = ("mean", "max", "windows", "flatten")
+
+
+class Features(nn.Module):
+    """An encoder, then pooling, centring, whitening and scaling to one length, in that order.
+
+    The encoder's variables keep their names, so weights move freely between runs with and without
+    these steps.
+
+    Attributes:
+        encoder: A module that is called as `(x, *, mask, train)`.
+        pool: How the last feature map becomes a row: its "mean" or "max" over positions; "windows",
+            the means of four overlapping windows, one in each corner; or "flatten". None keeps the
+            encoder's own features. The map is what the encoder's method `feature_map` returns, or
+            its output if that has the shape [n, height, width, channels].
+        centre: Subtracts the mean feature of the training classes, which is a running average
+            like batch norm's. Training subtracts that stored mean too, never an episode's own.
+        whiten: If set, multiplies by a stored matrix that shrinks the directions in which images of
+            one class differ. A run measures it once, when it starts, so it suits weights that are
+            already trained. The value is the shrinkage of `whitening_matrix`: try 1 to 10.
+        length: Scales each row to this Euclidean length.
+        mirror: Outside training, averages the features of an image and of its mirror image.
+        frozen_statistics: Batch norm uses its stored statistics in training too, and keeps them.
+            This also turns dropout off.
+    """
+
+    encoder: nn.Module
+    pool: str | None = None
+    centre: bool = False
+    whiten: float | None = None
+    length: float | None = None
+    mirror: bool = False
+    frozen_statistics: bool = False
+
+    def __post_init__(self) -> None:
+        if self.pool is not None:
+            require_choice("pool", self.pool, POOLS)
+        for name in ("whiten", "length"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be a finite number above 0, but is {value}.")
+        super().__post_init__()
+
+    def setup(self) -> None:
+        nn.share_scope(self, self.encoder)
+        for step, module in (("centre", _Centre), ("whitening", _Whitening)):
+            setattr(self, self._name_of(step), module())
+
+    def __call__(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n features"]:
+        cells = self.pooled(x, mask=mask, train=train)
+        if self.centre:
+            cells = getattr(self, self._name_of("centre"))(cells, mask=mask, train=train)
+        if self.whiten:
+            cells = getattr(self, self._name_of("whitening"))(cells)
+        features = _flat(cells)
+        return features if self.length is None else self.length * unit(features)
+
+    def pooled(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n cells channels"]:
+        """The features before centring, with an axis for the windows or positions that are kept."""
+        if self.mirror and x.ndim != 4:
+            raise InputError(f"mirror needs images [height, width, colours], not {x.shape[1:]}.")
+        if self.mirror and not train:
+            both = self._cells(jnp.concatenate([x, x[:, :, ::-1]]), None, False)
+            return (both[: len(x)] + both[len(x) :]) / 2
+        return self._cells(x, mask, train and not self.frozen_statistics)
+
+    @nn.nowrap
+    def split(self, blocks: int) -> tuple[nn.Module, nn.Module]:
+        """The encoder's first blocks, and all that follows them. See `split_encoder`."""
+        if self.mirror:
+            raise InputError("An encoder that averages over a mirror image cannot be split in two.")
+        first, rest = split_encoder(self.encoder, blocks)
+        return first, self.clone(encoder=rest)
+
+    @nn.nowrap
+    def measured(self, running: Any, cells: np.ndarray, labels: np.ndarray) -> Any:
+        """The stored statistics, with a centre and a whitening wherever they have none yet.
+
+        Args:
+            running: This module's "batch_stats".
+            cells: What `pooled` gives for images of the training classes.
+            labels: Those images' classes.
+        """
+        found = dict(running)
+        centre, whitening = self._name_of("centre"), self._name_of("whitening")
+        if self.centre and is_unset(running[centre]):
+            found[centre] = {"mean": cells.mean(0).ravel()}
+        if self.whiten and np.array_equal(running[whitening]["matrix"], np.eye(cells.shape[2])):
+            found[whitening] = {"matrix": whitening_matrix(cells, labels, self.whiten)}
+        return found
+
+    @nn.nowrap
+    def _name_of(self, step: str) -> str:
+        # What was measured under one pooling must not be loaded under another.
+        return f"{step}_of_{self.pool or 'features'}"
+
+    def _cells(self, x: Array, mask: Array | None, train: bool) -> Array:
+        if self.pool is None:
+            return _flat(self.encoder(x, mask=mask, train=train))[:, None]
+        maps = getattr(self.encoder, "feature_map", self.encoder)(x, mask=mask, train=train)
+        if maps.ndim != 4:
+            raise InputError(
+                f"{type(self.encoder).__name__} has no feature map to pool. Leave the pool unset, "
+                "or let the encoder return [n, height, width, channels]."
+            )
+        rows, channels = pool_map(maps, self.pool), maps.shape[3]
+        return rows.reshape(len(rows), rows.shape[1] // channels, channels)
+
+
+class _Centre(nn.Module):
+    @nn.compact
+    def __call__(self, cells: Array, *, mask: Array | None, train: bool) -> Array:
+        rows = _flat(cells)
+        stored = self.variable(RUNNING, "mean", jnp.zeros, rows.shape[1:]).value
+        if train and self.is_mutable_collection(MOMENTS):
+            count = count_values(rows, mask)
+            self.put_variable(MOMENTS, "count", count)
+            self.put_variable(MOMENTS, "sum", count * average_rows(rows, mask))
+        return (rows - stored[None]).reshape(cells.shape)
+
+
+class _Whitening(nn.Module):
+    @nn.compact
+    def __call__(self, cells: Array) -> Array:
+        return cells @ self.variable(RUNNING, "matrix", jnp.eye, cells.shape[2]).value
+
+
+def whitening_matrix(cells: np.ndarray, labels: np.ndarray, shrinkage: float) -> np.ndarray:
+    """(I + S / (shrinkage · s))^(−1/2), one matrix for all cells.
+
+    S is the covariance of the channels around their class's mean, and s its mean eigenvalue.
+    """
+    residuals = cells.astype(np.float64)
+    for label in np.unique(labels):
+        residuals[labels == label] -= residuals[labels == label].mean(0)
+    residuals = residuals.reshape(-1, cells.shape[2])
+    values, vectors = np.linalg.eigh(residuals.T @ residuals)
+    factors = (1 + values.clip(0) / (shrinkage * values.mean() or 1)) ** -0.5
+    return ((vectors * factors) @ vectors.T).astype(np.float32)
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def pool_map(maps: Float[Array, "n height width channels"], pool: str) -> Float[Array, "n d"]:
+    """One row for each map. Only "flatten" makes its length depend on the size of the image."""
+    if pool == "flatten":
+        return _flat(maps)
+    if pool == "windows":
+        rows, columns = map(_both_ends, maps.shape[1:3])
+        return jnp.hstack([maps[:, row, column].mean((1, 2)) for row in rows for column in columns])
+    if pool == "max":
+        # The gradient of `max` is NaN if XLA computes its operand twice and rounds differently.
+        flat = maps.reshape(len(maps), math.prod(maps.shape[1:3]), maps.shape[3])
+        return jnp.take_along_axis(flat, jnp.argmax(flat, 1, keepdims=True), 1)[:, 0]
+    return maps.mean((1, 2))
+
+
+def _both_ends(side: int) -> tuple[slice, slice]:
+    """The first and the last half of a side. They share the middle of an odd one."""
+    return slice((side + 1) // 2), slice(side // 2, None)
+
+
+def unit(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    """Each row at length 1. A row of zeros stays, with finite derivatives."""
+    squares = jnp.sum(rows**2, axis=-1, keepdims=True)
+    return rows * jax.lax.rsqrt(jnp.where(squares > 1e-12, squares, 1))

@@ -1,0 +1,24 @@
+"""What the presets for photographs share: the encoder, its pre-training and its features."""
+
+from anyway_jax.configs._pieces import Piece
+
+ENCODER: Piece = {"encoder": {"initializer": "xavier", "channels": 32, "growth": 2}}
+"""32, 64, 128 and 256 filters: the operations of the papers' Conv4, and 3.4 times its weights."""
+
+TEST: Piece = {"eval": {"ways": (3, 5, 10), "shots": (1, 5), "queries": 15, "episodes": 2000}}
+
+
+def cosine_schedule(steps: int, rate: float, warmup: int = 20) -> Piece:
+    """A rate that falls to zero at the last update."""
+    falling = {"schedule": "cosine", "decay_steps": steps, "warmup_steps": warmup}
+    return {"train.steps": steps, "optimizer": {"learning_rate": rate, **falling}}
+
+
+def fine_tuning(pretraining: str) -> Piece:
+    """Episodes at a low rate, from a preset of configs/pretrain.py and with its statistics."""
+    return {
+        **ENCODER,
+        "pretrain": f"pretrain:{pretraining}",
+        "features": {"pool": "windows", "centre": True, "whiten": 2.0, "frozen_statistics": True},
+        "train": {"resized_crop": 0.7, "flip": True, "meta_batch": 2},
+    }

@@ -1,0 +1,58 @@
+"""Pre-training: an encoder learns the training classes from plain batches, without episodes.
+
+    python -m anyway_jax.main --config=configs/pretrain.py  # a quick start, offline
+    python -m anyway_jax.main --config=configs/pretrain.py:mini_imagenet
+
+It is validated and tested on few-shot episodes, by the nearest class mean. Other configs name it in
+`pretrain`, and fine-tune from it. It runs on a CPU. docs/pretraining.md explains the settings.
+"""
+
+from ml_collections import ConfigDict
+
+from anyway_jax.configs import _photos as photos
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from anyway_jax.experiment.presets import choose_preset
+
+PRETRAIN: Piece = {
+    "learner.name": "pretraining",
+    "encoder.initializer": "xavier",
+    "features.pool": "mean",
+    "train": {
+        "batch": 32,
+        "meta_batch": 4,
+    },  # A batch for each of up to four cores.
+    "optimizer": {"name": "sgd", "momentum": 0.9, "weight_decay": 5e-4},
+    "val": {"ways": (5,), "shots": (1, 5), "queries": 15},
+    "eval": {"shots": (1, 5), "queries": 15},
+}
+ON_PHOTOS: Piece = {
+    **photos.ENCODER,
+    "train": {"resized_crop": 0.35, "flip": True, "jitter": 0.2, "log_every": 100},
+    "val.episodes": 500,
+    "eval.episodes": 2000,
+}
+
+
+def stages(by_size: dict[int, int], full_size: int, *, rate: float = 0.15) -> tuple[Piece, ...]:
+    """So many updates at each smaller image size, then so many at the data's own."""
+    steps = sum(by_size.values()) + full_size
+    sizes = {"stage_sizes": tuple(by_size), "stage_steps": tuple(by_size.values())}
+    return photos.cosine_schedule(steps, rate, 50), {"train": sizes, "val.every": steps // 4}
+
+
+_PHOTOS = (PRETRAIN, ON_PHOTOS)
+PRESETS: Presets = {
+    "": (PRETRAIN, photos.cosine_schedule(150, 0.1), {"val": {"every": 150, "shots": (1,)}}),
+    "omniglot": (PRETRAIN, OMNIGLOT, {"train.warp": 0.1}, *stages({}, 6000)),
+    "mini_imagenet": (
+        *(*_PHOTOS, {"data.name": "mini_imagenet"}),
+        *stages({32: 2400, 48: 4800, 64: 1600}, 800),
+    ),
+    "cars": (*_PHOTOS, {"data.name": "cars"}, *stages({48: 1500, 64: 700}, 200)),
+    "cifar_fs": (*_PHOTOS, {"data.name": "cifar_fs"}, *stages({}, 24_000)),
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """The quick start, or a preset."""
+    return choose_preset(PRESETS, preset)

@@ -1,0 +1,102 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+
+import anyway_jax
+from anyway_jax import Features, InputError
+from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
+from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder, split_encoder
+from anyway_jax.encoders.features import whitening_matrix
+from tests import tiny
+
+KEY = jax.random.key(0)
+MAPS = np.random.default_rng(0).random((6, 5, 4, 3), np.float32)
+
+
+class Identity(nn.Module):
+    def __call__(self, x, *, mask, train):
+        return x
+
+
+def windows(maps):
+    corners = [maps[:, :3, :2], maps[:, :3, 2:], maps[:, 2:, :2], maps[:, 2:, 2:]]
+    return np.hstack([corner.mean((1, 2)) for corner in corners])
+
+
+@pytest.mark.parametrize(
+    ("pool", "expected"),
+    [
+        ("mean", MAPS.mean((1, 2))),
+        ("max", MAPS.max((1, 2))),
+        ("flatten", MAPS.reshape(6, -1)),
+        ("windows", windows(MAPS)),
+    ],
+)
+def test_pooling(pool, expected):
+    found = encode_each(Features(Identity(), pool=pool), {}, {}, MAPS)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_the_steps_follow_their_formulas_in_order():
+    encoder = Features(Identity(), pool="windows", centre=True, whiten=2.0, length=3.0, mirror=True)
+    labels, (_, running, _) = np.arange(6) % 2, init_encoder(encoder, KEY, MAPS.shape[1:])
+    cells = (windows(MAPS) + windows(MAPS[:, :, ::-1])).reshape(6, 4, 3) / 2
+    running = encoder.measured(running, cells, labels)
+
+    residuals = np.concatenate([cells[k::2] - cells[k::2].mean(0) for k in (0, 1)]).reshape(-1, 3)
+    scatter = residuals.T @ residuals
+    matrix = np.linalg.inv(scipy.linalg.sqrtm(np.eye(3) + scatter / (2 * np.trace(scatter) / 3)))
+    rows = ((cells - cells.mean(0)) @ matrix).reshape(6, -1)
+    expected = 3 * rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    np.testing.assert_allclose(encode_each(encoder, {}, running, MAPS), expected, atol=1e-4)
+
+    again = encoder.measured(running, 1 - cells**2, labels)
+    assert jax.tree.all(jax.tree.map(np.array_equal, again, running))
+
+
+def test_classes_of_one_image_give_no_whitening():
+    np.testing.assert_allclose(whitening_matrix(MAPS[:, 0], np.arange(6), 1.0), np.eye(3))
+
+
+def test_the_centre_follows_training_but_never_one_episode():
+    encoder, mask = Features(Identity(), pool="mean", centre=True), np.arange(6) < 4
+    running = {"centre_of_mean": {"mean": np.full(3, 2, np.float32)}}
+    features, moments = encode_batch(encoder, {}, running, MAPS, mask)
+    np.testing.assert_allclose(features[:4], MAPS[:4].mean((1, 2)) - 2, rtol=1e-5)
+    assert np.all(with_batch_statistics(running, moments)["centre_of_mean"]["mean"] == 2)
+    moved = update_running(running, moments)["centre_of_mean"]["mean"]
+    np.testing.assert_allclose(moved, 1.8 + 0.1 * MAPS[:4].mean((0, 1, 2)), rtol=1e-5)
+
+
+def test_frozen_statistics_normalise_as_in_a_test_under_the_encoders_own_names():
+    params, running, _ = jax.jit(lambda: init_encoder(tiny.Tiny(), KEY, MAPS.shape[1:]))()
+    frozen = Features(tiny.Tiny(), frozen_statistics=True)
+    features, moments = encode_batch(frozen, params, running, MAPS, None)
+    assert not moments
+    np.testing.assert_allclose(features, encode_each(tiny.Tiny(), params, running, MAPS), rtol=1e-5)
+
+
+def test_the_two_parts_of_a_split_encoder_make_the_whole():
+    encoder = anyway_jax.Conv4(channels=2, blocks=2, growth=2, path="native")
+    first, rest = split_encoder(encoder, 1)
+
+    @jax.jit
+    def both_ways():
+        variables = init_encoder(encoder, KEY, MAPS.shape[1:])[:2]
+        maps = encode_each(first, *variables, MAPS)
+        return maps, encode_each(rest, *variables, maps), encode_each(encoder, *variables, MAPS)
+
+    maps, found, expected = both_ways()
+    assert (maps.shape, found.shape) == ((6, 2, 2, 2), (6, 4)) and np.any(expected)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_what_an_encoder_cannot_do_is_named():
+    with pytest.raises(InputError, match="Tiny has no feature map"):
+        jax.eval_shape(lambda: init_encoder(Features(tiny.Tiny(), pool="max"), KEY, tiny.SHAPE))
+    with pytest.raises(InputError, match="Tiny cannot be split"):
+        anyway_jax.maml(tiny.Tiny(), fixed_blocks=1)
+    with pytest.raises(InputError, match="4 blocks, so 5 cannot be fixed"):
+        anyway_jax.maml(anyway_jax.Conv4(), fixed_blocks=5)
