@@ -122,8 +122,8 @@ def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
         if size < shape.subclasses:
             raise ShapeError(
                 f"Super-class {name!r} in {source} has {size} classes, but subclasses is "
-                f"{shape.subclasses}. Lower that, or choose data whose splits keep each super-class "
-                "whole, as fc100 does and cifar100 does not.",
+                f"{shape.subclasses}. Lower that, or choose data whose splits keep each "
+                "super-class whole, as fc100 does and cifar100 does not.",
                 ("subclasses",),
             )
 

@@ -90,6 +90,11 @@ def evaluation_data(settings: Settings) -> Data:
 def build_curriculum(settings: Settings) -> Curriculum:
     """The training episodes."""
     train = settings.train
+    if train.mixup and settings.learner.get("cumulative"):
+        raise InputError(
+            "learner.cumulative has no effect under train.mixup, whose classes are all blends. "
+            "Unset one of them."
+        )
     changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp", "mirror")}
     changes |= {"augment": _augmentation(train, None), "batch": train.batch or 0}
     ways, shots = ((1,), (1,)) if train.batch else (train.ways, train.shots)
