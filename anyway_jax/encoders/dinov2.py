@@ -17,7 +17,10 @@ Read = Callable[[str], np.ndarray]
 
 
 class Dinov2(nn.Module):
-    """Takes normalised square images, and returns the class token after the last layer norm."""
+    """Takes normalised square images, and returns the class token after the last layer norm.
+
+    With `as_map`, it returns the patch tokens in their grid instead.
+    """
 
     width: int = 384
     depth: int = 12
@@ -29,12 +32,19 @@ class Dinov2(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n side side 3"], *, mask: Bool[Array, " n"] | None, train: bool
-    ) -> Float[Array, "n width"]:
+        self,
+        x: Float[Array, "n side side 3"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
+        as_map: bool = False,
+    ) -> Float[Array, " n *width"]:
         with precision(train=train):
-            return self._features(x)
+            return self._features(x, as_map)
 
-    def _features(self, x: Float[Array, "n side side 3"]) -> Float[Array, "n width"]:
+    def _features(
+        self, x: Float[Array, "n side side 3"], as_map: bool
+    ) -> Float[Array, " n *width"]:
         n, grid, patch = len(x), x.shape[1] // self.patch, self.patch
         x = x[:, : grid * patch, : grid * patch].reshape(n, grid, patch, grid, patch * 3)
         x = nn.Dense(self.width, name="patches")(x.swapaxes(2, 3).reshape(n, grid**2, -1))
@@ -42,11 +52,12 @@ class Dinov2(nn.Module):
         positions = self.param("positions", nn.initializers.zeros, (1, 1 + grid**2, self.width))
         x = jnp.concatenate([jnp.broadcast_to(token, (n, 1, self.width)), x], 1) + positions
         for index in range(self.depth):
-            # Nothing reads the last layer's patches, so it works out the class token alone.
-            tokens = 1 if index == self.depth - 1 else x.shape[1]
+            # Unless its patches are read, the last layer works out the class token alone.
+            tokens = 1 if index == self.depth - 1 and not as_map else x.shape[1]
             block = _Block(self.heads, self.hidden, self.swiglu, self.epsilon, name=f"block{index}")
             x = block(x, tokens)
-        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x[:, 0])
+        x = x[:, 1:].reshape(n, grid, grid, self.width) if as_map else x[:, 0]
+        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x)
 
 
 class _Block(nn.Module):

@@ -62,23 +62,32 @@ class _Pretrained(nn.Module):
     network: Network
     frozen: bool
 
-    @nn.compact
     def __call__(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:
+        return self._run(x, mask, train, as_map=False)
+
+    def feature_map(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n rows columns channels"]:
+        """A ResNet's last map, or DINOv2's patch tokens in their grid."""
+        return self._run(x, mask, train, as_map=True)
+
+    @nn.compact
+    def _run(self, x: Array, mask: Array | None, train: bool, *, as_map: bool) -> Array:
         network, x = self.network, self.network.prepare(x)
         published = _published(network) if self.is_initializing() else {}
         if self.frozen:
             variables = self.variable(RUNNING, "frozen", lambda: published).value
             variables = jax.lax.stop_gradient(variables)
-            return network.module.apply(variables, x, mask=None, train=False)  # type: ignore[return-value]
+            return network.module.apply(variables, x, mask=None, train=False, as_map=as_map)  # type: ignore[return-value]
         variables = {
             kind: self.variable(kind, "network", published.get, kind).value
             for kind in network.shapes
         }
         reported: Any
         features, reported = network.module.apply(
-            variables, x, mask=mask, train=train, mutable=[MOMENTS]
+            variables, x, mask=mask, train=train, as_map=as_map, mutable=[MOMENTS]
         )
         if reported.get(MOMENTS) and self.is_mutable_collection(MOMENTS):
             self.put_variable(MOMENTS, "network", reported[MOMENTS])

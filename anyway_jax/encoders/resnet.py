@@ -22,7 +22,7 @@ _TIMM_DEPTHS = {
 
 
 class ResNet(nn.Module):
-    """Takes normalised images, and returns the mean of the last feature map."""
+    """Takes normalised images, and returns the mean of the last feature map, or the map."""
 
     stem: int = 64
     widths: tuple[int, ...] = (64, 128, 256, 512)
@@ -31,8 +31,13 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n height width 3"], *, mask: Bool[Array, " n"] | None, train: bool
-    ) -> Float[Array, "n features"]:
+        self,
+        x: Float[Array, "n height width 3"],
+        *,
+        mask: Bool[Array, " n"] | None,
+        train: bool,
+        as_map: bool = False,
+    ) -> Float[Array, " n *features"]:
         def layer(name: str, x: Array, width: int, size: int, stride: int) -> Array:
             margin = size // 2
             conv = nn.Conv(width, (size, size), stride, margin, use_bias=False, name=f"conv_{name}")
@@ -50,7 +55,7 @@ class ResNet(nn.Module):
             for index, shape in enumerate(shapes):
                 y = layer(f"{name}_{index}", jax.nn.relu(y) if index else y, *shape)
             x = jax.nn.relu(y + (layer(f"{name}_skip", x, width, 1, stride) if projects else x))
-        return x.mean((1, 2))
+        return x if as_map else x.mean((1, 2))
 
 
 def _blocks(network: ResNet) -> Iterator[tuple[int, int, int, int, bool]]:

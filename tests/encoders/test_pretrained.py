@@ -13,6 +13,7 @@ from huggingface_hub import errors
 from anyway_jax.encoders import pretrained_files
 from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.pretrained import download, names, pretrained
 from anyway_jax.errors import InputError
 from tests.encoders.tiny_networks import write_dinov2, write_resnet
@@ -53,6 +54,19 @@ def test_features_are_in_full_precision_on_any_device(tmp_path, write):
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
     assert len(products) > 5
     assert [line for line in products if line.count("HIGHEST") != 2] == []
+
+
+def test_published_networks_offer_their_feature_maps(tmp_path):
+    def features(write, pool):
+        (folder := tmp_path / write.__name__).mkdir(exist_ok=True)
+        encoder = Features(pretrained(source=str(write(folder)), image_size=56), pool=pool)
+        return jax.jit(lambda key: encode_each(encoder, *initial(encoder)(key), IMAGES))
+
+    key = jax.random.key(0)
+    own, mean = (features(write_resnet, pool)(key) for pool in (None, "mean"))
+    np.testing.assert_allclose(mean, own, atol=1e-5)
+    token, patches = (features(write_dinov2, p).eval_shape(key) for p in (None, "flatten"))
+    assert patches.shape == (3, 16 * token.shape[1])
 
 
 def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
