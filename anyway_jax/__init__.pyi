@@ -18,21 +18,21 @@ from .experiment.evaluating import evaluate
 from .experiment.loading import Model, load
 from .experiment.presets import load_config
 from .experiment.training import Outcome, train
-from .learners.bande import bande, bande_head
-from .learners.cosine import cosine, cosine_head
-from .learners.graph_network import graph_network
+from .learners.baselines.graph_network import graph_network
+from .learners.baselines.memory_network import memory_network
+from .learners.baselines.supervised import supervised
+from .learners.gradient.maml import maml
+from .learners.gradient.reptile import reptile
+from .learners.heads.bande import bande, bande_head
+from .learners.heads.cosine import cosine, cosine_head
+from .learners.heads.from_logits import make_head
+from .learners.heads.memories import with_semantic_memory
+from .learners.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
+from .learners.heads.protonet import protonet, protonet_head
+from .learners.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
 from .learners.learner import Aux, Learner, Prediction, Spec
-from .learners.maml import maml
-from .learners.memory_network import memory_network
 from .learners.metric import metric_learner
-from .learners.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .learners.pretraining import pretraining
-from .learners.protonet import protonet, protonet_head
-from .learners.reptile import reptile
-from .learners.semantic_memory import with_semantic_memory
-from .learners.simple_head import make_head
-from .learners.soft_kmeans import soft_kmeans, soft_kmeans_head
-from .learners.supervised import supervised
 from .photos.classifier import FewShotClassifier
 from .reporting.writing import report
 

@@ -5,14 +5,42 @@ import contextlib
 import importlib.util
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from rich import progress as rich_progress
 from rich.console import Console
 
-from anyway_jax.streams import Forgiving
+
+class Forgiving:
+    """A text stream that drops what cannot be written, and escapes what cannot be encoded.
+
+    Attributes:
+        failure: The latest reason why text was dropped, such as a closed pipe or a full disk.
+    """
+
+    def __init__(self, stream: IO[str]) -> None:
+        self.stream = stream
+        self.failure: OSError | None = None
+
+    def write(self, text: str) -> int:
+        encoding = getattr(self.stream, "encoding", None) or "utf-8"
+        self._attempt(self.stream.write, text.encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self.stream.flush)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def _attempt(self, action: Callable[..., object], *arguments: str) -> None:
+        try:
+            action(*arguments)
+        except OSError as error:
+            self.failure = error
+
 
 _SECONDS_BETWEEN_LINES = 15.0
 

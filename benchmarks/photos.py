@@ -21,7 +21,7 @@ from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
-from anyway_jax.evaluation.statistics import mean_and_ci95
+from anyway_jax.evaluation.protocols import mean_and_ci95
 from anyway_jax.photos.embedding import embed_images
 from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder
 from anyway_jax.photos.examples import Examples, of_images

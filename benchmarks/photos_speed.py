@@ -23,7 +23,7 @@ import psutil
 from photos_data import photos
 from PIL import Image
 
-from anyway_jax.encoders.pretrained import download
+from anyway_jax.encoders.pretrained.module import download
 from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.embedding import embed_images
 from anyway_jax.photos.encoder import DEFAULT_ENCODER, open_encoder

@@ -14,14 +14,14 @@ from anyway_jax.encoders.conv4 import Conv4
 from anyway_jax.episodes.pool import make_pool
 from anyway_jax.episodes.sampling import draft
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.evaluation.accuracy import episodic
 from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
+from anyway_jax.evaluation.protocols import episodic
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.learners.assignments import draw_assignments
-from anyway_jax.learners.bande import bande
+from anyway_jax.learners.gradient.assignments import draw_assignments
+from anyway_jax.learners.gradient.maml import maml
+from anyway_jax.learners.heads.bande import bande
+from anyway_jax.learners.heads.protonet import protonet
 from anyway_jax.learners.learner import Learner, Spec
-from anyway_jax.learners.maml import maml
-from anyway_jax.learners.protonet import protonet
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.state import initial_state

@@ -52,12 +52,13 @@ def draw() -> None:
         one
         for name in ("variadic-omniglot", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
         for one in records.cells(name)
-        if (one.trial.protocol, one.trial.unlabelled, one.trial.queries) == ("episodic", 0, 5)
+        if (one.condition.protocol, one.condition.unlabelled, one.condition.queries)
+        == ("episodic", 0, 5)
     ]
-    arms = [arm for arm in map(records.arm, MAML) if arm]
+    variants = [variant for variant in map(records.variant, MAML) if variant]
     figures = {
         "ways": plots.accuracy_against(swept, "way"),
-        "maml_curves": plots.learning_curves(arms),
+        "maml_curves": plots.learning_curves(variants),
     }
 
     images = anyway_jax.datasets.load_split("omniglot", "test")

@@ -8,8 +8,7 @@ from plan import RECORDS, SHIPPED
 from tabulate import tabulate
 
 from anyway_jax.reporting.comparison import Cell, cells_of, paired
-from anyway_jax.reporting.reading import find_runs
-from anyway_jax.reporting.runs import Arm, group_by_seed
+from anyway_jax.reporting.runs import Variant, find_runs, group_by_seed
 from anyway_jax.reporting.tables import figure
 
 NOT_RUN = "not run"
@@ -17,7 +16,7 @@ _PLAIN = {"protocol": "episodic", "way": 5, "shot": 1, "unlabelled": 0, "subclas
 
 
 @functools.cache
-def arm(name: str) -> Arm | None:
+def variant(name: str) -> Variant | None:
     """The run of that name, or its runs `name-seed0`, `name-seed1` and so on."""
     folders = [*SHIPPED.glob(name), *RECORDS.glob(name), *sorted(RECORDS.glob(f"{name}-seed*"))]
     if not folders:
@@ -28,23 +27,23 @@ def arm(name: str) -> Arm | None:
 
 @functools.cache
 def cells(name: str) -> list[Cell]:
-    found = arm(name)
+    found = variant(name)
     return cells_of([found]) if found else []
 
 
-def cell(name: str, settings: dict[str, Any] | None = None, **trial: Any) -> Cell | None:
+def cell(name: str, settings: dict[str, Any] | None = None, **condition: Any) -> Cell | None:
     """A run's result in a test: by default 5-way 1-shot, on test classes of its own data set."""
     found = [
         one
         for one in cells(name)
-        if one.rows[0]["settings"] == {**one.arm.test_settings, **(settings or {})}
+        if one.rows[0]["settings"] == {**one.variant.test_settings, **(settings or {})}
         and all(
-            getattr(one.trial, field) == value
+            getattr(one.condition, field) == value
             for field, value in {
                 **_PLAIN,
                 "split": "test",
-                "dataset": one.arm.config["data.name"],
-                **trial,
+                "dataset": one.variant.config["data.name"],
+                **condition,
             }.items()
         )
     ]
@@ -74,7 +73,7 @@ def lead(one: Cell | None, reference: Cell | None) -> str:
 
 
 def updates(name: str) -> str:
-    found = arm(name)
+    found = variant(name)
     return f"{found.updates:,}" if found else NOT_RUN
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from plan import BASELINES, ENSEMBLES, MAML, RATES
-from records import NOT_RUN, arm, cell, lead, mean, measured, table, updates
+from records import NOT_RUN, cell, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
 from anyway_jax.reporting.published import published_for
@@ -23,7 +23,7 @@ def _published(one: Cell | None) -> str:
 def _verdict(one: Cell | None, target: float | None) -> str:
     if one is None or target is None:
         return ""
-    scale = 1 if one.trial.metric == "nmi" else 100
+    scale = 1 if one.condition.metric == "nmi" else 100
     short = target / scale - one.mean()
     return f"{target:g}, " + (f"**missed** by {figure(one, short)}" if short > 0 else "met")
 
@@ -145,7 +145,7 @@ def tuning() -> str:
 
     rows = []
     for model in MAML:
-        chosen = arm(model)
+        chosen = variant(model)
         rate = str(chosen.config["learner.inner_rate"]) if chosen else NOT_RUN
         rows.append([f"`{model}`", *(score(f"tuning-{model}-{one}") for one in RATES), rate])
     return table(["Model", *(f"Rate {rate}" for rate in RATES), "Chosen"], rows)

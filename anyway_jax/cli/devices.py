@@ -1,17 +1,19 @@
 """Choosing the platform and joining other hosts, before JAX starts."""
 
 import os
+import re
 import signal
+from collections.abc import Mapping
 
 import jax
 from absl import flags as absl_flags
 
 from anyway_jax import parallel, progress
-from anyway_jax.cli import slurm
 from anyway_jax.cli.compilation_cache import cache_compilations
-from anyway_jax.cli.orbax_noise import silence_orbax
+from anyway_jax.cli.failures import silence_orbax
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.errors import InputError
+from anyway_jax.progress import notice
 
 _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 _HEARTBEAT_SECONDS = 60
@@ -71,7 +73,7 @@ def _join_job(coordinator: str | None, processes: int | None, process_id: int | 
 
 
 def _join_cluster() -> None:
-    gpus = slurm.own_gpus(os.environ)
+    gpus = own_gpus(os.environ)
     try:
         jax.distributed.initialize(
             local_device_ids=gpus, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS
@@ -99,3 +101,36 @@ def _join_address(coordinator: str | None, processes: int | None, process_id: in
         # A job on one machine should not listen to the network.
         coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
     )
+
+
+def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """This task's places among the GPUs that it sees. None leaves the choice to JAX.
+
+    JAX by itself gives Slurm's task i the GPU i. That leaves GPUs idle when there are fewer tasks,
+    and names a GPU that does not exist when Slurm shows each task only its own.
+    """
+    seen = environment.get("CUDA_VISIBLE_DEVICES") or environment.get("ROCR_VISIBLE_DEVICES")
+    chosen = "JAX_LOCAL_DEVICE_IDS" in environment
+    if chosen or "SLURM_LOCALID" not in environment or seen in (None, "", "-1", "NoDevFiles"):
+        return None
+    gpus = len(str(seen).split(","))
+    per_task = _count(environment.get("SLURM_GPUS_PER_TASK", "0"))
+    if gpus <= per_task or gpus < _count(environment.get("SLURM_GPUS_ON_NODE", "0")):
+        return list(range(gpus))  # Slurm has divided them already.
+
+    # As in "4(x2),3". The fullest node decides, since all processes need equally many devices.
+    layout = environment.get("SLURM_STEP_TASKS_PER_NODE") or environment["SLURM_TASKS_PER_NODE"]
+    tasks = max(int(part.partition("(")[0]) for part in layout.split(","))
+    share, idle = divmod(gpus, tasks)
+    remedy = "Make --gpus-per-node a multiple of --ntasks-per-node."
+    if not share:
+        raise InputError(f"A node has {tasks} tasks, but only {gpus} GPUs for them. {remedy}")
+    task = int(environment["SLURM_LOCALID"])
+    if idle and not task:
+        notice(f"Warning: {tasks} tasks leave {idle} of this node's {gpus} GPUs idle. {remedy}")
+    return list(range(task * share, (task + 1) * share))
+
+
+def _count(gpus: str) -> int:
+    """Reads "2", and with a type, "a100:2"."""
+    return sum(int(number) for number in re.findall(r"(?:^|[:,=])(\d+)(?=,|$)", gpus))

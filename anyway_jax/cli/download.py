@@ -3,7 +3,7 @@
 from absl import flags as absl_flags
 
 from anyway_jax import datasets
-from anyway_jax.encoders import pretrained
+from anyway_jax.encoders.pretrained import module as pretrained
 from anyway_jax.errors import InputError
 
 SUMMARY = "Fetches data sets into ANYWAY_DATA_DIR, and pretrained encoders, for use offline."

@@ -4,8 +4,7 @@ from absl import flags as absl_flags
 
 from anyway_jax import parallel
 from anyway_jax.cli.devices import define_device_flags, start_devices
-from anyway_jax.cli.overrides import split_overrides
-from anyway_jax.cli.train import quick_start_note
+from anyway_jax.cli.train import quick_start_note, split_overrides
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.evaluating import evaluate
 from anyway_jax.experiment.tables import print_results

@@ -1,18 +1,21 @@
 """How a command ends: the one place where a failure becomes a short message and an exit status."""
 
 import contextlib
+import functools
+import logging
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from absl import flags as absl_flags
+from absl import logging as absl_logging
 
 from anyway_jax.errors import REMEDIES, InputError, RunError
-from anyway_jax.streams import Forgiving
+from anyway_jax.progress import Forgiving
 
 _MISTAKE, _FAILURE, _SIGNALLED = 2, 1, 128
 _SIGPIPE = 13  # Windows has no such signal.
@@ -95,3 +98,27 @@ def _explain(error: BaseException) -> tuple[str, int] | None:
 
 def _is_distributed() -> bool:
     return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
+def silence_orbax() -> None:
+    """Orbax raises its first failure, and logs one more for each array and thread.
+
+    Some of those come after its call has returned, so this lasts for the whole process.
+    """
+    absl_logging.get_absl_logger().addFilter(_is_from_elsewhere)
+    logging.getLogger("asyncio").addFilter(_is_no_abandoned_task)
+    sys.unraisablehook = functools.partial(_unless_too_late, sys.unraisablehook)
+
+
+def _is_from_elsewhere(record: logging.LogRecord) -> bool:
+    return "orbax" not in PurePath(record.pathname).parts
+
+
+def _is_no_abandoned_task(record: logging.LogRecord) -> bool:
+    return "exception was never retrieved" not in record.getMessage()
+
+
+def _unless_too_late(show: Callable[[Any], object], unraisable: Any) -> None:
+    """TensorStore reports on its other reads and writes to a loop that the first failure ended."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        show(unraisable)

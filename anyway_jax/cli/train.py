@@ -6,9 +6,9 @@ from absl import flags as absl_flags
 
 from anyway_jax import datasets, parallel
 from anyway_jax.cli.devices import define_device_flags, start_devices
-from anyway_jax.cli.overrides import split_overrides
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import presets
+from anyway_jax.experiment.config import Typed
 from anyway_jax.experiment.tables import print_results
 from anyway_jax.experiment.training import train
 
@@ -68,3 +68,18 @@ def _print_presets() -> None:
     for source, module in presets.shipped_presets().items():
         summary = (module.__doc__ or "").partition("\n")[0]
         print(f"  {source}" if ":" in source else f"{source}  {summary}")
+
+
+_PREFIX = "--config."
+
+
+def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, Typed]]:
+    """Separates plain arguments from config overrides."""
+    overrides = {}
+    for word in arguments:
+        if word.startswith(_PREFIX):
+            key, equals, value = word.removeprefix(_PREFIX).partition("=")
+            if not equals:
+                raise InputError(f"{word} needs a value: write {word}=VALUE, without spaces.")
+            overrides[key] = Typed(value)
+    return [word for word in arguments if not word.startswith(_PREFIX)], overrides

@@ -9,9 +9,14 @@ means real and False means padding.
     [0, 0, 1, 1]
 """
 
-from anyway_jax.clustering.capacity import with_enough_capacity
 from anyway_jax.clustering.chinese_restaurant import crp
-from anyway_jax.clustering.clusters import Clusters, Prior, assign, cluster_logits
+from anyway_jax.clustering.clusters import (
+    Clusters,
+    Prior,
+    assign,
+    cluster_logits,
+    with_enough_capacity,
+)
 from anyway_jax.clustering.dpmeans import creation_threshold, dp_means
 from anyway_jax.clustering.means import class_means
 

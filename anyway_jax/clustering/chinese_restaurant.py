@@ -7,8 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from anyway_jax.clustering.capacity import require_slots
-from anyway_jax.clustering.clusters import Clusters, Prior, log_gaussian, require_finite_prior
+from anyway_jax.clustering.clusters import (
+    Clusters,
+    Prior,
+    log_gaussian,
+    require_finite_prior,
+    require_slots,
+)
 from anyway_jax.clustering.means import class_clusters
 from anyway_jax.clustering.points import (
     UNLABELLED,

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from anyway_jax.clustering.blocks import scan_blocks
+from anyway_jax.chunks import scan_chunks
 from anyway_jax.clustering.clusters import Clusters, Prior, cluster_logits
 from anyway_jax.clustering.points import UNLABELLED, Points, as_points
 from anyway_jax.errors import InputError
@@ -65,7 +65,7 @@ def soft_update(clusters: Clusters, points: Points, prior: Prior | None = None) 
         return (sums, totals[1] + jnp.sum(shares, 0)), best
 
     start = _prior_totals(points, clusters.way, len(clusters.mask) - clusters.way, prior)
-    totals, assignments = scan_blocks(add, start, points)
+    totals, assignments = scan_chunks(add, start, points)
     return _moved(replace(clusters, assignments=assignments), totals)
 
 

@@ -4,21 +4,25 @@ Beside the pixels lies a journal with a digest of each finished row. A restart t
 if it matches its digest, so neither file has to reach the disk in any order.
 """
 
+import collections
+import concurrent.futures
 import contextlib
 import functools
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from anyway_jax.datasets.preprocessing import Picture, Recipe, prepare
 from anyway_jax.datasets.selection import Selection
-from anyway_jax.datasets.workers import parallel_map
 from anyway_jax.errors import InputError
 from anyway_jax.progress import progress
 
@@ -29,7 +33,7 @@ _PICTURES_WORTH_PROCESSES = 20_000
 _BROKEN_SHOWN = 5
 
 Batch = list[tuple[int, Picture]]
-Row = tuple[bytes, bytes]
+Decoded = tuple[bytes, bytes]
 
 
 def build(selection: Selection, recipe: Recipe, pixels: Path, journal: Path, title: str) -> str:
@@ -106,7 +110,7 @@ def _finished(
     return done
 
 
-def _write(row: int, content: Row, *files: BinaryIO) -> None:
+def _write(row: int, content: Decoded, *files: BinaryIO) -> None:
     for file, part in zip(files, content, strict=True):
         file.seek(row * len(part))
         file.write(part)
@@ -129,7 +133,9 @@ def _batches(
         yield batch
 
 
-def _prepare_batch(recipe: Recipe, batch: Batch) -> tuple[list[tuple[int, list[Row]]], list[str]]:
+def _prepare_batch(
+    recipe: Recipe, batch: Batch
+) -> tuple[list[tuple[int, list[Decoded]]], list[str]]:
     """A broken image does not stop the rest, so that the user hears of all of them at once."""
     prepared, failures = [], []
     for index, picture in batch:
@@ -148,3 +154,53 @@ def _broken_error(failures: list[str]) -> InputError:
         lines.append(f"{len(failures) - _BROKEN_SHOWN} more images cannot be read.")
     lines.append(f"Replace or remove {'it' if len(failures) == 1 else 'them'}, and run again.")
     return InputError("\n".join(lines))
+
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+
+def parallel_map(
+    function: Callable[[Input], Output], tasks: Iterable[Input], *, processes: bool
+) -> Generator[Output, None, None]:
+    """Yields `function(task)` in order, and takes tasks only as fast as results are taken.
+
+    Args:
+        function: The work. For processes, it and the tasks must be picklable.
+        tasks: Read from the calling thread.
+        processes: Threads start at once, but small images keep them waiting for Python's lock.
+            Processes take a moment to start, and then use every core.
+    """
+    # loky neither forks, which JAX's threads forbid, nor runs the user's script again.
+    from joblib.externals import loky
+
+    cores = loky.cpu_count()
+    if cores == 1:
+        yield from map(function, tasks)
+        return
+    pool: concurrent.futures.Executor = (
+        loky.ProcessPoolExecutor(cores, initializer=_follow, initargs=(os.getpid(),), timeout=60)
+        if processes
+        else concurrent.futures.ThreadPoolExecutor(cores)
+    )
+    pending: collections.deque[concurrent.futures.Future[Output]] = collections.deque()
+    with pool:
+        for task in tasks:
+            pending.append(pool.submit(function, task))
+            if len(pending) > 2 * cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _follow(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and ends this worker when the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

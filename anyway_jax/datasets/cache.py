@@ -18,8 +18,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from anyway_jax import atomic
-from anyway_jax.datasets import checksums
+from anyway_jax import atomic, checksums
 from anyway_jax.datasets.building import build, digest_of
 from anyway_jax.datasets.decoding import may_be_deep
 from anyway_jax.datasets.image_set import ImageSet

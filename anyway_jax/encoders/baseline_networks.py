@@ -7,9 +7,9 @@ from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import BatchNorm, per_channel
 from anyway_jax.encoders.calling import blank_padding
-from anyway_jax.encoders.conv_block import max_pool
-from anyway_jax.encoders.convolution import convolve
 from anyway_jax.encoders.dropout import drop, require_dropout
+from anyway_jax.encoders.kernels.convolution import convolve
+from anyway_jax.encoders.kernels.pooled_block import max_pool
 from anyway_jax.errors import InputError, require_at_least
 
 TORCH_DEFAULT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")

@@ -7,9 +7,9 @@ from jaxtyping import Array
 
 from anyway_jax.encoders.batch_norm import BatchNorm
 from anyway_jax.encoders.blocks import BlockEncoder
-from anyway_jax.encoders.conv_block import max_pool
-from anyway_jax.encoders.convolution import PATHS, convolve, resolve_path
 from anyway_jax.encoders.dropout import drop, drop_blocks, require_dropout
+from anyway_jax.encoders.kernels.convolution import PATHS, convolve, resolve_path
+from anyway_jax.encoders.kernels.pooled_block import max_pool
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 _WIDENING = (1, 2.5, 5, 10)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import BatchNorm
-from anyway_jax.encoders.convolution import convolve
 from anyway_jax.encoders.dropout import drop, require_dropout
+from anyway_jax.encoders.kernels.convolution import convolve
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 # CIFAR-10's channel statistics, averaged over the colours so that any number of channels works.

@@ -41,7 +41,7 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
 
     used = shape.shot + shape.queries
     labelled = index.labelled[classes]
-    if index.census.partly_labelled:
+    if index.summary.partly_labelled:
         rest = draw_distinct(unlabelled_key, index.sizes[classes] - labelled, shape.unlabelled)
         places = jnp.hstack([draw_distinct(row_key, labelled, used), labelled[:, None] + rest])
     else:

@@ -17,7 +17,7 @@ Smallest = tuple[tuple[str, int], ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Census:
+class PoolSummary:
     """The few facts needed to refuse an impossible episode by name, before anything compiles."""
 
     source: str
@@ -50,7 +50,7 @@ class ClassIndex:
     members: Int[Array, " members"]
     group_starts: Int[Array, " superclasses"]
     group_sizes: Int[Array, " superclasses"]
-    census: Census = static()
+    summary: PoolSummary = static()
 
 
 @record
@@ -148,7 +148,7 @@ def _index(
         "group_starts": np.cumsum(group_sizes) - group_sizes,
         "group_sizes": group_sizes,
     }
-    census = Census(
+    summary = PoolSummary(
         source=source,
         labelled=int(labelled.sum()),
         partly_labelled=labelled_fraction < 1,
@@ -157,7 +157,7 @@ def _index(
         fewest_unlabelled=_smallest(names, sizes - labelled),
         fewest_subclasses=_smallest(group_names, group_sizes),
     )
-    return ClassIndex(census=census, **{k: v.astype(np.int32) for k, v in arrays.items()})
+    return ClassIndex(summary=summary, **{k: v.astype(np.int32) for k, v in arrays.items()})
 
 
 def _smallest(names: Sequence[str], counts: np.ndarray) -> Smallest:

@@ -83,29 +83,29 @@ class EpisodeShape:
 
 def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
     """Refuses an episode that the pool cannot fill, naming the classes at fault."""
-    census = index.census
+    summary = index.summary
     if shape.batch:
-        if shape.batch > census.labelled:
+        if shape.batch > summary.labelled:
             raise ShapeError(
-                f"A batch needs {shape.batch} labelled images, but {census.source} has "
-                f"{census.labelled}.",
+                f"A batch needs {shape.batch} labelled images, but {summary.source} has "
+                f"{summary.labelled}.",
                 ("batch",),
             )
         return
     _check_way(index, shape)
     labelled = shape.shot + shape.queries
     need = f"{shape.shot} support + {shape.queries} query"
-    if census.partly_labelled:
-        _require(census.fewest_labelled, labelled, f"labelled images ({need})", census.source)
-        _require(census.fewest_unlabelled, shape.unlabelled, "unlabelled images", census.source)
+    if summary.partly_labelled:
+        _require(summary.fewest_labelled, labelled, f"labelled images ({need})", summary.source)
+        _require(summary.fewest_unlabelled, shape.unlabelled, "unlabelled images", summary.source)
     else:
         need += f" + {shape.unlabelled} unlabelled" if shape.unlabelled else ""
         total = labelled + shape.unlabelled
-        _require(census.fewest_examples, total, f"images ({need})", census.source)
+        _require(summary.fewest_examples, total, f"images ({need})", summary.source)
 
 
 def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
-    source = index.census.source
+    source = index.summary.source
     kind, sizes = (
         ("super-classes", index.group_sizes) if shape.subclasses else ("classes", index.sizes)
     )
@@ -118,7 +118,7 @@ def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
             f"but {source} has {len(sizes)}. Lower the way, or add {kind}.",
             ("ways", "distractors") if shape.distractors else ("ways",),
         )
-    for name, size in index.census.fewest_subclasses:
+    for name, size in index.summary.fewest_subclasses:
         if size < shape.subclasses:
             raise ShapeError(
                 f"Super-class {name!r} in {source} has {size} classes, but subclasses is "

@@ -4,11 +4,9 @@ Make an evaluator, and hand it to a protocol, which returns a row as `results.js
 """
 
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.evaluation.accuracy import episodic
+from anyway_jax.evaluation.clustering_quality import clustering
 from anyway_jax.evaluation.evaluator import make_evaluator
-from anyway_jax.evaluation.unknown_classes import discovery
-from anyway_jax.evaluation.unlabelled import clustering
-from anyway_jax.evaluation.whole_split import all_classes, many_shot
+from anyway_jax.evaluation.protocols import all_classes, discovery, episodic, many_shot
 
 __all__ = [
     "EpisodeShape",

@@ -17,8 +17,7 @@ from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import draft
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError, RunError, require_at_least
-from anyway_jax.evaluation.embedding import Embeddings
-from anyway_jax.evaluation.running import TaskRunner
+from anyway_jax.evaluation.running import Embeddings, TaskRunner
 from anyway_jax.learners.learner import Learner, Prediction, Variables
 from anyway_jax.progress import progress
 

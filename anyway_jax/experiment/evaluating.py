@@ -1,22 +1,151 @@
-"""Testing a trained run at other ways, shots and data sets."""
+"""Testing a trained run: from `eval.*` to result rows."""
 
+import dataclasses
+import functools
+import hashlib
+import json
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from anyway_jax import parallel
+from anyway_jax import datasets, parallel
+from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.episodes.pool import pool_of
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
+from anyway_jax.evaluation.clustering_quality import clustering
+from anyway_jax.evaluation.evaluator import Evaluator, evaluator_on
+from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
+from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import results, run_folder, shipped
+from anyway_jax.experiment.building import (
+    evaluation_data,
+    evaluation_shapes,
+    load_images,
+    naming_keys,
+)
 from anyway_jax.experiment.config import ConfigLike, flattened, settings_from
-from anyway_jax.experiment.loading import Run, find_run, load
-from anyway_jax.experiment.protocols import Examination
+from anyway_jax.experiment.loading import Model, Run, find_run, load
+from anyway_jax.experiment.settings import Settings
+from anyway_jax.experiment.small_data import fitted
+from anyway_jax.learners.learner import Learner
 from anyway_jax.progress import notice
+
+Job = Callable[[Evaluator], Result]
+
+_EPISODES = {"episodic": 600, "all_classes": 5, "clustering": 100, "discovery": 100}
+
+
+class Evaluation:
+    """The tests that a config asks for. Making one checks them all, so that none fails late."""
+
+    def __init__(self, settings: Settings, learner: Learner, input_shape: tuple[int, ...]) -> None:
+        self._test, self._learner = settings.eval, learner
+        self._load = functools.partial(
+            load_images, evaluation_data(settings), input_shape=input_shape
+        )
+        self.images: ImageSet = self._load(self._test.split)
+        self._left_out = self._test.without_superclasses if self._test.subclasses else ()
+        self._pool = pool_of(self.images, without_superclasses=self._left_out)
+        if self._test.fit_to_data:
+            self._test = fitted("eval", self._test, self._pool.index, self._test.subclasses)
+        self._settings = dataclasses.replace(settings, eval=self._test)
+        names = dict.fromkeys(self._test.protocols)
+        with naming_keys("eval"):
+            self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
+
+    def request(self, weights: str) -> str:
+        """A digest of all that decides the rows, by which a finished run finds its results."""
+        sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
+        parts = [sizes, self._settings.eval_learner]
+        text = json.dumps([*parts, self.images.fingerprint, weights], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def run(self, model: Model, runner: TaskRunner | None = None) -> list[dict[str, Any]]:
+        """Runs every test."""
+        evaluator = evaluator_on(runner or TaskRunner(), self._learner, model.variables, self._pool)
+        context = {
+            "dataset": self.images.name,
+            "split": self.images.split,
+            "fingerprint": self.images.fingerprint,
+            "without_superclasses": sorted(self._left_out),
+            "quick_start": self.images.name == datasets.QUICK_START,
+            "learner": self._settings.learner["name"].rpartition(":")[2],
+            "settings": self._settings.eval_learner,
+            "trained_on": self._settings.data.name,
+            "step": model.step,
+            "weights": model.digest,
+            "request": self.request(model.digest),
+        }
+        return [{**context, **job(evaluator)} for job in self._jobs]
+
+    def _job(self, protocol: str, function: Callable[..., Result], **options: Any) -> Job:
+        episodes = self._test.episodes or _EPISODES[protocol]
+        return functools.partial(function, episodes=episodes, seed=self._test.seed, **options)
+
+    def _check(self, shape: EpisodeShape) -> EpisodeShape:
+        check_shape(self._pool.index, shape)
+        self._learner.check_way(shape.way)
+        return shape
+
+    def _episodic(self) -> list[Job]:
+        shapes = evaluation_shapes(self._settings)
+        return [self._job("episodic", episodic, shape=self._check(shape)) for shape in shapes]
+
+    def _all_classes(self) -> list[Job]:
+        way, queries = len(self.images.class_names), self._test.queries
+        self._check(EpisodeShape(way=way, shot=max(self._test.shots), queries=queries))
+        return [
+            self._job("all_classes", all_classes, shot=shot, queries=queries)
+            for shot in self._test.shots
+        ]
+
+    def _many_shot(self) -> list[Job]:
+        support = self._load("train")
+        if support.class_names != self.images.class_names or self._test.split in ("train", "all"):
+            raise InputError(
+                "The many_shot protocol classifies held-out images of the training classes. "
+                "It needs data.split_by=image, and eval.split=val or test."
+            )
+        self._learner.check_way(len(support.class_names))
+        return [functools.partial(many_shot, support=pool_of(support), seed=self._test.seed)]
+
+    def _discovery(self) -> list[Job]:
+        images, jobs = self._test.images_per_class, []
+        for way in dict.fromkeys(self._test.ways):
+            for shot in self._test.shots:
+                self._check(
+                    EpisodeShape(way=way, shot=shot, queries=1, unlabelled=images, distractors=way)
+                )
+                jobs.append(self._job("discovery", discovery, way=way, shot=shot, images=images))
+        return jobs
+
+    def _clustering(self) -> list[Job]:
+        images, pool = self._test.images_per_class, pool_of(self._load("val"))
+        if images < 2:
+            raise InputError("The clustering protocol needs eval.images_per_class of at least 2.")
+        check_shape(
+            self._pool.index, EpisodeShape(way=max(self._test.ways), shot=images - 1, queries=1)
+        )
+        check_shape(pool.index, EpisodeShape(way=1, shot=images - 1, queries=1))
+
+        @functools.lru_cache(maxsize=1)
+        def validation(tested: Evaluator) -> Evaluator:
+            return tested.facing(pool)
+
+        def cluster(tested: Evaluator, **options: Any) -> Result:
+            return clustering(tested, validation(tested), **options)
+
+        return [self._job("clustering", cluster, way=way, images=images) for way in self._test.ways]
+
 
 _SIZES = ("ways", "shots", "queries", "unlabelled", "distractors")
 
 
 def evaluate(
     run: Run, overrides: ConfigLike | None = None, *, out: str | os.PathLike[str] | None = None
-) -> results.Rows:
+) -> results.Results:
     """Tests a run's best weights, keeps the results, and returns their rows.
 
     Args:
@@ -42,8 +171,8 @@ def evaluate(
     if keeps:
         results.require_usable(path)
     settings = settings_from(flattened(model.config))
-    examination = Examination(settings, model.learner, model.spec.input_shape)
-    images = examination.images
+    evaluation = Evaluation(settings, model.learner, model.spec.input_shape)
+    images = evaluation.images
     trained_with = run_folder.read_config(folder)[1]
     same_data = images.name == settings.data.name
     if same_data and images.fingerprint != trained_with.get(images.split):
@@ -51,7 +180,7 @@ def evaluate(
             f"Warning: the {images.split} split is not the one that this run was trained beside. "
             "Unless these are other images, some of its classes may have been training classes."
         )
-    rows = examination.run(model)
+    rows = evaluation.run(model)
     if keeps:
         if path.resolve() == own.resolve():
             results.add_to_run(own, rows, model.digest)

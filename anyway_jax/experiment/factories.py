@@ -13,16 +13,16 @@ from anyway_jax.errors import InputError, unknown_name
 
 BUILT_IN = {
     "learner": {
-        "maml": "anyway_jax.learners.maml:maml",
-        "protonet": "anyway_jax.learners.protonet:protonet",
-        "soft_kmeans": "anyway_jax.learners.soft_kmeans:soft_kmeans",
-        "nearest_neighbour": "anyway_jax.learners.nearest_neighbour:nearest_neighbour",
-        "bande": "anyway_jax.learners.bande:bande",
-        "reptile": "anyway_jax.learners.reptile:reptile",
-        "graph_network": "anyway_jax.learners.graph_network:graph_network",
-        "memory_network": "anyway_jax.learners.memory_network:memory_network",
-        "supervised": "anyway_jax.learners.supervised:supervised",
-        "cosine": "anyway_jax.learners.cosine:cosine",
+        "maml": "anyway_jax.learners.gradient.maml:maml",
+        "protonet": "anyway_jax.learners.heads.protonet:protonet",
+        "soft_kmeans": "anyway_jax.learners.heads.soft_kmeans:soft_kmeans",
+        "nearest_neighbour": "anyway_jax.learners.heads.nearest_neighbour:nearest_neighbour",
+        "bande": "anyway_jax.learners.heads.bande:bande",
+        "reptile": "anyway_jax.learners.gradient.reptile:reptile",
+        "graph_network": "anyway_jax.learners.baselines.graph_network:graph_network",
+        "memory_network": "anyway_jax.learners.baselines.memory_network:memory_network",
+        "supervised": "anyway_jax.learners.baselines.supervised:supervised",
+        "cosine": "anyway_jax.learners.heads.cosine:cosine",
         "pretraining": "anyway_jax.learners.pretraining:pretraining",
     },
     "encoder": {
@@ -31,7 +31,7 @@ BUILT_IN = {
         "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
         "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
         "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
-        "pretrained": "anyway_jax.encoders.pretrained:pretrained",
+        "pretrained": "anyway_jax.encoders.pretrained.module:pretrained",
     },
 }
 

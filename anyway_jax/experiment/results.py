@@ -10,7 +10,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import read_json, write_json
 
 FORMAT = 1
-Rows = list[dict[str, Any]]
+Results = list[dict[str, Any]]
 
 
 def read_results(path: Path) -> dict[str, Any]:
@@ -32,17 +32,17 @@ def require_usable(path: Path) -> None:
     read_results(path)
 
 
-def add_to_run(path: Path, rows: Rows, weights: str) -> None:
-    """Adds rows to a run's own file. Rows of other weights than the present ones move aside."""
+def add_to_run(path: Path, rows: Results, weights: str) -> None:
+    """Adds rows to a run's own file. Results of other weights than the present ones move aside."""
     _update(path, rows, stays=lambda row: row.get("weights") == weights)
 
 
-def write_call(path: Path, rows: Rows) -> None:
+def write_call(path: Path, rows: Results) -> None:
     """Makes `rows` the file's results. Whatever it held before moves aside."""
     _update(path, rows, stays=lambda row: False)
 
 
-def _update(path: Path, rows: Rows, stays: Callable[[dict[str, Any]], bool]) -> None:
+def _update(path: Path, rows: Results, stays: Callable[[dict[str, Any]], bool]) -> None:
     rows = json.loads(json.dumps(rows))  # Tuples become lists, so that equal rows compare equal.
     with locks.held(locks.beside(path)):
         document = read_results(path)

@@ -21,17 +21,17 @@ def fitted(name: str, section: Section, index: ClassIndex, subclasses: int = 0) 
     """
     asked = vars(section)
     if asked.get("batch"):
-        sizes = {"batch": min(asked["batch"], index.census.labelled)}
+        sizes = {"batch": min(asked["batch"], index.summary.labelled)}
     else:
         sizes = _fitted_images(asked, index)
         classes = len(index.group_sizes if subclasses else index.sizes)
         sizes |= _fitted_classes(asked, classes, sizes["unlabelled"])
     changes = {key: value for key, value in sizes.items() if value != asked[key]}
     if changes:
-        smallest, images = index.census.fewest_examples[0]
+        smallest, images = index.summary.fewest_examples[0]
         listed = ", ".join(f"{name}.{k}={v} (not {asked[k]})" for k, v in changes.items())
         notice(
-            f"{'Warning' if name == 'eval' else 'Note'}: {index.census.source} has "
+            f"{'Warning' if name == 'eval' else 'Note'}: {index.summary.source} has "
             f"{len(index.sizes)} classes, and {smallest!r} has {images} images. Using {listed}."
         )
     return dataclasses.replace(section, **changes)
@@ -43,7 +43,7 @@ def _fitted_images(asked: dict[str, Any], index: ClassIndex) -> dict[str, Any]:
     if shot + queries > labelled >= 2:
         queries = min(queries, max(labelled - shot, labelled // 2))
         shot = min(shot, labelled - queries)
-    if index.census.partly_labelled:
+    if index.summary.partly_labelled:
         spare = int(np.min(index.sizes - index.labelled))
     else:
         spare = max(labelled - shot - queries, 0)

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from anyway_jax.experiment.results import Rows
+from anyway_jax.experiment.results import Results
 
 
 def _percent(value: float) -> str:
@@ -30,7 +30,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def print_results(rows: Rows) -> None:
+def print_results(rows: Results) -> None:
     """Prints one table per protocol, on standard output."""
     console = Console(markup=False, highlight=False, soft_wrap=True)
     console.width = max(console.width, 120)
@@ -49,7 +49,7 @@ def _title(row: dict[str, Any]) -> str:
     )
 
 
-def _table(rows: Rows) -> Table:
+def _table(rows: Results) -> Table:
     shown = [key for key in _COLUMNS if any(row.get(key) for row in rows)]
     table = Table(box=box.SIMPLE_HEAD)
     for header in [

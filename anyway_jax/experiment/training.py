@@ -15,8 +15,8 @@ from anyway_jax.encoders.features import Features
 from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError
-from anyway_jax.evaluation.accuracy import measure_accuracy
 from anyway_jax.evaluation.evaluator import evaluator_on
+from anyway_jax.evaluation.protocols import measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import building, results, run_folder
 from anyway_jax.experiment.config import (
@@ -28,9 +28,9 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
+from anyway_jax.experiment.evaluating import Evaluation
 from anyway_jax.experiment.limits import require_room
 from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
-from anyway_jax.experiment.protocols import Examination
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
 from anyway_jax.experiment.warm_start import warm_started, with_measured_features
@@ -39,8 +39,8 @@ from anyway_jax.learners.learner import Learner, Spec, Variables
 from anyway_jax.progress import notice
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
-from anyway_jax.training.freezing import with_frozen_statistics
 from anyway_jax.training.loop import Cadence, Loop
+from anyway_jax.training.optimizers import with_frozen_statistics
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
 
@@ -53,7 +53,7 @@ class Outcome:
 
     workdir: Path
     model: Model
-    results: results.Rows
+    results: results.Results
 
 
 def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> Outcome:
@@ -83,7 +83,7 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
     runner = TaskRunner()
     with building.naming_keys("val"):
         validate = _Validation(settings, learner, images["val"], runner)
-    examination = Examination(settings, tested, spec.input_shape)
+    evaluation = Evaluation(settings, tested, spec.input_shape)
     state = initial_state(learner, optimizer, spec, settings.seed)
 
     fingerprints = {split: one.fingerprint for split, one in images.items()}
@@ -105,7 +105,7 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
         )
         model = assemble(tested, flat, _weights(spec, best), folder)
         return Outcome(
-            workdir=folder, model=model, results=_test(examination, model, folder, runner)
+            workdir=folder, model=model, results=_test(evaluation, model, folder, runner)
         )
 
 
@@ -225,13 +225,15 @@ def _export(folder: Path, spec: Spec, best: Best) -> None:
     write_weights(folder / run_folder.WEIGHTS, _weights(spec, best))
 
 
-def _test(examination: Examination, model: Model, folder: Path, runner: TaskRunner) -> results.Rows:
+def _test(
+    evaluation: Evaluation, model: Model, folder: Path, runner: TaskRunner
+) -> results.Results:
     """The test results, read from the folder if these weights have had this test before."""
-    path, request = folder / run_folder.RESULTS, examination.request(model.digest)
+    path, request = folder / run_folder.RESULTS, evaluation.request(model.digest)
     stored = results.read_results(path)["results"] if parallel.is_leader() else []
     rows = [row for row in stored if row.get("request") == request]
     if not parallel.anywhere(bool(rows))[0]:
-        rows = examination.run(model, runner)
+        rows = evaluation.run(model, runner)
         if parallel.is_leader():
             results.add_to_run(path, rows, model.digest)
     return rows

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from anyway_jax.clustering.blocks import map_blocks
+from anyway_jax.chunks import map_chunks
 from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
 from anyway_jax.episodes.episode import Episode, Support
@@ -48,7 +48,7 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
 
     def embed(variables: Variables, examples: Array) -> Array:
         params, running = variables["params"]["encoder"], variables["state"]["encoder"]
-        return map_blocks(
+        return map_chunks(
             lambda block: encode_each(encoder, params, running, block), examples, _IMAGES_AT_ONCE
         )
 

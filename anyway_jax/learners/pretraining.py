@@ -13,14 +13,13 @@ from anyway_jax.encoders.calling import encode_batch
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Episode, as_float
 from anyway_jax.errors import InputError, require_at_least, require_choice
-from anyway_jax.learners.cosine import cosine_head
+from anyway_jax.learners.gradient.semantic_classifier import semantic_cross_entropy
+from anyway_jax.learners.heads.cosine import cosine_head
+from anyway_jax.learners.heads.prototypes import Positive
 from anyway_jax.learners.learner import Aux, Learner, Spec, Variables
 from anyway_jax.learners.linear import apply_linear, init_linear
-from anyway_jax.learners.maxima import ABSENT
 from anyway_jax.learners.metric import metric_learner
-from anyway_jax.learners.prototypes import Positive
-from anyway_jax.learners.scoring import cross_entropy, masked_mean
-from anyway_jax.learners.semantic_classifier import semantic_cross_entropy
+from anyway_jax.learners.scoring import ABSENT, cross_entropy, masked_mean
 
 LOSSES = ("cosine", "linear", "neighbourhood")
 

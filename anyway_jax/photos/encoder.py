@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from anyway_jax.datasets.readers.omniglot import OMNIGLOT
-from anyway_jax.encoders.pretrained import IMAGE_SIZE
-from anyway_jax.encoders.pretrained_files import PUBLISHED, WEIGHTS, locate
-from anyway_jax.encoders.pretrained_network import read_network
+from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
+from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
+from anyway_jax.encoders.pretrained.network import read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import shipped

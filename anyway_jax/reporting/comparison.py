@@ -1,22 +1,24 @@
 """Figures over seeds, and differences on shared episodes."""
 
+import collections
 import dataclasses
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 
-from anyway_jax.evaluation.statistics import mean_and_ci95
-from anyway_jax.reporting.runs import Arm
-
-Row = dict[str, Any]
+from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.evaluation.protocols import Result, mean_and_ci95
+from anyway_jax.reporting.names import one_line
+from anyway_jax.reporting.runs import Variant
 
 
 @dataclasses.dataclass(frozen=True, order=True, kw_only=True)
-class Trial:
-    """What was tested. Only figures of one trial can be compared."""
+class Condition:
+    """What was tested. Only figures of one condition can be compared."""
 
     dataset: str
     split: str
@@ -32,7 +34,7 @@ class Trial:
     fingerprint: str
 
     @classmethod
-    def of(cls, row: Row) -> Self:
+    def of(cls, row: Result) -> Self:
         values = {f.name: row[f.name] for f in dataclasses.fields(cls) if f.name in row}
         values["without_superclasses"] = tuple(row.get("without_superclasses", ()))
         return cls(**values)
@@ -43,7 +45,7 @@ class Trial:
 
     @property
     def setting(self) -> str:
-        """The trial in words, apart from its way and shot."""
+        """The condition in words, apart from its way and shot."""
         parts = [f"{self.dataset} {self.split}"]
         if self.protocol != "episodic":
             parts.append(self.protocol.replace("_", " "))
@@ -61,21 +63,21 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Cell:
-    """One arm in one trial, under one choice of test-time settings, with a row per seed."""
+    """One variant in one condition, under one choice of test-time settings, with a row per seed."""
 
-    arm: Arm
+    variant: Variant
     label: str
-    trial: Trial
-    rows: tuple[Row, ...]
+    condition: Condition
+    rows: tuple[Result, ...]
 
     def mean(self, field: str | None = None) -> float:
-        """The mean over seeds of the trial's metric, or of another field of the rows."""
-        return statistics.fmean(row[field or self.trial.metric] for row in self.rows)
+        """The mean over seeds of the condition's metric, or of another field of the rows."""
+        return statistics.fmean(row[field or self.condition.metric] for row in self.rows)
 
     @property
     def deviation(self) -> float | None:
         """The standard deviation over seeds."""
-        figures = [row[self.trial.metric] for row in self.rows]
+        figures = [row[self.condition.metric] for row in self.rows]
         return statistics.stdev(figures) if len(figures) > 1 else None
 
     @property
@@ -106,29 +108,31 @@ class Difference:
     episodes: int
 
 
-def cells_of(arms: Sequence[Arm]) -> list[Cell]:
-    """Every cell, by trial and then in the order of the arms.
+def cells_of(variants: Sequence[Variant]) -> list[Cell]:
+    """Every cell, by condition and then in the order of the variants.
 
-    Of a run's rows for one trial, those of its own `eval.seed` come first, then the most episodes.
+    Of a run's rows for a condition, those of its own `eval.seed` come first, then the longest.
     """
     cells = []
-    for arm in arms:
-        found: dict[tuple[Trial, str], dict[int, Row]] = {}
-        for number, run in enumerate(arm.runs):
+    for variant in variants:
+        found: dict[tuple[Condition, str], dict[int, Result]] = {}
+        for number, run in enumerate(variant.runs):
             own = run.config["eval.seed"]
             for row in sorted(run.rows, key=lambda row: (row["seed"] == own, row["episodes"])):
-                found.setdefault((Trial.of(row), _label(arm, row)), {})[number] = row
+                found.setdefault((Condition.of(row), _label(variant, row)), {})[number] = row
         cells += [
-            Cell(arm=arm, label=label, trial=trial, rows=tuple(rows.values()))
-            for (trial, label), rows in sorted(found.items())
+            Cell(variant=variant, label=label, condition=condition, rows=tuple(rows.values()))
+            for (condition, label), rows in sorted(found.items())
         ]
-    return sorted(cells, key=lambda cell: cell.trial)
+    return sorted(cells, key=lambda cell: cell.condition)
 
 
 def paired(cell: Cell, reference: Cell) -> Difference | None:
     """The difference episode by episode, or None if the two did not face the same episodes."""
     ours, theirs = cell.scores, reference.scores
-    same = cell.trial == reference.trial and cell.rows[0]["seed"] == reference.rows[0]["seed"]
+    same = (
+        cell.condition == reference.condition and cell.rows[0]["seed"] == reference.rows[0]["seed"]
+    )
     if cell is reference or not same or ours is None or theirs is None:
         return None
     shared = min(len(ours), len(theirs))
@@ -150,8 +154,59 @@ def _welch(samples: Sequence[Sequence[Any]]) -> float | None:
     return float(stats.t.ppf(0.975, freedom) * np.sqrt(parts.sum()))
 
 
-def _label(arm: Arm, row: Row) -> str:
-    if row["settings"] == arm.test_settings:
-        return arm.label
+def _label(variant: Variant, row: Result) -> str:
+    if row["settings"] == variant.test_settings:
+        return variant.label
     changes = [f"{name}={value}" for name, value in sorted(row["settings"].items())]
-    return ", ".join([arm.label, *(changes or ["as trained"])])
+    return ", ".join([variant.label, *(changes or ["as trained"])])
+
+
+def choose_reference(
+    variants: Sequence[Variant], cells: Sequence[Cell], name: str | None
+) -> str | None:
+    """The reference's label. `name` is a label or a run's folder; by default, the first tested run.
+
+    None if no run has been tested.
+    """
+    if name is None:
+        return next(filter(None, (_own_label(variant, cells) for variant in variants)), None)
+    labels = {cell.label for cell in cells}
+    if one_line(name) in labels:
+        return one_line(name)
+    place = Path(name).expanduser().resolve()
+    named = [
+        variant
+        for variant in variants
+        if name == variant.label or any(run.folder.is_relative_to(place) for run in variant.runs)
+    ]
+    if not named:
+        raise unknown_name("reference", name, labels or [variant.label for variant in variants])
+    if len(named) > 1:
+        listed = ", ".join(variant.label for variant in named)
+        raise InputError(f"The reference {name} holds several runs. Name one of: {listed}.")
+    if not (label := _own_label(named[0], cells)):
+        raise InputError(f"The reference {name} has no test results yet. Name another run.")
+    return label
+
+
+def _own_label(variant: Variant, cells: Sequence[Cell]) -> str | None:
+    """The variant under its own test settings, if it was tested so."""
+    labels = [cell.label for cell in cells if cell.variant is variant]
+    return variant.label if variant.label in labels else next(iter(labels), None)
+
+
+def uncompared(cells: Sequence[Cell], reference: str | None) -> list[str]:
+    """A warning, if runs share a test that the reference has not had."""
+    labels = collections.defaultdict(list)
+    for cell in cells:
+        labels[cell.condition].append(cell.label)
+    missed = [
+        condition for condition, had in labels.items() if len(had) > 1 and reference not in had
+    ]
+    if not missed:
+        return []
+    more = f" and {len(missed) - 1} more" if len(missed) > 1 else ""
+    return [
+        f"No differences are shown for {missed[0]}{more}, because the reference, {reference}, was "
+        f"not tested there. Name another with --reference, such as {labels[missed[0]][0]}."
+    ]

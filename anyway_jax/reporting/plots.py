@@ -15,15 +15,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anyway_jax.reporting.comparison import Cell
-from anyway_jax.reporting.runs import Arm
+from anyway_jax.reporting.runs import Variant
 
 _COLUMNS, _MOST_PANELS = 3, 12
 _VALIDATED = re.compile(r"(\d+)way_(\d+)shot")
 
 
-def learning_curves(arms: Sequence[Arm]) -> Figure | None:
-    """The training loss, and validation accuracy per way and shot. A band spans an arm's seeds."""
-    logged = [row for arm in arms for run in arm.runs for row in run.metrics]
+def learning_curves(variants: Sequence[Variant]) -> Figure | None:
+    """The training loss, and validation accuracy per way and shot. A band spans the seeds."""
+    logged = [row for variant in variants for run in variant.runs for row in run.metrics]
     if not logged:
         return None
     matches = {name: match for row in logged for name in row if (match := _VALIDATED.match(name))}
@@ -33,16 +33,16 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
         for name in names
     ]
     figure, all_axes = _grid(len(panels))
-    styles = _styles([arm.label for arm in arms])
+    styles = _styles([variant.label for variant in variants])
     for axes, (split, name, title, scale) in zip(all_axes, panels, strict=False):
-        for arm in arms:
+        for variant in variants:
             by_step = collections.defaultdict(list)
-            for row in (row for run in arm.runs for row in run.metrics):
+            for row in (row for run in variant.runs for row in run.metrics):
                 if row["split"] == split and name in row:
                     by_step[row["step"]].append(scale * row[name])
             if by_step:
                 steps, values = zip(*sorted(by_step.items()), strict=True)
-                style, marker = styles[arm.label], "." if len(steps) < 12 else ""
+                style, marker = styles[variant.label], "." if len(steps) < 12 else ""
                 axes.plot(steps, [np.mean(one) for one in values], marker=marker, **style)
                 band = [min(one) for one in values], [max(one) for one in values]
                 axes.fill_between(steps, *band, color=style["color"], alpha=0.2, linewidth=0)
@@ -56,28 +56,32 @@ def accuracy_against(cells: Sequence[Cell], axis: str) -> Figure | None:
     other = "shot" if axis == "way" else "way"
     panels: dict[Any, dict[str, list[Cell]]] = {}
     for cell in cells:
-        if cell.trial.metric == "accuracy":
+        if cell.condition.metric == "accuracy":
             # Discovery has as many unknown classes as known ones.
-            varied = {axis: 0} | ({"distractors": 0} if cell.trial.protocol == "discovery" else {})
-            rest = dataclasses.replace(cell.trial, **varied)  # type: ignore[arg-type]
+            varied = {axis: 0} | (
+                {"distractors": 0} if cell.condition.protocol == "discovery" else {}
+            )
+            rest = dataclasses.replace(cell.condition, **varied)  # type: ignore[arg-type]
             panels.setdefault(rest, {}).setdefault(cell.label, []).append(cell)
     panels = {
-        trial: curves
-        for trial, curves in panels.items()
-        if len({getattr(cell.trial, axis) for curve in curves.values() for cell in curve}) > 1
+        condition: curves
+        for condition, curves in panels.items()
+        if len({getattr(cell.condition, axis) for curve in curves.values() for cell in curve}) > 1
     }
     if not panels:
         return None
     figure, all_axes = _grid(len(panels))
     styles = _styles([cell.label for cell in cells])
-    for axes, (trial, curves) in zip(all_axes, panels.items(), strict=False):
+    for axes, (condition, curves) in zip(all_axes, panels.items(), strict=False):
         ticks: set[int] = set()
         for label, curve in curves.items():
-            points = sorted((getattr(c.trial, axis), c.mean(), c.ci95 or 0.0) for c in curve)
+            points = sorted((getattr(c.condition, axis), c.mean(), c.ci95 or 0.0) for c in curve)
             places, means, intervals = np.array(points).T
             axes.errorbar(places, 100 * means, 100 * intervals, marker="o", ms=4, **styles[label])
             ticks |= {int(place) for place in places}
-        title = f"{trial.setting}, {getattr(trial, other)}-{other}, {trial.queries} queries"
+        title = (
+            f"{condition.setting}, {getattr(condition, other)}-{other}, {condition.queries} queries"
+        )
         axes.set(title=textwrap.fill(title, 42), xlabel=axis, ylabel="accuracy (%)", xscale="log")
         axes.set_xticks(sorted(ticks), [str(tick) for tick in sorted(ticks)])
         axes.minorticks_off()

@@ -12,7 +12,7 @@ from typing import Any
 from anyway_jax.reporting.comparison import Cell
 
 Conditions = Mapping[str, Any]
-"""Config keys, and a trial's fields as `test.<field>`. A callable value is a predicate."""
+"""Config keys, and a condition's fields as `test.<field>`. A callable value is a predicate."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +73,9 @@ _MAML: Conditions = {
 
 def published_for(cell: Cell) -> Published | None:
     """The figure that a paper gives for this cell's method and protocol, if any."""
-    facts = dict(cell.arm.config)
+    facts = dict(cell.variant.config)
     facts |= {f"learner.{key}": value for key, value in cell.rows[0]["settings"].items()}
-    facts |= {f"test.{key}": value for key, value in dataclasses.asdict(cell.trial).items()}
+    facts |= {f"test.{key}": value for key, value in dataclasses.asdict(cell.condition).items()}
 
     def holds(key: str, wanted: Any) -> bool:
         return wanted(facts.get(key)) if callable(wanted) else facts.get(key) == wanted

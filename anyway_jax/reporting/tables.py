@@ -37,13 +37,13 @@ class Line:
 
 
 def lines_of(cells: Sequence[Cell], reference: str | None) -> list[Line]:
-    """Compares each cell with the one of its trial that has this label, and with the papers."""
-    bases = {cell.trial: cell for cell in cells if cell.label == reference}
+    """Compares each cell with the one of its condition that has this label, and with the papers."""
+    bases = {cell.condition: cell for cell in cells if cell.label == reference}
     return [
         Line(
             cell=cell,
             is_reference=cell.label == reference,
-            difference=paired(cell, bases[cell.trial]) if cell.trial in bases else None,
+            difference=paired(cell, bases[cell.condition]) if cell.condition in bases else None,
             published=published_for(cell),
         )
         for cell in cells
@@ -52,14 +52,14 @@ def lines_of(cells: Sequence[Cell], reference: str | None) -> list[Line]:
 
 def figure(cell: Cell, value: float, ci95: float | None = None, sign: str = "") -> str:
     """A value in the unit of the cell's metric, with its interval."""
-    scale, digits = (1, 3) if cell.trial.metric == "nmi" else (100, 2)
+    scale, digits = (1, 3) if cell.condition.metric == "nmi" else (100, 2)
     interval = "" if ci95 is None else f" ± {scale * ci95:.{digits}f}"
     return f"{scale * value:{sign}.{digits}f}{interval}"
 
 
 def as_published(cell: Cell, paper: Published) -> str:
     """A paper's figure, without digits that it does not give."""
-    return f"{paper.value * (1 if cell.trial.metric == 'nmi' else 100):g}"
+    return f"{paper.value * (1 if cell.condition.metric == 'nmi' else 100):g}"
 
 
 def to_markdown(lines: Sequence[Line]) -> str:
@@ -92,16 +92,18 @@ def to_csv(lines: Sequence[Line]) -> str:
 def _shown(lines: Sequence[Line]) -> list[list[str]]:
     """The header and the rows, without columns that are empty."""
     rows = [_texts(line) for line in lines]
-    compared = {line.cell.trial for line in lines if line.difference}
+    compared = {line.cell.condition for line in lines if line.difference}
     for line, row in zip(lines, rows, strict=True):
-        trial = line.cell.trial
-        namesakes = {x.cell.trial.fingerprint for x in lines if str(x.cell.trial) == str(trial)}
-        row["Test"] += f", images {trial.fingerprint[:8]}" if len(namesakes) > 1 else ""
-        if line.is_reference and trial in compared:
+        condition = line.cell.condition
+        namesakes = {
+            x.cell.condition.fingerprint for x in lines if str(x.cell.condition) == str(condition)
+        }
+        row["Test"] += f", images {condition.fingerprint[:8]}" if len(namesakes) > 1 else ""
+        if line.is_reference and condition in compared:
             row["Difference"] = "reference"
     headers = [header for header in rows[0] if any(row[header] for row in rows)]
     for previous, line, row in zip(lines, lines[1:], rows[1:], strict=False):
-        if line.cell.trial == previous.cell.trial:
+        if line.cell.condition == previous.cell.condition:
             row["Test"] = row["Queries"] = ""
     return [headers, *([one_line(row[header]) for header in headers] for row in rows)]
 
@@ -111,10 +113,10 @@ def _texts(line: Line) -> dict[str, str]:
     others = [name for name in _OTHER_FIGURES if name in cell.rows[0]]
     transductive = cell.rows[0]["transductive"]
     return {
-        "Test": str(cell.trial),
-        "Queries": str(cell.trial.queries or ""),
+        "Test": str(cell.condition),
+        "Queries": str(cell.condition.queries or ""),
         "Run": cell.label + (" (transductive)" if transductive else ""),
-        "Updates": f"{cell.arm.updates:,}",
+        "Updates": f"{cell.variant.updates:,}",
         "Seeds": str(len(cell.rows)),
         "Result": figure(cell, cell.mean(), cell.ci95),
         "SD": "" if cell.deviation is None else figure(cell, cell.deviation),
@@ -129,13 +131,13 @@ def _record(line: Line) -> dict[str, Any]:
     cell, lead, paper = line.cell, line.difference, line.published
     return {
         "run": cell.label,
-        **dataclasses.asdict(cell.trial),
-        "without_superclasses": " ".join(cell.trial.without_superclasses),
+        **dataclasses.asdict(cell.condition),
+        "without_superclasses": " ".join(cell.condition.without_superclasses),
         "transductive": cell.rows[0]["transductive"],
-        "updates": cell.arm.updates,
+        "updates": cell.variant.updates,
         "seeds": len(cell.rows),
         "episodes": min(row["episodes"] for row in cell.rows),
-        "metric": cell.trial.metric,
+        "metric": cell.condition.metric,
         "mean": cell.mean(),
         "ci95": cell.ci95,
         "deviation": cell.deviation,

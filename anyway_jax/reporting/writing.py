@@ -17,12 +17,10 @@ from anyway_jax.experiment.loading import Run, load
 from anyway_jax.progress import notice
 from anyway_jax.reporting import plots, tables
 from anyway_jax.reporting.cautions import cautions
-from anyway_jax.reporting.comparison import Cell, cells_of
+from anyway_jax.reporting.comparison import Cell, cells_of, choose_reference, uncompared
 from anyway_jax.reporting.episode_picture import picture_of_run
 from anyway_jax.reporting.names import escape_markdown, one_line
-from anyway_jax.reporting.reading import find_runs
-from anyway_jax.reporting.reference import choose_reference, uncompared
-from anyway_jax.reporting.runs import Arm, group_by_seed
+from anyway_jax.reporting.runs import Variant, find_runs, group_by_seed
 
 PAGE = "report.md"
 _MARK = "<!-- anyway-jax report replaces this file, and: {} -->"
@@ -45,12 +43,12 @@ def report(
         reference: The run that all differences are taken from: its folder, or its name in the
             table. By default, the first.
     """
-    arms = group_by_seed(find_runs([runs] if isinstance(runs, str | os.PathLike) else runs))
-    cells = cells_of(arms)
-    base = choose_reference(arms, cells, None if reference is None else os.fspath(reference))
+    variants = group_by_seed(find_runs([runs] if isinstance(runs, str | os.PathLike) else runs))
+    cells = cells_of(variants)
+    base = choose_reference(variants, cells, None if reference is None else os.fspath(reference))
     out = Path(out).expanduser()
     atomic.require_writable(out, "the report")
-    warnings = [one_line(text) for text in cautions(arms, cells) + uncompared(cells, base)]
+    warnings = [one_line(text) for text in cautions(variants, cells) + uncompared(cells, base)]
     for warning in warnings:
         notice(f"Warning: {warning}")
 
@@ -62,7 +60,10 @@ def report(
         parts += [table, tables.LEGEND]
         files["report.csv"] = tables.to_csv(lines).encode()
         files["report.tex"] = f"{tables.to_latex(lines)}\n".encode()
-    for name, title, figure in [*_plots(arms, cells), *(_episodes(arms) if episodes else ())]:
+    for name, title, figure in [
+        *_plots(variants, cells),
+        *(_episodes(variants) if episodes else ()),
+    ]:
         if figure is not None:
             files[f"{name}.png"] = as_png(figure)
             parts += [f"## {escape_markdown(title)}", f"![{name}]({name}.png)"]
@@ -99,24 +100,26 @@ def _replace_report(out: Path, page: str, files: dict[str, bytes]) -> None:
                 (out / name).unlink()
 
 
-def _plots(arms: Sequence[Arm], cells: Sequence[Cell]) -> Iterator[tuple[str, str, Figure | None]]:
-    yield "learning_curves", "Learning curves", plots.learning_curves(arms)
+def _plots(
+    variants: Sequence[Variant], cells: Sequence[Cell]
+) -> Iterator[tuple[str, str, Figure | None]]:
+    yield "learning_curves", "Learning curves", plots.learning_curves(variants)
     for axis in ("way", "shot"):
         yield f"accuracy_by_{axis}", f"Accuracy by {axis}", plots.accuracy_against(cells, axis)
 
 
-def _episodes(arms: Sequence[Arm]) -> Iterator[tuple[str, str, Figure]]:
-    """A picture for each arm that has weights, and whose data is at hand."""
-    for number, arm in enumerate(arms, 1):
-        folder = arm.runs[0].folder
+def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:
+    """A picture for each variant that has weights, and whose data is at hand."""
+    for number, variant in enumerate(variants, 1):
+        folder = variant.runs[0].folder
         if not (folder / run_folder.WEIGHTS).exists():
             continue
         try:
-            if any(arm.config[f"{kind}.name"] not in names for kind, names in BUILT_IN.items()):
+            if any(variant.config[f"{kind}.name"] not in names for kind, names in BUILT_IN.items()):
                 raise InputError("its learner or encoder is code that a report does not run.")
             figure = picture_of_run(load(folder))
         except InputError as error:
-            notice(f"No episode picture for {arm.label}: {error}")
+            notice(f"No episode picture for {variant.label}: {error}")
             continue
-        name = re.sub(r"[^A-Za-z0-9]+", "_", f"episode {number} {arm.label}")[:60].strip("_")
-        yield name, f"An episode of {arm.label}", figure
+        name = re.sub(r"[^A-Za-z0-9]+", "_", f"episode {number} {variant.label}")[:60].strip("_")
+        yield name, f"An episode of {variant.label}", figure

@@ -1,10 +1,13 @@
 """The training loop: update, log, validate, save."""
 
+import contextlib
 import dataclasses
 import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,40 @@ from anyway_jax.errors import RunError
 from anyway_jax.learners.learner import Variables
 from anyway_jax.progress import Advance, notice, progress
 from anyway_jax.training.checkpoints import Best, Checkpoints, Snapshot, first_snapshot
-from anyway_jax.training.interrupts import Stopped, deferred_stop
 from anyway_jax.training.metrics_log import MetricsLog
 from anyway_jax.training.state import RUNNING, TrainState
 from anyway_jax.training.stepper import Stepper
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(RunError):
+    """A run that was asked to stop, and saved first."""
+
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. The same command resumes.")
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def deferred_stop() -> Iterator[list[int]]:
+    """Yields the list of signals received. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    previous = {number: signal.signal(number, note) for number in _SIGNALS}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import pytest
 from anyway_jax import InputError
 from anyway_jax.cli import devices
 from anyway_jax.cli.compilation_cache import cache_compilations
-from anyway_jax.cli.slurm import own_gpus
+from anyway_jax.cli.devices import own_gpus
 
 
 def task(number, seen, layout, **more):

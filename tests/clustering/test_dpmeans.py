@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyway_jax.chunks import CHUNK_ROWS
 from anyway_jax.clustering import (
     Prior,
     assign,
@@ -16,7 +17,6 @@ from anyway_jax.clustering import (
     dp_means,
     with_enough_capacity,
 )
-from anyway_jax.clustering.blocks import BLOCK_ROWS
 from anyway_jax.errors import InputError
 from tests.clustering import oracles
 from tests.clustering.cases import ROWS, WAY, assert_same, blobs, problems, thresholds, variances
@@ -61,7 +61,7 @@ def test_repeated_unsupervised_passes_agree_with_the_loop(problem, threshold):
 
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
 def test_several_blocks_far_from_the_origin_agree_with_the_loop(assignment):
-    points, which = blobs(2 * BLOCK_ROWS + 7, centres=9)
+    points, which = blobs(2 * CHUNK_ROWS + 7, centres=9)
     points += 3000
     labels = np.where((which < 6) & (np.arange(len(which)) % 4 > 0), which % 2, -1)
     options = {"way": 2, "threshold": 40.0, "assignment": assignment}
@@ -105,7 +105,7 @@ def test_overflow_is_data_under_vmap_and_the_host_grows_past_it():
 
 
 def test_the_gradient_of_a_mean_is_each_points_share():
-    points, which = blobs(BLOCK_ROWS + 3, centres=2, dimensions=2)
+    points, which = blobs(CHUNK_ROWS + 3, centres=2, dimensions=2)
     labels = np.where(np.arange(len(which)) % 2, which, -1)
     options = {"way": 2, "threshold": 9.0}
     wanted, shares = oracles.dp_means(points, labels, **options)

@@ -9,7 +9,8 @@ import threading
 import numpy as np
 import pytest
 
-from anyway_jax.datasets import building, checksums, workers
+from anyway_jax import checksums
+from anyway_jax.datasets import building
 from anyway_jax.errors import InputError
 from anyway_jax.locations import cache_dir
 from tests.datasets.samples import class_files, encode, flat, load, numbers, png, write
@@ -213,7 +214,7 @@ def test_worker_processes_give_the_same_images(root, decoded, monkeypatch):
 def test_tasks_are_taken_no_faster_than_results(monkeypatch):
     monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 2)
     tasks = iter(range(1000))
-    results = workers.parallel_map(abs, tasks, processes=False)
+    results = building.parallel_map(abs, tasks, processes=False)
     assert [next(results) for _ in range(3)] == [0, 1, 2]
     assert next(tasks) < 10
     results.close()

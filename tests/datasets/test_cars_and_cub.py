@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from anyway_jax.datasets.readers.car_classes import HELD_OUT
+from anyway_jax.datasets.readers.cars import HELD_OUT
 from anyway_jax.errors import InputError
 from tests.datasets.samples import (
     SPLITS,

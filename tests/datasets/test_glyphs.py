@@ -3,7 +3,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from anyway_jax.datasets import QUICK_START, load_split
 from anyway_jax.datasets.readers import glyphs
-from anyway_jax.datasets.readers.glyph_drawing import Typecase
+from anyway_jax.datasets.readers.glyphs import Typecase
 from tests.datasets.samples import parents
 
 CHARACTERS = "".join(c for scripts in glyphs.SCRIPTS.values() for c in scripts.values())

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from anyway_jax.datasets.pickles import load_pickle
+from anyway_jax.datasets.readers.pickles import load_pickle
 from anyway_jax.datasets.tree import Member
 from anyway_jax.errors import InputError
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from anyway_jax.datasets import load_split
-from anyway_jax.datasets.readers import car_classes, cifar_classes, imagenet_classes, omniglot
+from anyway_jax.datasets.readers import cars, cifar_classes, imagenet_classes, omniglot
 from anyway_jax.datasets.splitting import interleaved_split
 from tests.datasets.samples import SPLITS, parents
 
@@ -50,7 +50,7 @@ def test_splits_equal_the_published_lists(published, name):
 def test_cub_and_cars_equal_the_published_lists(published):
     for split, classes in published("cub").items():
         assert {interleaved_split(int(name[:3])) for name in classes} == {split}
-    for split, classes in car_classes.HELD_OUT.items():
+    for split, classes in cars.HELD_OUT.items():
         assert list(classes) == published("cars")[split]
 
 

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from anyway_jax.datasets.readers.car_classes import HELD_OUT
+from anyway_jax.datasets.readers.cars import HELD_OUT
 from anyway_jax.datasets.readers.imagenet_classes import mini_classes
 from anyway_jax.errors import InputError
 from tests.datasets.samples import class_files, flat, load, numbers, pack, png

@@ -72,7 +72,7 @@ def _resnet18(folder, x):
 
 
 def main():
-    from anyway_jax.encoders.pretrained_files import locate
+    from anyway_jax.encoders.pretrained.files import locate
 
     lines = []
     for name, (write, side) in CASES.items():

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anyway_jax.encoders import chunks
+from anyway_jax import chunks
 from anyway_jax.encoders.batch_norm import statistics_of
 from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
 from anyway_jax.encoders.conv4 import Conv4
-from anyway_jax.encoders.conv_block import max_pool
+from anyway_jax.encoders.kernels.pooled_block import max_pool
 from anyway_jax.errors import InputError
 
 SMALL = {"channels": 6, "blocks": 2}

@@ -10,11 +10,11 @@ import pytest
 import safetensors.numpy
 from huggingface_hub import errors
 
-from anyway_jax.encoders import pretrained_files
 from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
 from anyway_jax.encoders.features import Features
-from anyway_jax.encoders.pretrained import download, names, pretrained
+from anyway_jax.encoders.pretrained import files as pretrained_files
+from anyway_jax.encoders.pretrained.module import download, names, pretrained
 from anyway_jax.errors import InputError
 from tests.encoders.tiny_networks import write_dinov2, write_resnet
 

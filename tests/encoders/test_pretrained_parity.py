@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from anyway_jax.encoders.calling import encode_each, init_encoder
-from anyway_jax.encoders.pretrained import pretrained
-from anyway_jax.encoders.pretrained_files import PUBLISHED, WEIGHTS
+from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS
+from anyway_jax.encoders.pretrained.module import pretrained
 from tests.encoders.pytorch_reference import CASES, STORED, image
 
 

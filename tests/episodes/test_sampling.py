@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import anyway_jax
-from anyway_jax.episodes.augmenting import crop_and_flip, mix, warp
+from anyway_jax.augmentations import chain, flip, shift, warp
+from anyway_jax.episodes.augmenting import mix
 from anyway_jax.episodes.drawing import draw_distinct
 
 KEY = jax.random.key(0)
@@ -135,7 +136,7 @@ def test_crops_and_flips_cover_every_shift_and_nothing_else():
     windows = [padded[y : y + 5, x : x + 5] for y in range(3) for x in range(3)]
     expected = {view.tobytes() for window in windows for view in (window, window[:, ::-1])}
     batch = np.tile(image[None, ..., None], (400, 1, 1, 1))
-    found = jax.jit(functools.partial(crop_and_flip, crop=1, flip=True))(KEY, batch)
+    found = jax.jit(chain(shift(1), flip()))(KEY, batch)
     assert {view.tobytes() for view in np.asarray(found)} == expected
 
 
@@ -196,7 +197,7 @@ def test_a_warp_keeps_edges_sharp_and_pixels_in_range():
     energy = [np.mean(np.diff(images, axis=1) ** 2) for images in (warped, strokes)]
     assert energy[0] == pytest.approx(energy[1], rel=0.15)
     assert warped.min() == strokes.min() and warped.max() == strokes.max()
-    np.testing.assert_allclose(warp(KEY, strokes, 1e-6), strokes, atol=1e-3)
+    np.testing.assert_allclose(warp(1e-6)(KEY, strokes), strokes, atol=1e-3)
 
 
 def test_half_of_the_episodes_are_mirrored_whole_and_lose_their_class_ids():

@@ -8,9 +8,9 @@ import anyway_jax
 from anyway_jax import evaluation
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.evaluation import EpisodeShape, make_evaluator
+from anyway_jax.evaluation.clustering_quality import cluster_quality
 from anyway_jax.evaluation.evaluator import draw_blocks, predict_in_chunks
-from anyway_jax.evaluation.statistics import mean_and_ci95
-from anyway_jax.evaluation.unlabelled import cluster_quality
+from anyway_jax.evaluation.protocols import mean_and_ci95
 from tests import tiny
 
 KEY = jax.random.key(0)

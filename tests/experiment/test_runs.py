@@ -14,7 +14,7 @@ from PIL import Image
 
 import anyway_jax
 from anyway_jax import InputError, RunError
-from anyway_jax.experiment import protocols
+from anyway_jax.experiment import evaluating
 from anyway_jax.training.checkpoints import Checkpoints
 from tests import tiny
 
@@ -100,7 +100,7 @@ def test_best_weights_are_those_of_an_early_peak(tiny_data, tmp_path):
 def test_a_finished_run_that_moved_with_its_data_is_not_trained_or_tested_again(
     run, tiny_run, tiny_data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(protocols.Examination, "run", None)
+    monkeypatch.setattr(evaluating.Evaluation, "run", None)
     moved = shutil.copytree(tiny_data, tmp_path / "elsewhere")
     assert anyway_jax.train(tiny.config(moved), run).results == tiny_run.results
     assert results(run / "config.json")["data"]["dir"] == str(moved)

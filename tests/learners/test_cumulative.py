@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from anyway_jax.errors import InputError
-from anyway_jax.learners.bande import bande_head
-from anyway_jax.learners.protonet import protonet_head
+from anyway_jax.learners.heads.bande import bande_head
+from anyway_jax.learners.heads.protonet import protonet_head
 from tests.clustering import oracles
 from tests.learners.embedded import KEY, SPEC, assert_close, outcome, random_episode
 

@@ -6,8 +6,8 @@ import pytest
 
 from anyway_jax.encoders.plain import PlainEncoder
 from anyway_jax.errors import InputError
-from anyway_jax.learners import graph_network as module
-from anyway_jax.learners.graph_network import graph_network
+from anyway_jax.learners.baselines import graph_network as module
+from anyway_jax.learners.baselines.graph_network import graph_network
 from tests.learners.embedded import KEY, SPEC, assert_close, padded, random_episode
 
 IDENTITY = PlainEncoder(lambda x: x)

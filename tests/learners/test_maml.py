@@ -10,8 +10,12 @@ from jax.flatten_util import ravel_pytree
 from scipy.special import log_softmax, softmax
 
 import anyway_jax
-from anyway_jax.learners.assignments import count_assignments, draw_assignments, ensemble_prediction
-from anyway_jax.learners.inner_loop import descend
+from anyway_jax.learners.gradient.assignments import (
+    count_assignments,
+    draw_assignments,
+    ensemble_prediction,
+)
+from anyway_jax.learners.gradient.inner_loop import descend
 from tests import tiny
 
 KEY = jax.random.key(3)

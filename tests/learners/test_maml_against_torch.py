@@ -6,9 +6,9 @@ import pytest
 
 from anyway_jax.encoders.conv4 import Conv4
 from anyway_jax.episodes.building import make_episode, make_support
-from anyway_jax.learners.assignments import draw_assignments
+from anyway_jax.learners.gradient.assignments import draw_assignments
+from anyway_jax.learners.gradient.maml import maml
 from anyway_jax.learners.learner import Spec
-from anyway_jax.learners.maml import maml
 
 torch = pytest.importorskip("torch")
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from anyway_jax.learners.maxima import ABSENT, largest, largest_by_group
+from anyway_jax.learners.scoring import ABSENT, largest, largest_by_group
 
 VALUES = np.array([[1, 5, 2, 5, 0], [4, -1, 3, 7, 9]], np.float32)
 GROUPS = np.array([2, 0, 2, 0, 2], np.int32)

@@ -6,7 +6,7 @@ import pytest
 
 from anyway_jax.encoders.plain import PlainEncoder
 from anyway_jax.errors import InputError
-from anyway_jax.learners.memory_network import memory_network
+from anyway_jax.learners.baselines.memory_network import memory_network
 from tests.learners.embedded import KEY, assert_close, episode_of, gradients
 
 IDENTITY = PlainEncoder(lambda x: x)

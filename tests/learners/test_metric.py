@@ -9,7 +9,7 @@ import pytest
 
 from anyway_jax.encoders.batch_norm import BatchNorm
 from anyway_jax.episodes.episode import map_examples
-from anyway_jax.learners import bande, nearest_neighbour, protonet, soft_kmeans
+from anyway_jax.learners.heads import bande, nearest_neighbour, protonet, soft_kmeans
 from anyway_jax.learners.metric import metric_learner
 from tests.learners.embedded import KEY, SPEC, assert_close, outcome, padded, random_episode
 

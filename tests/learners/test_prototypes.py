@@ -9,10 +9,10 @@ import pytest
 
 from anyway_jax import make_support
 from anyway_jax.errors import InputError
-from anyway_jax.learners.bande import bande_head
-from anyway_jax.learners.nearest_neighbour import nearest_neighbour_head
-from anyway_jax.learners.protonet import protonet_head
-from anyway_jax.learners.soft_kmeans import soft_kmeans_head
+from anyway_jax.learners.heads.bande import bande_head
+from anyway_jax.learners.heads.nearest_neighbour import nearest_neighbour_head
+from anyway_jax.learners.heads.protonet import protonet_head
+from anyway_jax.learners.heads.soft_kmeans import soft_kmeans_head
 from tests.clustering import oracles
 from tests.learners.embedded import (
     KEY,

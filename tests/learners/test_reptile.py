@@ -7,8 +7,8 @@ import optax
 import pytest
 
 from anyway_jax.errors import InputError
-from anyway_jax.learners.inner_adam import absorb, adam_descend, minibatch, no_squares
-from anyway_jax.learners.reptile import reptile
+from anyway_jax.learners.gradient.inner_adam import absorb, adam_descend, minibatch, no_squares
+from anyway_jax.learners.gradient.reptile import reptile
 from tests.learners.embedded import KEY, SPEC, assert_close, random_episode
 
 RATE, STEPS = 0.05, 3

@@ -4,9 +4,9 @@ from functools import partial
 import jax
 import numpy as np
 
-from anyway_jax.learners.protonet import protonet_head
-from anyway_jax.learners.semantic_memory import with_semantic_memory
-from anyway_jax.learners.soft_kmeans import soft_kmeans_head
+from anyway_jax.learners.heads.memories import with_semantic_memory
+from anyway_jax.learners.heads.protonet import protonet_head
+from anyway_jax.learners.heads.soft_kmeans import soft_kmeans_head
 from tests.learners.embedded import KEY, SPEC, assert_close, gradients, padded, random_episode
 
 PLAIN = soft_kmeans_head()

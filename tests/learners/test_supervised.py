@@ -6,8 +6,8 @@ import pytest
 
 from anyway_jax.encoders.plain import PlainEncoder
 from anyway_jax.errors import InputError
+from anyway_jax.learners.baselines.supervised import supervised
 from anyway_jax.learners.learner import Spec
-from anyway_jax.learners.supervised import supervised
 from tests.learners.embedded import KEY, assert_close, random_episode
 
 IDENTITY = PlainEncoder(lambda x: x)

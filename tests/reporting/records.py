@@ -3,7 +3,7 @@
 import json
 
 import anyway_jax
-from anyway_jax.evaluation.statistics import summary
+from anyway_jax.evaluation.protocols import summary
 
 
 def row(scores, **changes):

@@ -16,8 +16,7 @@ from anyway_jax import cli
 from anyway_jax.reporting import plots
 from anyway_jax.reporting.comparison import cells_of
 from anyway_jax.reporting.episode_picture import cluster_rows
-from anyway_jax.reporting.reading import find_runs
-from anyway_jax.reporting.runs import group_by_seed
+from anyway_jax.reporting.runs import find_runs, group_by_seed
 from tests import tiny
 from tests.reporting.records import row, write_run
 
@@ -71,16 +70,16 @@ def test_plots_show_the_recorded_values(tmp_path):
         write_run(tmp_path / f"a-seed{seed}", rows, seed=seed)
         logged = {"format": 1, "step": 10, "split": "val", "5way_1shot": accuracy, "score": 1}
         (tmp_path / f"a-seed{seed}" / "metrics.jsonl").write_text(json.dumps(logged))
-    arms = group_by_seed(find_runs([str(tmp_path)]))
+    variants = group_by_seed(find_runs([str(tmp_path)]))
 
     def points(axes):
         return axes.lines[0].get_xydata()
 
-    [by_way] = plots.accuracy_against(cells_of(arms), "way").axes
-    [by_shot] = plots.accuracy_against(cells_of(arms), "shot").axes
+    [by_way] = plots.accuracy_against(cells_of(variants), "way").axes
+    [by_shot] = plots.accuracy_against(cells_of(variants), "shot").axes
     np.testing.assert_allclose(points(by_way), [[5, 20], [10, 10], [20, 5]])
     np.testing.assert_allclose(points(by_shot), [[1, 20], [5, 90]])
-    np.testing.assert_allclose(points(plots.learning_curves(arms).axes[1]), [[10, 50]])
+    np.testing.assert_allclose(points(plots.learning_curves(variants).axes[1]), [[10, 50]])
 
 
 def test_an_episodes_rows_are_its_clusters():

@@ -9,8 +9,7 @@ from scipy import stats
 from anyway_jax.reporting.cautions import cautions
 from anyway_jax.reporting.comparison import cells_of, paired
 from anyway_jax.reporting.published import published_for
-from anyway_jax.reporting.reading import find_runs
-from anyway_jax.reporting.runs import group_by_seed
+from anyway_jax.reporting.runs import find_runs, group_by_seed
 from tests.reporting.records import row, write_run
 
 SCORES = [0.5, 0.75, 1.0]
@@ -18,8 +17,8 @@ SEMI = {"unlabelled": 5, "distractors": 5}
 
 
 def read(*sources):
-    arms = group_by_seed(find_runs([str(source) for source in sources]))
-    return arms, cells_of(arms)
+    variants = group_by_seed(find_runs([str(source) for source in sources]))
+    return variants, cells_of(variants)
 
 
 def test_seeds_are_averaged_and_differences_are_paired_on_shared_episodes(tmp_path):
@@ -73,8 +72,8 @@ def test_an_unfinished_run_shows_the_updates_that_it_has_made(tmp_path):
         {"step": 60, "split": "val", "loss": None},
     ]
     (tmp_path / "run" / "metrics.jsonl").write_text("\n".join(map(json.dumps, logged)))
-    arms, cells = read(tmp_path)
-    assert cautions(arms, cells) == ["run has logged only 40 of its 20000 updates."]
+    variants, cells = read(tmp_path)
+    assert cautions(variants, cells) == ["run has logged only 40 of its 20000 updates."]
 
 
 def test_default_folders_are_named_by_what_tells_them_apart(tmp_path):
@@ -82,7 +81,7 @@ def test_default_folders_are_named_by_what_tells_them_apart(tmp_path):
         folder = tmp_path / f"maml-omniglot-0000000{number}"
         write_run(folder, [row(SCORES)], "amaml:omniglot", learner__inner_rate=rate)
     write_run(tmp_path / "protonet-omniglot-abcdef01", [row(SCORES)])
-    assert [arm.label for arm in read(tmp_path)[0]] == [
+    assert [variant.label for variant in read(tmp_path)[0]] == [
         "maml learner.inner_rate=0.1",
         "maml learner.inner_rate=0.5",
         "protonet",
@@ -155,6 +154,6 @@ def test_each_difference_in_data_or_protocol_gets_one_warning(
 ):
     write_run(tmp_path / "a", [row(SCORES)])
     write_run(tmp_path / "b", [row(SCORES, **test)], **training)
-    arms, cells = read(tmp_path)
-    assert [warning in found for found in cautions(arms, cells)] == ([True] if warning else [])
+    variants, cells = read(tmp_path)
+    assert [warning in found for found in cautions(variants, cells)] == ([True] if warning else [])
     assert (paired(*cells) is not None) == pairs

@@ -76,7 +76,7 @@ FAILING = """
 import resource, sys
 from pathlib import Path
 from anyway_jax.cli.failures import status_of
-from anyway_jax.cli.orbax_noise import silence_orbax
+from anyway_jax.cli.failures import silence_orbax
 from tests.training.test_stored_files import Checkpoints, snapshot
 
 silence_orbax()

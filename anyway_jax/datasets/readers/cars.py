@@ -8,7 +8,6 @@ from typing import Any
 
 from anyway_jax.datasets.names import natural_order, some
 from anyway_jax.datasets.preprocessing import Box, Picture, Recipe
-from anyway_jax.datasets.readers.car_classes import HELD_OUT
 from anyway_jax.datasets.readers.reader import Reader, scan_for_split, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
@@ -23,6 +22,55 @@ from anyway_jax.datasets.selection import (
 from anyway_jax.datasets.splitting import interleaved_split, splits_among
 from anyway_jax.datasets.tree import Member, named, read_member
 from anyway_jax.errors import InputError
+
+HELD_OUT = {
+    "val": (
+        "Acura RL Sedan 2012", "Acura Integra Type R 2001", "Aston Martin Virage Convertible 2012",
+        "Audi TTS Coupe 2012", "Audi 100 Wagon 1994", "Audi S5 Coupe 2012",
+        "BMW ActiveHybrid 5 Sedan 2012", "BMW 3 Series Wagon 2012", "BMW M3 Coupe 2012",
+        "BMW Z4 Convertible 2012", "Bentley Continental GT Coupe 2012",
+        "Bugatti Veyron 16.4 Coupe 2009", "Buick Enclave SUV 2012",
+        "Chevrolet Silverado 1500 Hybrid Crew Cab 2012", "Chevrolet Traverse SUV 2012",
+        "Chevrolet Tahoe Hybrid SUV 2012", "Chevrolet Cobalt SS 2010",
+        "Chevrolet Silverado 1500 Classic Extended Cab 2007",
+        "Chevrolet Silverado 1500 Extended Cab 2012", "Chrysler Town and Country Minivan 2012",
+        "Daewoo Nubira Wagon 2002", "Dodge Ram Pickup 3500 Crew Cab 2010",
+        "Dodge Dakota Crew Cab 2010", "Dodge Durango SUV 2012", "Eagle Talon Hatchback 1998",
+        "Ferrari California Convertible 2012", "Ford F-450 Super Duty Crew Cab 2012",
+        "Ford Edge SUV 2012", "Ford F-150 Regular Cab 2007", "GMC Terrain SUV 2012",
+        "GMC Canyon Extended Cab 2012", "Honda Odyssey Minivan 2012",
+        "Hyundai Veloster Hatchback 2012", "Hyundai Sonata Hybrid Sedan 2012",
+        "Hyundai Sonata Sedan 2012", "Infiniti QX56 SUV 2011", "Jeep Wrangler SUV 2012",
+        "Lamborghini Reventon Coupe 2008", "Land Rover Range Rover SUV 2012",
+        "Maybach Landaulet Convertible 2012", "Mercedes-Benz C-Class Sedan 2012",
+        "Mercedes-Benz Sprinter Van 2012", "Nissan Juke Hatchback 2012",
+        "Ram C/V Cargo Van Minivan 2012", "Scion xD Hatchback 2012", "Suzuki Kizashi Sedan 2012",
+        "Toyota Sequoia SUV 2012", "Volkswagen Golf Hatchback 2012", "Volvo 240 Sedan 1993",
+    ),
+    "test": (
+        "Acura TL Type-S 2008", "Aston Martin V8 Vantage Convertible 2012",
+        "Audi RS 4 Convertible 2008", "Audi V8 Sedan 1994", "Audi S6 Sedan 2011",
+        "Audi S4 Sedan 2007", "BMW 1 Series Coupe 2012", "BMW X5 SUV 2007",
+        "BMW M6 Convertible 2010", "Bentley Arnage Sedan 2009",
+        "Bentley Continental Flying Spur Sedan 2007", "Buick Rainier SUV 2007",
+        "Cadillac SRX SUV 2012", "Chevrolet Corvette ZR1 2012", "Chevrolet HHR SS 2010",
+        "Chevrolet Express Cargo Van 2007", "Chevrolet TrailBlazer SS 2009",
+        "Chevrolet Monte Carlo Coupe 2007", "Chrysler Aspen SUV 2009",
+        "Chrysler Crossfire Convertible 2008", "Dodge Caliber Wagon 2007",
+        "Dodge Sprinter Cargo Van 2009", "Dodge Magnum Wagon 2008", "Dodge Charger Sedan 2012",
+        "FIAT 500 Convertible 2012", "Ferrari 458 Italia Coupe 2012", "Ford Freestar Minivan 2007",
+        "Ford GT Coupe 2006", "Ford E-Series Wagon Van 2012", "GMC Yukon Hybrid SUV 2012",
+        "HUMMER H3T Crew Cab 2010", "Honda Accord Coupe 2012", "Hyundai Tucson SUV 2012",
+        "Hyundai Accent Sedan 2012", "Hyundai Azera Sedan 2012", "Jaguar XK XKR 2012",
+        "Jeep Grand Cherokee SUV 2012", "Lamborghini Gallardo LP 570-4 Superleggera 2012",
+        "Lincoln Town Car Sedan 2011", "McLaren MP4-12C Coupe 2012",
+        "Mercedes-Benz E-Class Sedan 2012", "Nissan Leaf Hatchback 2012",
+        "Plymouth Neon Coupe 1999", "Rolls-Royce Ghost Sedan 2012", "Spyker C8 Coupe 2009",
+        "Suzuki SX4 Sedan 2012", "Toyota Corolla Sedan 2012", "Volkswagen Beetle Hatchback 2012",
+        "smart fortwo Convertible 2012",
+    ),
+}  # fmt: skip
+
 
 _ANNOTATIONS = {"cars_train": "cars_train_annos.mat", "car_ims": "cars_annos.mat"}
 _TRAIN_CLASSES = 98

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyway_jax.datasets.downloading import Remote
-from anyway_jax.datasets.pickles import load_pickle
 from anyway_jax.datasets.preprocessing import Picture, Recipe
 from anyway_jax.datasets.readers import cifar_classes
-from anyway_jax.datasets.readers.arrays import expecting, rows_by_label
 from anyway_jax.datasets.readers.dividing import divide, pooled
+from anyway_jax.datasets.readers.pickles import expecting, load_pickle, rows_by_label
 from anyway_jax.datasets.readers.reader import Reader, unused_lists
 from anyway_jax.datasets.selection import (
     Group,

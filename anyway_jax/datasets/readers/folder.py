@@ -1,7 +1,11 @@
 """The user's own images, in class folders or labelled by tables, with or without splits."""
 
+import collections
 import functools
+import hashlib
 import itertools
+from collections.abc import Sequence
+from pathlib import Path
 
 from anyway_jax.datasets.decoding import has_further_pages
 from anyway_jax.datasets.layouts.layout import Layout
@@ -10,12 +14,40 @@ from anyway_jax.datasets.layouts.split_lists import read_lists
 from anyway_jax.datasets.names import some
 from anyway_jax.datasets.preprocessing import Recipe
 from anyway_jax.datasets.readers.dividing import divide
-from anyway_jax.datasets.readers.duplicates import duplicate_notes
 from anyway_jax.datasets.readers.reader import Reader
 from anyway_jax.datasets.selection import Request, Selection, count_images
 from anyway_jax.datasets.splitting import SPLITS, split_named
 from anyway_jax.datasets.tree import Listing, Member, stream_members
 from anyway_jax.errors import InputError
+
+_SHOWN = 5
+
+
+def duplicate_notes(chosen: Sequence[Member], everything: Sequence[Member]) -> list[str]:
+    """Reports the `chosen` files that occur more than once in `everything`, which includes them."""
+    counts = collections.Counter(member.size for member in everything)
+    sizes = {member.size for member in chosen if counts[member.size] > 1}
+    suspects = [member for member in everything if member.size in sizes]
+    first: dict[bytes, int] = {}
+    twins: dict[int, list[int]] = {}
+    for index, source in stream_members(suspects):
+        if (digest := _digest(source)) and (twin := first.setdefault(digest, index)) != index:
+            twins.setdefault(twin, [twin]).append(index)
+    ours = set(chosen) if twins else set()
+    sets = [[suspects[index] for index in sorted(indices)] for indices in twins.values()]
+    lines = sorted(" = ".join(map(str, files[:3])) for files in sets if ours.intersection(files))
+    if not lines:
+        return []
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    heading = "Exact duplicates inflate accuracy. Keep one file of each:"
+    return ["\n  ".join([heading, *lines[:_SHOWN], *more])]
+
+
+def _digest(source: Path | bytes) -> bytes | None:
+    try:
+        return hashlib.sha256(source if isinstance(source, bytes) else source.read_bytes()).digest()
+    except OSError:  # Decoding reports it, if the split needs it.
+        return None
 
 
 def _select(request: Request) -> Selection:

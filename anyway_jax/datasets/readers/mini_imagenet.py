@@ -5,11 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from anyway_jax.datasets.pickles import load_pickle, text
 from anyway_jax.datasets.preprocessing import Picture, Recipe
-from anyway_jax.datasets.readers.arrays import expecting, rgb_rows, rows_by_label
 from anyway_jax.datasets.readers.imagenet_classes import mini_classes
 from anyway_jax.datasets.readers.imagenet_files import find_images
+from anyway_jax.datasets.readers.pickles import (
+    expecting,
+    load_pickle,
+    rgb_rows,
+    rows_by_label,
+    text,
+)
 from anyway_jax.datasets.readers.reader import Reader, scan_for_split, unused_lists
 from anyway_jax.datasets.selection import (
     Group,

@@ -1,0 +1,138 @@
+"""Convolutions, by the formulation that is fastest on each platform.
+
+XLA's CPU backend runs the gradients of `lax.conv` about ten times slower inside a loop or under
+`vmap`, so there they are written as matrix products, with derivatives of their own.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from anyway_jax.encoders.kernels import winograd
+from anyway_jax.errors import InputError, require_choice
+
+PATHS = ("auto", "matmul", "native")
+
+FEW_CHANNELS = 4
+"""With so few input channels, as in an image, Winograd's transforms cost more than they save."""
+
+
+def resolve_path(path: str) -> str:
+    """The one place that chooses a formulation: matrix products on a CPU, else `lax.conv`."""
+    require_choice("convolution path", path, PATHS)
+    if path != "auto":
+        return path
+    return "matmul" if jax.default_backend() == "cpu" else "native"
+
+
+def convolve(
+    x: Float[Array, "n height width inputs"],
+    kernel: Float[Array, "size size inputs outputs"],
+    *,
+    stride: int = 1,
+    path: str = "auto",
+) -> Float[Array, "n new_height new_width outputs"]:
+    """A convolution with `size // 2` zeros on every side, as PyTorch pads it, in the type of `x`.
+
+    On the "matmul" path it has reverse-mode derivatives of every order, but no forward-mode ones.
+    """
+    size = len(kernel)
+    if x.ndim != 4 or size % 2 == 0 or kernel.shape[:-1] != (size, size, x.shape[-1]):
+        raise InputError(
+            f"convolve needs images [n, height, width, inputs] and a kernel [size, size, inputs, "
+            f"outputs] of odd size, but got {x.shape} and {kernel.shape}."
+        )
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise InputError(f"convolve needs floating-point images, but got {x.dtype}.")
+    kernel = kernel.astype(x.dtype)
+    if resolve_path(path) == "native" or not x.size:
+        return _native(x, kernel, stride)
+    # The transforms would magnify the rounding of a half-precision type.
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    dtype, x, kernel = x.dtype, x.astype(wide), kernel.astype(wide)
+    if size != 3 or stride != 1:
+        return _unrolled(x, kernel, stride).astype(dtype)
+    # Under `shard_map`, a custom derivative needs both operands to vary over the same devices.
+    x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
+    return _forward(x, kernel).astype(dtype)
+
+
+def patches(x: Float[Array, "n height width inputs"]) -> Float[Array, "n taps pixels"]:
+    """Each pixel's 3×3 neighbourhood, in the order of a flattened kernel.
+
+    In a flattened image a neighbour is a fixed offset away, so this compiles to one vector loop.
+    """
+    n, height, width, inputs = x.shape
+    pixels = height * width
+    planes = x.reshape(n, 1, pixels, inputs).swapaxes(2, 3)
+    planes = jnp.pad(planes, [(0, 0)] * 3 + [(width + 1, width + 1)])
+    taps = np.arange(9).reshape(1, 9, 1, 1)
+    shifted = jnp.zeros((), x.dtype)
+    for tap in range(9):
+        start = tap // 3 * width + tap % 3
+        shifted = jnp.where(taps == tap, planes[..., start : start + pixels], shifted)
+    columns = np.arange(pixels) % width + np.arange(9)[:, None] % 3 - 1
+    inside = (columns >= 0) & (columns < width)
+    return jnp.where(inside[None, :, None], shifted, 0).reshape(n, 9 * inputs, pixels)
+
+
+def patch_means(x: Float[Array, "n height width inputs"]) -> Float[Array, "n taps"]:
+    """`patches(x).mean(-1)`, without making them: each tap sees all but one edge of the image."""
+    n, height, width, inputs = x.shape
+    seen = np.zeros((3, 3, height, width), x.dtype)
+    for row, column in np.ndindex(3, 3):
+        seen[
+            row, column, max(row - 1, 0) : height + row - 1, max(column - 1, 0) : width + column - 1
+        ] = 1
+    sums = jnp.einsum("tp,npi->nti", seen.reshape(9, -1), x.reshape(n, -1, inputs))
+    return sums.reshape(n, -1) / (height * width)
+
+
+def _native(x: Array, kernel: Array, stride: int = 1) -> Array:
+    margins = [(len(kernel) // 2,) * 2] * 2
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), margins, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _unrolled(x: Array, kernel: Array, stride: int) -> Array:
+    """Any size and stride, as one product of the gathered windows and the flattened kernel."""
+    size, (_, height, width, _) = len(kernel), x.shape
+    padded = jnp.pad(x, [(0, 0), *[(size // 2, size // 2)] * 2, (0, 0)])
+    windows = [
+        padded[:, row : row + height : stride, column : column + width : stride]
+        for row in range(size)
+        for column in range(size)
+    ]
+    return jnp.concatenate(windows, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
+@jax.custom_vjp
+@jax.jit
+def _forward(x: Array, kernel: Array) -> Array:
+    if x.shape[-1] > FEW_CHANNELS:
+        return winograd.forward(x, kernel)
+    return _native(x, kernel)
+
+
+@jax.custom_vjp
+@jax.jit
+def _backward(x: Array, kernel: Array, dy: Array) -> tuple[Array, Array]:
+    """The gradients of `sum(_forward(x, kernel) * dy)` in `x` and in `kernel`."""
+    if x.shape[-1] > FEW_CHANNELS:
+        return winograd.backward(x, kernel, dy)
+    per_image = patches(x) @ dy.reshape(len(dy), -1, dy.shape[-1])
+    return _native(dy, kernel[::-1, ::-1].swapaxes(2, 3)), per_image.sum(0).reshape(kernel.shape)
+
+
+def _second_derivative(
+    operands: tuple[Array, Array, Array], cotangents: tuple[Array, Array]
+) -> tuple[Array, Array, Array]:
+    """The gradient of `_backward`. A convolution is bilinear, so it needs no third function."""
+    (x, kernel, dy), (dx, dkernel) = operands, cotangents
+    return *_backward(dx, dkernel, dy), _forward(dx, kernel) + _forward(x, dkernel)
+
+
+_forward.defvjp(lambda *args: (_forward(*args), args), lambda args, dy: _backward(*args, dy))
+_backward.defvjp(lambda *args: (_backward(*args), args), _second_derivative)

@@ -1,0 +1,1 @@
+"""DINOv2 and ResNet with their published weights, and fetching those."""

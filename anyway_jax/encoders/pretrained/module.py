@@ -1,0 +1,94 @@
+"""Published networks as encoders, whose `init` gives the published weights."""
+
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
+from anyway_jax.encoders.pretrained.files import PUBLISHED, locate
+from anyway_jax.encoders.pretrained.network import Network, read_network
+from anyway_jax.errors import require_at_least
+
+IMAGE_SIZE = 224
+
+
+def pretrained(
+    *,
+    source: str = "dinov2-small",
+    revision: str | None = None,
+    frozen: bool = True,
+    image_size: int = IMAGE_SIZE,
+) -> nn.Module:
+    """DINOv2 or a ResNet with its published weights. It takes grey or colour images of any size.
+
+    Args:
+        source: One of `names()`, a Hugging Face repository as "owner/name", or a folder that holds
+            `config.json` and `model.safetensors`.
+        revision: The repository's commit, tag or branch. Each of `names()` has a pinned commit.
+        frozen: Whether the weights and the batch statistics stay as published. They are then part
+            of a learner's "state", where no optimizer, weight decay or inner loop reaches them.
+        image_size: The side of the square that the whole frame is resized to.
+    """
+    require_at_least(1, image_size=image_size)
+    network = read_network(locate(source, revision), image_size)
+    network.load()  # From inside a compiled `init`, a damaged file would not give a clear message.
+    return _Pretrained(network, frozen)
+
+
+def names() -> tuple[str, ...]:
+    """The short names of the published networks."""
+    return tuple(PUBLISHED)
+
+
+def download(name: str) -> Path:
+    """Fetches a network for use without a connection, and returns its folder."""
+    return locate(name).folder
+
+
+def _published(network: Network) -> dict[str, Any]:
+    """A callback keeps the weights out of the compiled program, and `eval_shape` reads no file."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:  # Callbacks need that backend, which JAX_PLATFORMS=cuda or tpu turns off.
+        return jax.tree.map(jnp.asarray, network.load())
+    return jax.pure_callback(network.load, network.shapes)
+
+
+class _Pretrained(nn.Module):
+    network: Network
+    frozen: bool
+
+    def __call__(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n features"]:
+        return self._run(x, mask, train, as_map=False)
+
+    def feature_map(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n rows columns channels"]:
+        """A ResNet's last map, or DINOv2's patch tokens in their grid."""
+        return self._run(x, mask, train, as_map=True)
+
+    @nn.compact
+    def _run(self, x: Array, mask: Array | None, train: bool, *, as_map: bool) -> Array:
+        network, x = self.network, self.network.prepare(x)
+        published = _published(network) if self.is_initializing() else {}
+        if self.frozen:
+            variables = self.variable(RUNNING, "frozen", lambda: published).value
+            variables = jax.lax.stop_gradient(variables)
+            return network.module.apply(variables, x, mask=None, train=False, as_map=as_map)  # type: ignore[return-value]
+        variables = {
+            kind: self.variable(kind, "network", published.get, kind).value
+            for kind in network.shapes
+        }
+        reported: Any
+        features, reported = network.module.apply(
+            variables, x, mask=mask, train=train, as_map=as_map, mutable=[MOMENTS]
+        )
+        if reported.get(MOMENTS) and self.is_mutable_collection(MOMENTS):
+            self.put_variable(MOMENTS, "network", reported[MOMENTS])
+        return features

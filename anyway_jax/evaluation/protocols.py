@@ -1,0 +1,191 @@
+"""The protocols that measure accuracy, and the figure with an interval that each ends in."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
+
+from anyway_jax.episodes.episode import Episode, Support
+from anyway_jax.episodes.pool import ClassIndex, Pool
+from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.errors import InputError
+from anyway_jax.evaluation.evaluator import Evaluator
+from anyway_jax.learners.learner import Prediction
+from anyway_jax.learners.scoring import accuracy, masked_mean
+
+
+def mean_and_ci95(scores: ArrayLike) -> tuple[float, float | None]:
+    """The mean, and the half-width of its 95% interval: 1.96 standard errors.
+
+    One score has no interval, which is None.
+    """
+    scores = np.asarray(scores, np.float64)
+    if len(scores) < 2:
+        return float(scores.mean()), None
+    return float(scores.mean()), 1.96 * float(scores.std(ddof=1)) / math.sqrt(len(scores))
+
+
+def summary(name: str, scores: ArrayLike) -> dict[str, object]:
+    """The part of a result row that gives its main figure, interval and per-episode scores."""
+    mean, ci95 = mean_and_ci95(scores)
+    kept = np.round(np.asarray(scores, np.float64), 6).tolist()
+    return {"episodes": len(kept), name: mean, "ci95": ci95, "scores": kept}
+
+
+Result = dict[str, Any]
+"""One result, as `results.json` stores it."""
+
+
+def measure_accuracy(prediction: Prediction, episode: Episode) -> dict[str, Array]:
+    """Accuracy, and what it would be if only labelled clusters could win."""
+    right = jnp.argmax(prediction.log_probs, axis=-1) == episode.query_labels
+    return {
+        "accuracy": accuracy(prediction, episode.query_labels, episode.query_mask),
+        "labelled_accuracy": masked_mean(right, episode.query_mask),
+    }
+
+
+def describe(protocol: str, evaluator: Evaluator, shape: EpisodeShape, seed: int) -> Result:
+    """The part of a row that says what was measured."""
+    return {
+        "protocol": protocol,
+        "seed": seed,
+        "way": shape.way,
+        "shot": shape.shot,
+        "queries": shape.queries,
+        "unlabelled": shape.unlabelled,
+        "distractors": shape.distractors,
+        "subclasses": shape.subclasses,
+        "balanced": shape.balanced,
+        "transductive": evaluator.learner.transductive,
+    }
+
+
+def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: int) -> Result:
+    """Mean accuracy, with its interval, over episodes that are the same for every learner."""
+    scores = evaluator.score(shape, measure_accuracy, episodes=episodes, seed=seed)
+    return {
+        **describe("episodic", evaluator, shape, seed),
+        "labelled_accuracy": float(scores["labelled_accuracy"].mean(dtype=float)),
+        **summary("accuracy", scores["accuracy"]),
+    }
+
+
+def all_classes(
+    evaluator: Evaluator, *, shot: int, queries: int, episodes: int, seed: int
+) -> Result:
+    """Episodes over every class of the pool, such as Omniglot's 1,692 test classes."""
+    shape = EpisodeShape(way=len(evaluator.pool.index.sizes), shot=shot, queries=queries)
+    return episodic(evaluator, shape, episodes=episodes, seed=seed) | {"protocol": "all_classes"}
+
+
+def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Result:
+    """One task: all of `support` classifies all of the evaluator's pool, of the same classes.
+
+    Labels are the classes' own ids. The interval is over queries, since there is one episode.
+    """
+    queries, way = evaluator.pool, len(support.index.sizes)
+    if len(queries.index.sizes) != way:
+        raise InputError(
+            f"The support has {way} classes and the queries {len(queries.index.sizes)}, but "
+            "many-shot testing needs the same classes in both: set data.split_by=image."
+        )
+    evaluator.learner.check_way(way)
+    joined = dataclasses.replace(
+        queries, examples=np.concatenate([support.examples, queries.examples])
+    )
+    evaluator = evaluator.facing(joined)
+    rows = _whole_episode(support.index, queries.index, offset=len(support.examples))
+    scores = evaluator.score_rows(jax.tree.map(lambda x: x[None], rows), measure_accuracy, seed)
+
+    count = len(rows.queries)
+    right = round(float(scores["accuracy"][0]) * count)
+    accuracy, ci95 = mean_and_ci95(np.arange(count) < right)
+    shape = EpisodeShape(way=way, shot=len(support.examples) // way, queries=max(count // way, 1))
+    return {
+        **describe("many_shot", evaluator, shape, seed),
+        "labelled_accuracy": float(scores["labelled_accuracy"][0]),
+        "episodes": 1,
+        "accuracy": accuracy,
+        "ci95": ci95,
+        "scores": [accuracy],
+    }
+
+
+def _whole_episode(support: ClassIndex, queries: ClassIndex, offset: int) -> Episode:
+    ids = np.arange(len(support.sizes), dtype=np.int32)
+    rows, query_rows = np.asarray(support.rows), offset + np.asarray(queries.rows)
+    fields: dict[str, Any] = {
+        "examples": rows,
+        "labels": np.repeat(ids, support.sizes),
+        "mask": np.ones(len(rows), bool),
+        "unlabelled": rows[:0],
+        "unlabelled_mask": np.ones(0, bool),
+    }
+    query_fields: dict[str, Any] = {
+        "queries": query_rows,
+        "query_labels": np.repeat(ids, queries.sizes),
+        "query_mask": np.ones(len(query_rows), bool),
+        "class_ids": ids,
+        "partner_ids": ids,
+        "mix_ratio": np.ones((), np.float32),
+    }
+    return Episode(support=Support(way=len(ids), **fields), **query_fields)
+
+
+def discovery(
+    evaluator: Evaluator, *, way: int, shot: int, images: int, episodes: int, seed: int
+) -> Result:
+    """Sorts unlabelled images, half of `way` known classes and half of `way` unknown ones.
+
+    An image is right if it gets its known label, or is rejected when its class is unknown.
+    Rejecting everything would score 50%, so the two halves are also reported apart.
+
+    Args:
+        evaluator: The learner and the pool.
+        way: The number of known classes, and of unknown ones.
+        shot: Labelled examples per known class.
+        images: Unlabelled images per class, known or not.
+        episodes: How many episodes to average.
+        seed: Decides the episodes.
+    """
+    shape = EpisodeShape(way=way, shot=shot, queries=1, unlabelled=images, distractors=way)
+    scores = evaluator.score(
+        shape, _measure, episodes=episodes, seed=seed, rearrange=_ask_unlabelled
+    )
+    both = (scores["known_accuracy"] + scores["unknown_accuracy"]) / 2
+    return {
+        **describe("discovery", evaluator, shape, seed),
+        "queries": images,
+        "transductive": True,  # The learner is shown all the queries, as unlabelled examples.
+        **{name: float(values.mean(dtype=float)) for name, values in scores.items()},
+        **summary("accuracy", both),
+    }
+
+
+def _ask_unlabelled(rows: Episode) -> Episode:
+    """Makes the unlabelled images the queries. Those of unknown classes have the label -1."""
+    support = rows.support
+    count = support.unlabelled.shape[1]
+    classes = np.arange(count, dtype=np.int32) // (count // (2 * support.way))
+    labels: Any = np.broadcast_to(
+        np.where(classes < support.way, classes, -1), support.unlabelled.shape
+    )
+    return dataclasses.replace(
+        rows, queries=support.unlabelled, query_labels=labels, query_mask=support.unlabelled_mask
+    )
+
+
+def _measure(prediction: Prediction, episode: Episode) -> dict[str, Array]:
+    known = episode.query_labels >= 0
+    winners = jnp.sort(jnp.where(prediction.rejected, prediction.cluster, -1))
+    return {
+        "known_accuracy": accuracy(prediction, episode.query_labels, known),
+        "unknown_accuracy": masked_mean(prediction.rejected, ~known),
+        "clusters": jnp.sum(jnp.diff(winners, prepend=-1) > 0),
+    }

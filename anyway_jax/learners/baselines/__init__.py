@@ -1,0 +1,1 @@
+"""The methods that the papers compare with, beside those that are heads or gradient learners."""

@@ -1,0 +1,61 @@
+"""The nearest class mean by angle: Meta-Baseline (Chen et al.) and SimpleShot (Wang et al.)."""
+
+import dataclasses
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from anyway_jax.clustering.means import class_means
+from anyway_jax.encoders.features import unit
+from anyway_jax.episodes.episode import Support
+from anyway_jax.errors import require_choice
+from anyway_jax.learners.heads.from_logits import head_of_logits
+from anyway_jax.learners.heads.prototypes import Params, Positive
+from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.metric import SupervisedHead, metric_learner
+from anyway_jax.learners.scoring import ABSENT
+
+FORMS = ("meta-baseline", "simpleshot")
+
+
+def cosine_head(
+    *, scale: float = 10.0, learn_scale: bool = True, form: str = "meta-baseline"
+) -> Learner:
+    """`cosine` on embeddings."""
+    require_choice("form", form, FORMS)
+    tau = Positive("scale", scale, learn_scale)
+
+    def logits(params: Params, support: Support, queries: Array) -> Array:
+        examples = unit(support.examples) if form == "simpleshot" else support.examples
+        means, counts = class_means(examples, support.labels, support.mask, way=support.way)
+        if form == "simpleshot":
+            similarity = unit(queries) @ means.T - jnp.sum(means**2, 1)[None] / 2
+        else:
+            similarity = unit(queries) @ unit(means).T
+        return jnp.where(counts[None] > 0, tau.read(params) * similarity, ABSENT)
+
+    head = head_of_logits(logits, {"log_scale": math.log(scale)} if learn_scale else {})
+    return SupervisedHead(**{f.name: getattr(head, f.name) for f in dataclasses.fields(head)})
+
+
+def cosine(
+    encoder: nn.Module,
+    *,
+    scale: float = 10.0,
+    learn_scale: bool = True,
+    form: str = "meta-baseline",
+) -> Learner:
+    """A class's logit is τ cos(h, μ), where μ is the mean of its embeddings.
+
+    Unlabelled examples are ignored.
+
+    Args:
+        encoder: The embedding network. Both methods gain from `Features(encoder, centre=True)`.
+        scale: τ. It sets the loss and the probabilities, but not which class wins.
+        learn_scale: Whether the optimizer trains it.
+        form: "meta-baseline" is the formula above. "simpleshot" scales each embedding to length 1
+            first, and the logit is −τ‖h − μ‖² / 2. At one shot the two agree.
+    """
+    return metric_learner(encoder, cosine_head(scale=scale, learn_scale=learn_scale, form=form))

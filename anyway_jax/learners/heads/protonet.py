@@ -1,0 +1,76 @@
+"""Prototypical networks (Snell, Swersky and Zemel, 2017)."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+from jaxtyping import Array
+
+from anyway_jax.clustering import Clusters, Prior
+from anyway_jax.clustering.means import class_clusters
+from anyway_jax.clustering.points import Points
+from anyway_jax.learners.heads.memories import cumulative_head, with_semantic_memory
+from anyway_jax.learners.heads.prototypes import (
+    ClusterMethod,
+    Params,
+    Positive,
+    at_temperature,
+    cluster_head,
+)
+from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.metric import metric_learner
+
+
+def protonet_head(
+    *,
+    temperature: float = 2.0,
+    learn_temperature: bool = False,
+    cumulative: bool = False,
+    semantic_weight: float = 0.0,
+    semantic_rate: float = 0.01,
+    schedule: Callable[[Array], Array] | None = None,
+) -> Learner:
+    """`protonet` on embeddings. Its task is a `Clusters` with one cluster per class."""
+    scale = Positive("temperature", temperature, learn_temperature)
+
+    def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
+        return at_temperature(class_clusters(points, way=way, prior=prior), scale.read(params))
+
+    method = ClusterMethod(fit=fit, settings=(scale,), supervised=True)
+    head = cumulative_head(method, schedule) if cumulative else cluster_head(method)
+    return with_semantic_memory(head, weight=semantic_weight, rate=semantic_rate)
+
+
+def protonet(
+    encoder: nn.Module,
+    *,
+    temperature: float = 2.0,
+    learn_temperature: bool = False,
+    cumulative: bool = False,
+    semantic_weight: float = 0.0,
+    semantic_rate: float = 0.01,
+    schedule: Callable[[Array], Array] | None = None,
+) -> Learner:
+    """A class is the mean μ of its embeddings, and its logit is −‖h − μ‖² / temperature.
+
+    Unlabelled examples are ignored.
+
+    Args:
+        encoder: The embedding network.
+        temperature: 2 is the baseline of the BANDE paper, and 1 the original method.
+        learn_temperature: Whether the optimizer trains it.
+        cumulative: Whether training counts each class's last prototype as up to one more example.
+        semantic_weight: The weight of `with_semantic_memory`'s penalty; 0 leaves it out.
+        semantic_rate: The step of that memory's moving average.
+        schedule: The optimizer's learning rate at each step. The cumulative memory weighs
+            1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
+            A config with a constant rate gives none.
+    """
+    head = protonet_head(
+        temperature=temperature,
+        learn_temperature=learn_temperature,
+        cumulative=cumulative,
+        semantic_weight=semantic_weight,
+        semantic_rate=semantic_rate,
+        schedule=schedule,
+    )
+    return metric_learner(encoder, head)
