@@ -48,7 +48,7 @@ def embed_images(encoder: Encoder, images: Sequence[ImageLike]) -> Embedded:
     keys: list[bytes] = []
     failures: dict[int, str] = {}
     with (
-        contextlib.closing(EmbeddingCache(encoder.digest)) as cache,
+        contextlib.closing(EmbeddingCache(encoder)) as cache,
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
         progress("Embedding images", len(images)) as advance,
     ):

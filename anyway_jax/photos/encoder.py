@@ -108,6 +108,11 @@ def require_same(fitted: Encoder, given: Encoder) -> Encoder:
     return given
 
 
+def arithmetic() -> str:
+    """Names the platform and the width of floats, which set an embedding's last digits."""
+    return f"{jax.default_backend()}-{jax.dtypes.canonicalize_dtype(float)}"
+
+
 def _of_network(source: str) -> Encoder:
     files = locate(source)
     read_network(files, IMAGE_SIZE)  # An unsupported network is refused before any photo is read.
@@ -153,7 +158,13 @@ def _digest(*parts: object) -> str:
 @functools.lru_cache(maxsize=2)
 def _compile(encoder: Encoder) -> Embed:
     embed, variables = _published(encoder) if encoder.config is None else _trained(encoder)
-    compiled = jax.jit(lambda variables, images: embed(variables, as_float(images)))
+
+    @jax.jit
+    def compiled(variables: Any, images: jax.Array) -> jax.Array:
+        # A GPU or TPU would round to 10 or 7 bits, and a model file may be used on any platform.
+        with jax.default_matmul_precision("highest"):
+            return embed(variables, as_float(images))
+
     return functools.partial(compiled, jax.device_put(variables))
 
 

@@ -1,14 +1,17 @@
 """The estimator on images: the forms that it takes, and the cache behind it."""
 
 import pickle
+import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos import embedding
+from anyway_jax.photos.cache import EmbeddingCache
 from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.embedding import BATCH, embed_images
 from anyway_jax.photos.encoder import open_encoder
@@ -101,6 +104,45 @@ def test_a_damaged_cache_starts_afresh_and_a_missing_one_is_done_without(
     file.parent.touch()
     np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
     assert "ANYWAY_CACHE_DIR" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("part", ["embedding", "schema", "half"])
+def test_damage_inside_the_cache_is_found_and_mended(part, network, tmp_path, passes):
+    images, encoder = [picture(0, number) for number in range(3)], open_encoder(network)
+    expected = embed_images(encoder, images).features
+    (file,) = (tmp_path / "cache" / "embeddings").iterdir()
+    data = file.read_bytes()
+    lost = {
+        "embedding": expected[1, :8].tobytes(),
+        "schema": b"checksum",
+        "half": data[len(data) // 2 :],
+    }[part]
+    file.write_bytes(data.replace(lost, b"z" * len(lost)))
+    for _ in range(2):
+        np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+    assert len(passes) == 3 + (1 if part == "embedding" else 3)
+
+
+def test_platforms_and_float_widths_do_not_share_embeddings(network, monkeypatch):
+    def stored():
+        return list(EmbeddingCache(encoder).read(keys))
+
+    encoder = open_encoder(network)
+    keys = embed_images(encoder, [picture(0, 0)]).keys
+    assert stored() == keys
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert stored() == []
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert stored() == []
+
+
+def test_the_network_multiplies_in_full_precision_whatever_the_default(network):
+    with jax.default_matmul_precision("bfloat16"):
+        traced = jax.make_jaxpr(open_encoder(network).function())(np.zeros((1, 224, 224, 3), "u1"))
+    assert set(re.findall(r"precision=\(?([\w.]+)", str(traced))) == {"Precision.HIGHEST"}
 
 
 def test_a_class_is_added_later_without_the_old_photos(network, tmp_path):
