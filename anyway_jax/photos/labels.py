@@ -1,7 +1,8 @@
 """Labels as callers give them, and the class numbers that stand for them."""
 
 import numbers
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,18 @@ from anyway_jax.errors import InputError
 
 UNLABELLED = -1
 
+_ONE_EACH = "y must be a flat list with one label for each row of X: a string, a number or None."
+
 
 def as_labels(y: Any, rows: int) -> list[Any]:
     """Each row's label as a plain Python value, or None where it has none."""
     if y is None:
         raise InputError("FewShotClassifier requires y to be passed, but the target y is None.")
-    # NumPy would turn ["cat", -1] into strings.
-    column = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
+    try:
+        # NumPy would turn ["cat", -1] into strings.
+        column = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
+    except ValueError as error:
+        raise InputError(f"{_ONE_EACH} ({error})") from error
     if column.dtype.kind == "f" and np.isinf(column).any():
         check_array(column, ensure_2d=False, input_name="y")
     if len(column) != rows:
@@ -27,6 +33,9 @@ def as_labels(y: Any, rows: int) -> list[Any]:
             "Give each row a label, or None."
         )
     values = [value.item() if isinstance(value, np.generic) else value for value in column.tolist()]
+    for row, value in enumerate(values):
+        if not isinstance(value, Hashable):
+            raise InputError(f"Row {row} of y is {reprlib.repr(value)}. {_ONE_EACH}")
     labels = [None if _is_missing(value) else value for value in values]
     if floats := [label for label in labels if isinstance(label, float)]:
         check_classification_targets(np.unique(floats))

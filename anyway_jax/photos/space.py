@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 Matrix = Float[np.ndarray, "n d"]
 
@@ -12,6 +12,9 @@ _COSINE_FROM = 32
 
 _RADIUS = 4.0
 _GRID = 2.0**24
+
+_STRAY = 10.0
+"""A stray lies this many times as far out as the farthest class, and as the median row."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,17 +35,38 @@ class Space:
     def place(self, features: Matrix) -> Matrix:
         """One unit vector for each row, whatever the other rows are."""
         if self.origin is None:
-            return unit(features)
+            # A power of two changes no digit, and keeps the squares within single precision.
+            exponents = np.frexp(np.abs(features).max(1, keepdims=True))[1]
+            return unit(np.ldexp(features, -exponents))
         height = np.full((len(features), 1), self.radius)
         return unit(np.hstack([features - self.origin[None], height]))
 
 
-def fit_space(features: Matrix, metric: str) -> Space:
-    """The space for a metric. "auto" is cosine for wide embeddings, and else Euclidean."""
+def fit_space(
+    features: Matrix, classes: np.ndarray, metric: str
+) -> tuple[Space, Bool[np.ndarray, " n"]]:
+    """The space for a metric, and the strays that were left out of its measures.
+
+    Args:
+        features: The embeddings.
+        classes: Each one's class number, or -1.
+        metric: "auto" is cosine for wide embeddings, and else Euclidean.
+    """
     if metric == "cosine" or (metric == "auto" and features.shape[1] >= _COSINE_FROM):
-        return Space()
-    spread = np.sqrt(features.var(0, dtype=np.float64).sum())
-    return Space(origin=features.mean(0, dtype=np.float64), radius=_RADIUS * float(spread) or 1.0)
+        return Space(), np.zeros(len(features), bool)
+    strays = _strays(features.astype(np.float64), classes)
+    usual = features[~strays]
+    radius = _RADIUS * float(np.sqrt(usual.var(0, dtype=np.float64).sum()))
+    return Space(origin=usual.mean(0, dtype=np.float64), radius=radius or 1.0), strays
+
+
+def _strays(features: Matrix, classes: np.ndarray) -> Bool[np.ndarray, " n"]:
+    """The rows so far out that a cap wide enough for them would shrink the classes to a point."""
+    middles = np.stack([np.median(features[classes == n], 0) for n in range(classes.max() + 1)])
+    centre = np.median(middles, 0, keepdims=True)
+    distances = np.linalg.norm(features - centre, axis=1)
+    reach = max(np.linalg.norm(middles - centre, axis=1).max(), np.median(distances))
+    return distances > (_STRAY * reach or np.inf)
 
 
 def unit(vectors: Matrix) -> Matrix:

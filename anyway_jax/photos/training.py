@@ -33,8 +33,9 @@ def train(
         tells_photos_apart: Whether the encoder keeps different photos of one class apart, as the
             published ones do. One trained on few classes draws them together.
     """
-    space, labelled = fit_space(features, settings.metric), np.flatnonzero(classes >= 0)
-    lesson = _lesson(space, features, classes, tells_photos_apart)
+    space, strays = fit_space(features, classes, settings.metric)
+    labelled, used = np.flatnonzero(classes >= 0), (classes >= 0) | ~strays
+    lesson = _lesson(space, space.place(features)[used], classes[used], tells_photos_apart)
     choice = choose(lesson, make_folds(lesson.classes, lesson.bursts), settings)
     head, _ = lesson.fit(choice.candidate)
     trial = choice.trial
@@ -67,9 +68,8 @@ def train(
     return sorter, evidence
 
 
-def _lesson(space: Space, features: Matrix, classes: Numbers, tells_photos_apart: bool) -> Lesson:
-    points, labelled = space.place(features), classes >= 0
-    is_cosine = space.origin is None
+def _lesson(space: Space, points: Matrix, classes: Numbers, tells_photos_apart: bool) -> Lesson:
+    labelled, is_cosine = classes >= 0, space.origin is None
     typical = typical_distances(points[labelled], classes[labelled])
     limit = 0.0  # In few dimensions, unrelated points often lie close.
     if is_cosine and tells_photos_apart:

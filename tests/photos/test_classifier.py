@@ -87,6 +87,41 @@ def test_a_pile_helps_one_shot_and_a_pile_of_strangers_does_not_take_over():
     assert fit(*shots, strangers, use_unlabelled=True).score(*test) >= alone - 0.02
 
 
+@pytest.mark.parametrize("far", [1e3, 1e5, -1e30])
+@pytest.mark.parametrize("shots", [1, 8])
+def test_one_outlier_in_the_pile_changes_nothing(far, shots):
+    x, y = blobs([0, 1, 2], shots, noise=0.1, width=3)
+    pile, truth = blobs([0, 1, 2], 8, noise=0.1, width=3, seed=1)
+    clean, spoilt = fit(x, y, pile), fit(x, y, [*pile, [far, 0, 0]])
+    np.testing.assert_array_equal(spoilt.predict_proba(pile), clean.predict_proba(pile))
+    assert spoilt.score(pile, truth) == 1 and not spoilt.is_known([[far, 0, 0]]).any()
+
+
+def test_a_labelled_outlier_does_not_shrink_the_other_rows_to_a_point():
+    x, y = blobs([0, 1, 2], 8, noise=0.1, width=3)
+    assert fit([*x, [1e5, 0, 0]], [*y, 0]).score(x, y) == 1
+
+
+def test_small_classes_far_from_a_large_one_are_no_outliers():
+    y = np.repeat([0, 1, 2], [30, 3, 3])
+    x = 1000 * y[:, None] + np.random.default_rng(0).normal(size=(36, 2))
+    assert fit(x, y).score(x, y) == 1
+
+
+@pytest.mark.parametrize("scale", [2.0**-100, 2.0**100])
+def test_the_cosine_metric_ignores_any_length(scale):
+    x, y = blobs([0, 1, 2], 3)
+    np.testing.assert_array_equal(fit(x * scale, y).predict_proba(x), fit(x, y).predict_proba(x))
+
+
+def test_uint8_embeddings_are_numbers_and_not_pixels():
+    x, y = np.array([[0, 9], [9, 0], [200, 190], [190, 200]], np.uint8), [0, 0, 1, 1]
+    floats = x.astype(float)
+    expected = fit(floats, y).score_samples(floats)
+    np.testing.assert_array_equal(fit(x, y).score_samples(floats), expected)
+    np.testing.assert_array_equal(fit(floats, y).score_samples(x), expected)
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.3])
 def test_the_share_of_known_rows_lost_is_the_one_asked_for(rate):
     fresh = blobs(range(10), 50, seed=99)[0]
@@ -161,6 +196,10 @@ def test_partial_fit_equals_one_fit_on_everything():
     ("labels", "settings", "message"),
     [
         ([None, -1], {}, "No image has a label"),
+        ([[0], [0, 1]], {}, r"Row 0 of y is \[0\].*one label for each row"),
+        (["a", {"b"}], {}, "Row 1 of y"),
+        ([np.zeros((2, 2)), np.zeros((2, 3))], {}, "one label for each row"),
+        (np.eye(2), {}, "one label for each row"),
         ([0], {}, "2 rows but y has 1"),
         ([0, 1], {"head": "centroids"}, "Did you mean centroid"),
         ([0, 1], {"reject_rate": 5}, "0.05 for 5%"),
