@@ -8,15 +8,15 @@ from PIL import Image
 
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
-from anyway_jax.photos.fitting import fit_files
+from anyway_jax.photos.fitting import FitRequest, fit_files
 from anyway_jax.photos.reports import fit_report, show
 from anyway_jax.photos.settings import HEADS
 
 SUMMARY = """Learns classes from a few labelled photos, and writes one model file.
 
-LABELLED is a folder with one folder for each class, or a CSV of paths and labels. It may also be
-a CSV from predict: its corrected cells are then added to the other LABELLED, or else to the labels
-that the model file already holds."""
+LABELLED is a folder with one folder for each class, or a table of paths and labels. It may also be
+a CSV from predict: your corrections in it are then added to the other LABELLED, or else to the
+labels that the model file already holds. To take labels back, LABELLED may be left out."""
 USAGE = "anyway-jax fit LABELLED... [--unlabelled=DIR] [--encoder=NAME|RUN] --model=FILE"
 
 _ANSWERS = {"auto": "auto", "yes": True, "no": False}
@@ -46,15 +46,28 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_enum(
         "use-unlabelled", None, list(_ANSWERS), "auto (default), yes or no.", flags
     )
+    for name, text in (
+        ("images", "The folder that holds a table's images, at any depth."),
+        ("path-column", "A table's column of images, by its header or its number from 1."),
+        ("label-column", "A table's column of labels, likewise."),
+    ):
+        absl_flags.DEFINE_string(name, None, text, flags)
+    for name, text in (
+        ("forget", "A photo, or a folder of photos, whose labels are taken back."),
+        ("forget-class", "A class whose labels are all taken back."),
+    ):
+        absl_flags.DEFINE_multi_string(name, [], f"{text} May be repeated.", flags)
     define_device_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Fits a model, and prints what it found in the labels."""
-    if not arguments or not flags.model:
+    if not (arguments or flags.forget or flags["forget-class"].value) or not flags.model:
         raise InputError(f"Name the labelled photos and the model file. Usage: {USAGE}")
-    if "" in flags.unlabelled:
-        raise InputError("--unlabelled is empty. Name a folder, or leave it out.")
+    paths = {"unlabelled": flags.unlabelled, "images": [flags.images], "forget": flags.forget}
+    for name, values in paths.items():
+        if "" in values:
+            raise InputError(f"--{name} is empty. Name a folder, or leave it out.")
     settings = {
         "head": flags.head,
         "reject_rate": flags["reject-rate"].value,
@@ -62,12 +75,16 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     }
     start_devices(flags)
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
-    model = Path(flags.model).expanduser()
-    fitted = fit_files(
-        [Path(argument).expanduser() for argument in arguments],
-        model,
+    request = FitRequest(
+        model=Path(flags.model).expanduser(),
+        labelled=[Path(argument).expanduser() for argument in arguments],
         unlabelled=[Path(folder).expanduser() for folder in flags.unlabelled],
         encoder=flags.encoder,
         settings={name: value for name, value in settings.items() if value is not None},
+        images=Path(flags.images).expanduser() if flags.images else None,
+        path_column=flags["path-column"].value,
+        label_column=flags["label-column"].value,
+        forget=[Path(path).expanduser() for path in flags.forget],
+        forget_classes=flags["forget-class"].value,
     )
-    show([*fit_report(fitted), "", f"Wrote {model}."])
+    show([*fit_report(fit_files(request)), "", f"Wrote {request.model}."])

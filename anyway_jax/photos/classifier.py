@@ -21,7 +21,7 @@ from anyway_jax.photos.groups import group_unknown
 from anyway_jax.photos.images import as_images
 from anyway_jax.photos.labels import as_labels, number_classes
 from anyway_jax.photos.model import PhotoModel, fit_model
-from anyway_jax.photos.model_file import read_model, write_model
+from anyway_jax.photos.model_file import changing, read_model, stamp, write_model
 from anyway_jax.photos.outputs import MODEL, writing
 from anyway_jax.photos.settings import Settings
 
@@ -61,6 +61,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """
 
     _fitted_with: Source | None
+    _origin: tuple[Path, str | None] | None = None
+    """The file that the model was loaded from, and its stamp when it was last read or written."""
 
     def __init__(
         self,
@@ -81,7 +83,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Learns from the rows. An image that cannot be read is left out, with a warning."""
         settings = self._settings()
         encoder = None if self.encoder is None else open_encoder(self.encoder)
-        return self._learn(self._examples(encoder, X, y, first=True), encoder, settings)
+        self._learn(self._examples(encoder, X, y, first=True), encoder, settings)
+        self._origin = None
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Adds rows, of old classes or new ones. The earlier images are not needed again.
@@ -138,12 +142,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return float(accuracy_score(*numbers.reshape(2, -1), sample_weight=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model file that `load` and `anyway-jax predict` read."""
+        """Writes the model file that `load` and `anyway-jax predict` read.
+
+        The file that the model was loaded from is not replaced if it has changed since.
+        """
         check_is_fitted(self)
         file = Path(path).expanduser()
         atomic.require_writable(file.parent, MODEL)
-        with writing(MODEL, file):
+        origin, seen = self._origin or (None, None)
+        with writing(MODEL, file), changing(file):
+            if file.resolve() == origin and stamp(file) not in (seen, None):
+                raise InputError(
+                    f"{file} has changed since it was loaded, and that change would be lost. "
+                    "Load it again and repeat partial_fit, or save under another name."
+                )
             write_model(file, self._model)
+            if file.resolve() == origin:
+                self._origin = origin, stamp(file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: Source | None = None) -> Self:
@@ -154,9 +169,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             encoder: Where its encoder is now. It is needed only if that is a folder that has
                 moved, or a run with code of its own, which the file alone may not import.
         """
-        model = read_model(Path(path).expanduser(), encoder)
+        file = Path(path).expanduser()
+        origin = file.resolve(), stamp(file)  # Taken first, so that no change goes unseen.
+        model = read_model(file, encoder)
         name = model.encoder.name if model.encoder else None
-        return cls(name, **dataclasses.asdict(model.settings))._adopt(model)
+        loaded = cls(name, **dataclasses.asdict(model.settings))._adopt(model)
+        loaded._origin = origin
+        return loaded
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

@@ -12,10 +12,10 @@ import jinja2
 
 from anyway_jax import atomic
 from anyway_jax.datasets.decoding import open_image
+from anyway_jax.datasets.names import reading_order
 from anyway_jax.errors import InputError
 from anyway_jax.photos.contact_sheet_template import SIGNATURE, TEMPLATE
-from anyway_jax.photos.folders import natural_order
-from anyway_jax.photos.prediction_table import Row
+from anyway_jax.photos.prediction_table import SortedPhoto
 from anyway_jax.progress import progress
 
 MAX_THUMBNAILS = 3000
@@ -29,15 +29,22 @@ _MAX_SECTIONS = 200  # of classes, and of groups
 class _Section:
     title: str
     total: int
-    shown: list[Row]
+    shown: list[SortedPhoto]
 
 
 def write_contact_sheet(
-    page: Path, rows: Sequence[Row], *, classes: Iterable[str], table: Path, problems: list[str]
+    page: Path,
+    rows: Sequence[SortedPhoto],
+    *,
+    classes: Iterable[str],
+    table: Path,
+    problems: list[str],
 ) -> None:
     """Replaces `page`. It loads nothing from outside, and holds no script."""
-    by_class: dict[str, list[Row]] = {name: [] for name in sorted(classes, key=natural_order)}
-    by_group: dict[int, list[Row]] = collections.defaultdict(list)
+    by_class: dict[str, list[SortedPhoto]] = {
+        name: [] for name in sorted(classes, key=reading_order)
+    }
+    by_group: dict[int, list[SortedPhoto]] = collections.defaultdict(list)
     for row in sorted(rows, key=lambda row: -row.confidence):
         (by_class[row.label] if row.group is None else by_group[row.group]).append(row)
     groups = {f"Group {n}": by_group[n] for n in sorted(by_group) if len(by_group[n]) > 1}
@@ -72,7 +79,7 @@ def is_contact_sheet(path: Path) -> bool:
         return SIGNATURE.encode() in file.read(1000)
 
 
-def _largest(sections: dict[str, list[Row]]) -> dict[str, list[Row]]:
+def _largest(sections: dict[str, list[SortedPhoto]]) -> dict[str, list[SortedPhoto]]:
     kept = set(sorted(sections, key=lambda title: -len(sections[title]))[:_MAX_SECTIONS])
     return {title: rows for title, rows in sections.items() if title in kept}
 
@@ -87,7 +94,7 @@ def _fair_share(sizes: list[int]) -> int:
     return MAX_THUMBNAILS
 
 
-def _section(title: str, rows: list[Row], limit: int) -> _Section:
+def _section(title: str, rows: list[SortedPhoto], limit: int) -> _Section:
     shown = rows if len(rows) <= limit else rows[: limit // 2] + rows[-(limit // 2) :]
     return _Section(title=title, total=len(rows), shown=shown)
 

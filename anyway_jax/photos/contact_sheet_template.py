@@ -19,7 +19,8 @@ TEMPLATE = """<!DOCTYPE html>
 <div class="grid">
   {% for row in rows %}
   {% set note %}
-    {% if not row.known %}nearest: <bdi>{{ row.label }}</bdi>
+    {% if row.answered %}your label
+    {% elif not row.known %}nearest: <bdi>{{ row.label }}</bdi>
     {% elif row.confidence < 0.7 and row.second %}
     <b>{{ "%.0f" % (100 * row.confidence) }}%</b>, or <bdi>{{ row.second }}</bdi>
     {% else %}{{ "%.0f" % (100 * row.confidence) }}%{% endif %}

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jaxtyping import Float
 from anyway_jax.errors import InputError
 from anyway_jax.photos.cache import EmbeddingCache
 from anyway_jax.photos.encoder import Encoder
-from anyway_jax.photos.images import ImageLike, content_key, name_of, pixels_of
+from anyway_jax.photos.images import ImageLike, content_key, file_key, name_of, pixels_of
 from anyway_jax.progress import progress
 
 BATCH = 32
@@ -65,6 +66,15 @@ def embed_images(encoder: Encoder, images: Sequence[ImageLike]) -> Embedded:
                 keys.append(result[0])
             advance(len(batch))
     return Embedded(features=features[: len(rows)], rows=rows, keys=keys, failures=failures)
+
+
+def keys_of(paths: Iterable[Path]) -> dict[Path, bytes]:
+    """The digest of each file's content, for those that can be read. Nothing is decoded."""
+    keys = {}
+    for path in paths:
+        with contextlib.suppress(InputError):
+            keys[path] = file_key(path, str(path))
+    return keys
 
 
 def _embed_batch(

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,16 @@ class Examples:
             keys=[self.keys[row] for row in rows],
             names=[self.names[row] for row in rows],
         )
+
+    def answers(self) -> dict[bytes, Any]:
+        """The label of each labelled image, by the digest of its content."""
+        pairs = zip(self.keys, self.labels, strict=True)
+        return {key: label for key, label in pairs if key and label is not None}
+
+    def forgetting(self, keys: Collection[bytes]) -> "Examples":
+        """The same rows, with these images unlabelled."""
+        pairs = zip(self.keys, self.labels, strict=True)
+        return dataclasses.replace(self, labels=[None if k in keys else y for k, y in pairs])
 
 
 def of_images(embedded: Embedded, images: Sequence[ImageLike], labels: Sequence[Any]) -> Examples:

@@ -1,17 +1,16 @@
 """What `anyway-jax fit` does: from folders and tables to a model file."""
 
-import collections
-import contextlib
 import dataclasses
-import decimal
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anyway_jax.errors import InputError
+from anyway_jax.photos.corrections import CorrectionReader, forget
 from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder
+from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder, reopen
 from anyway_jax.photos.examples import Copies, Examples, extended, of_images
 from anyway_jax.photos.folders import (
     Skipped,
@@ -20,11 +19,41 @@ from anyway_jax.photos.folders import (
     find_labelled,
     require_images,
 )
-from anyway_jax.photos.label_table import read_label_table
+from anyway_jax.photos.label_table import LabelTable, read_label_table
 from anyway_jax.photos.model import PhotoModel, fit_model
-from anyway_jax.photos.model_file import read_model, write_model
+from anyway_jax.photos.model_file import DamagedModelError, changing, read_stored, write_model
 from anyway_jax.photos.outputs import MODEL, explaining_paths, require_outputs, writing
 from anyway_jax.photos.settings import Settings
+from anyway_jax.photos.spelling import meant_class, slips
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """The command's arguments.
+
+    Attributes:
+        model: The model file.
+        labelled: Folders of class folders, tables of labels, and corrected prediction tables.
+        unlabelled: Images, or folders of them, without labels.
+        encoder: None takes the existing model's, or else the default.
+        settings: The fields of `Settings` that the user has chosen.
+        images: The folder that holds the tables' images.
+        path_column: The tables' column of images.
+        label_column: Their column of labels.
+        forget: Images, or folders of them, whose labels are taken back.
+        forget_classes: Classes whose labels are all taken back.
+    """
+
+    model: Path
+    labelled: Sequence[Path]
+    unlabelled: Sequence[Path]
+    encoder: str | None
+    settings: Mapping[str, Any]
+    images: Path | None
+    path_column: str | None
+    label_column: str | None
+    forget: Sequence[Path]
+    forget_classes: Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +64,7 @@ class Fitted:
         model: The model, as it was written.
         copies: Duplicates and conflicting labels.
         skipped: The files that were not used.
-        notes: How the labels were understood, where that is not obvious.
+        notes: How the labels were understood.
     """
 
     model: PhotoModel
@@ -47,141 +76,164 @@ class Fitted:
 @dataclasses.dataclass
 class _Sources:
     labelled: list[tuple[Path, Any]] = dataclasses.field(default_factory=list)
-    corrections: list[tuple[Path, Any]] = dataclasses.field(default_factory=list)
+    corrections: list[LabelTable] = dataclasses.field(default_factory=list)
     pile: list[Path] = dataclasses.field(default_factory=list)
     skipped: dict[Path, str] = dataclasses.field(default_factory=dict)
+    failures: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
 @explaining_paths()
-def fit_files(
-    labelled: Sequence[Path],
-    model_path: Path,
-    *,
-    unlabelled: Sequence[Path] = (),
-    encoder: str | None = None,
-    settings: Mapping[str, Any],
-) -> Fitted:
-    """Fits a model and writes it. Corrections alone are added to the model that is there.
-
-    Args:
-        labelled: Folders of class folders, tables of labels, and corrected prediction tables.
-        model_path: The model file.
-        unlabelled: Images, or folders of them, without labels.
-        encoder: None takes the existing model's, or else the default.
-        settings: The fields of `Settings` that the user has chosen.
-    """
-    require_outputs({MODEL: model_path}, labelled)
-    sources = _gather(labelled, unlabelled)
-    earlier, notes = None, sources.notes
-    if not sources.labelled and model_path.exists():
-        earlier = read_model(model_path, encoder)
-        notes.append(f"The corrections were added to the labels in {model_path}.")
-    elif not sources.labelled:
-        notes.append(f"{model_path} did not exist, so the corrections are its only labels.")
-    chosen = dataclasses.replace(earlier.settings if earlier else Settings(), **settings)
-    network = earlier.encoder if earlier else open_encoder(encoder or DEFAULT_ENCODER)
-    if network is None:
-        raise InputError(f"{model_path} was fitted on embeddings, so it cannot take photos.")
-
-    known = earlier.classes.tolist() if earlier else [label for _, label in sources.labelled]
-    corrections = _as_known(sources.corrections, known, notes)
-    failures: list[str] = []
-    # The labels come first, so that a fault in them does not wait for the pile.
-    given = _embed(network, sources.labelled, failures, "labelled")
-    corrected = _embed(network, corrections, failures, "corrected")
-    pile = _embed(network, [(path, None) for path in sources.pile], failures, None)
-    examples = extended(extended(earlier.examples if earlier else given, pile), corrected)
-
-    model, copies = fit_model(examples, network, chosen)
-    if earlier is None and (dropped := _labels_dropped(model_path, model.examples)):
-        notes.append(
-            f"Of the labels in the earlier {model_path}, this model lacks {dropped:,}. "
-            "If those were corrections, fit again and name their CSVs too."
-        )
-    for lost in sorted({label for _, label in sources.labelled} - set(model.classes.tolist())):
-        notes.append(f"The class {lost} has no usable image, and is left out.")
-    notes += _lookalike_classes(model.classes.tolist())
-    with writing(MODEL, model_path):
-        write_model(model_path, model)
-    skipped = describe_skipped(sources.skipped, failures)
-    return Fitted(model=model, copies=copies, skipped=skipped, notes=notes)
+def fit_files(request: FitRequest) -> Fitted:
+    """Fits a model and writes it. Corrections alone are added to the model that is there."""
+    require_outputs({MODEL: request.model}, request.labelled)
+    sources = _gather(request)
+    with changing(request.model):
+        model, copies = _fit(request, sources)
+        with writing(MODEL, request.model):
+            write_model(request.model, model)
+    skipped = describe_skipped(sources.skipped, sources.failures)
+    return Fitted(model=model, copies=copies, skipped=skipped, notes=sources.notes)
 
 
-def _embed(
-    network: Encoder, rows: list[tuple[Path, Any]], failures: list[str], needed_as: str | None
-) -> Examples:
-    """The rows that can be read. The others add to `failures`."""
-    paths, labels = [path for path, _ in rows], [label for _, label in rows]
-    embedded = embed_images(network, paths)
-    if needed_as and rows and not embedded.rows:
-        raise InputError(f"None of the {needed_as} images could be read. {embedded.failures[0]}")
-    failures += embedded.failures.values()
-    return of_images(embedded, paths, labels)
-
-
-def _labels_dropped(model_path: Path, examples: Examples) -> int:
-    """How many of the labels in the file that is about to be replaced are not in `examples`."""
-    with contextlib.suppress(InputError):
-        old = read_model(model_path).examples
-        kept = set(zip(examples.keys, examples.labels, strict=True))
-        pairs = zip(old.keys, old.labels, strict=True)
-        return sum(label is not None and (key, label) not in kept for key, label in pairs)
-    return 0
-
-
-def _gather(labelled: Sequence[Path], unlabelled: Sequence[Path]) -> _Sources:
-    pile = find_images(unlabelled)
-    if unlabelled:
-        require_images(pile, unlabelled, "Check --unlabelled.")
+def _gather(request: FitRequest) -> _Sources:
+    pile = find_images(request.unlabelled)
+    if request.unlabelled:
+        require_images(pile, request.unlabelled, "Check --unlabelled.")
+    if request.images and not request.images.is_dir():
+        raise InputError(f"--images is {request.images}, which is not a folder. Check the path.")
+    if request.images and all(source.is_dir() for source in request.labelled):
+        raise InputError("--images says where a table's images are. Name the table too.")
+    columns = {"path_column": request.path_column, "label_column": request.label_column}
     sources = _Sources(pile=pile.images, skipped=pile.skipped)
-    for source in labelled:
+    for source in request.labelled:
         if not source.exists():
             raise InputError(f"There is no folder or file {source}. Check the path.")
         if source.is_dir():
-            found, labels = find_labelled(source, but=unlabelled)
+            found, labels = find_labelled(source, but=request.unlabelled, **columns)
             sources.labelled += zip(found.images, labels, strict=True)
             sources.skipped |= found.skipped
+            sources.notes += found.notes
             continue
-        table = read_label_table(source)
-        if not table.labelled:
-            column = "corrected" if table.is_corrections else "label"
-            raise InputError(f"{source} has no filled {column} cell. Fill in some, and save it.")
-        if table.guessed_encoding:
-            sources.notes.append(
-                f"{source} was read as Windows-1252. If names look wrong, save it as CSV UTF-8."
-            )
-        (sources.corrections if table.is_corrections else sources.labelled).extend(table.labelled)
+        table = read_label_table(source, images=request.images, **columns)
+        sources.notes += table.notes
         sources.pile += table.unlabelled
+        if table.is_corrections:
+            sources.corrections.append(table)
+        elif table.labelled:
+            sources.labelled += table.labelled
+        else:
+            raise InputError(f"{source} has no filled label cell. Fill in some, and save it.")
     return sources
 
 
-def _as_known(
-    corrections: list[tuple[Path, Any]], known: list[Any], notes: list[str]
-) -> list[tuple[Path, Any]]:
-    """Spreadsheets capitalise "cat" and shorten "007" as they are typed: no new classes."""
-    exact, meanings = {str(label): label for label in known}, {}
-    for typed in dict.fromkeys(label for _, label in corrections):
-        alike = [label for name, label in exact.items() if _loosely(name) == _loosely(typed)]
-        meanings[typed] = exact.get(typed, alike[0] if len(alike) == 1 else typed)
-        if str(meanings[typed]) != typed:
-            notes.append(f"The correction {typed} was read as the class {meanings[typed]}.")
-    if known and (new := [typed for typed, meaning in meanings.items() if meaning not in known]):
+def _fit(request: FitRequest, sources: _Sources) -> tuple[PhotoModel, Copies]:
+    notes, earlier = sources.notes, _earlier_model(request, sources)
+    base = None if sources.labelled else earlier
+    settings = dataclasses.replace(base.settings if base else Settings(), **request.settings)
+    encoder = _encoder(request, earlier, base is not None, notes)
+
+    # The labels come first, so that a fault in them does not wait for the pile.
+    given = base.examples if base else _embed(encoder, sources.labelled, sources)
+    if sources.labelled and not given.labels:
+        raise InputError(f"None of the labelled images could be read. {sources.failures[0]}")
+    known = list(dict.fromkeys(label for label in given.labels if label is not None))
+    writer = earlier if earlier and earlier.encoder == encoder else None
+    corrected = _corrected(CorrectionReader(encoder, writer, request.images), sources, known)
+    labelled = extended(given, corrected)
+    examples = forget(labelled, request.forget, request.forget_classes, known)
+    pile = _embed(encoder, [(path, None) for path in sources.pile], sources)
+    model, copies = fit_model(extended(examples, pile), encoder, settings)
+
+    classes = model.classes.tolist()
+    new = [label for label in dict.fromkeys(corrected.labels) if known and label not in known]
+    if base and corrected.labels:
+        notes.append(f"The corrections were added to the labels in {request.model}.")
+    if forgotten := len(labelled.answers()) - len(examples.answers()):
+        notes.append(f"Labels taken back: {forgotten:,}. Those photos now count as unlabelled.")
+    if new:
         notes.append(f"New classes among the corrections: {', '.join(new)}.")
-    return [(path, meanings[typed]) for path, typed in corrections]
+    for lost in sorted({*known, *(label for _, label in sources.labelled)} - set(classes), key=str):
+        notes.append(f"The class {lost} has no usable image left, and is left out.")
+    if earlier and not base:
+        notes += _losses(request, earlier, model)
+    notes += slips([label for label in model.examples.labels if label is not None], new)
+    return model, copies
 
 
-def _lookalike_classes(classes: list[Any]) -> list[str]:
-    spellings = collections.defaultdict(list)
-    for label in classes:
-        spellings[_loosely(str(label))].append(str(label))
-    alike = (" and ".join(names) for names in spellings.values() if len(names) > 1)
-    return [
-        f"{names} count as separate classes. If they are one, spell it alike." for names in alike
+def _earlier_model(request: FitRequest, sources: _Sources) -> PhotoModel | None:
+    """The model in the file, if there is one. Labelled photos may replace a damaged one."""
+    path = request.model
+    if not path.exists() and sources.corrections and not sources.labelled:
+        sources.notes.append(f"{path} did not exist, so the corrections are its only labels.")
+    if not path.exists() and request.labelled:
+        return None
+    try:
+        return read_stored(path)
+    except DamagedModelError:
+        if not sources.labelled:
+            raise
+        return None
+
+
+def _encoder(
+    request: FitRequest, earlier: PhotoModel | None, extends: bool, notes: list[str]
+) -> Encoder:
+    stored = earlier.encoder if earlier else None
+    if extends and stored is None:
+        raise InputError(f"{request.model} was fitted on embeddings, so it cannot take photos.")
+    if stored and extends:
+        return reopen(stored, request.encoder)
+    if stored and not request.encoder:
+        notes.append(f"Kept the encoder of {request.model}, {stored.name}. --encoder changes it.")
+        return reopen(stored, None)
+    encoder = open_encoder(request.encoder or DEFAULT_ENCODER)
+    if stored and stored != encoder:
+        notes.append(
+            f"The encoder of {request.model} changes from {stored.name} to {encoder.name}."
+        )
+    return encoder
+
+
+def _embed(encoder: Encoder, rows: list[tuple[Path, Any]], sources: _Sources) -> Examples:
+    """The rows that can be read. The others add to the failures."""
+    paths, labels = [path for path, _ in rows], [label for _, label in rows]
+    embedded = embed_images(encoder, paths)
+    sources.failures += embedded.failures.values()
+    return of_images(embedded, paths, labels)
+
+
+def _corrected(reader: CorrectionReader, sources: _Sources, known: list[Any]) -> Examples:
+    """Spreadsheets capitalise "cat" and shorten "007" as they are typed: no new classes."""
+    found = [correction for table in sources.corrections for correction in reader.read(table)]
+    if reader.failures and not found:
+        raise InputError(f"None of the corrected images could be read. {reader.failures[0]}")
+    sources.failures += reader.failures
+    sources.notes += reader.notes
+    meant = {typed: meant_class(typed, known) for typed in dict.fromkeys(c.label for c in found)}
+    sources.notes += [
+        f"The correction {typed} was read as the class {label}."
+        for typed, label in meant.items()
+        if str(label) != typed
     ]
+    return Examples(
+        features=np.array([correction.features for correction in found]),
+        labels=[meant[correction.label] for correction in found],
+        keys=[correction.key for correction in found],
+        names=[str(correction.path) for correction in found],
+    )
 
 
-def _loosely(name: str) -> str | decimal.Decimal:
-    words = " ".join(name.casefold().split())
-    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", words)
-    return decimal.Decimal(words) if is_number else words
+def _losses(request: FitRequest, earlier: PhotoModel, model: PhotoModel) -> list[str]:
+    """What a fresh model lacks of the one that it replaces."""
+    notes = [
+        f"The earlier {request.model} had {name}={value}, and this one has {now}."
+        for name, value in vars(earlier.settings).items()
+        if name not in request.settings and (now := getattr(model.settings, name)) != value
+    ]
+    if dropped := len(earlier.examples.answers().items() - model.examples.answers().items()):
+        notes.append(
+            f"Of the labels in the earlier {request.model}, this model lacks {dropped:,}. "
+            "If those were corrections, fit again and name their CSVs too."
+        )
+    return notes

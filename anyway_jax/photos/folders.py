@@ -12,8 +12,6 @@ from anyway_jax.datasets.names import as_label, composed, reading_order
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
 
-natural_order = reading_order
-
 _NOT_AN_IMAGE = "not an image"
 _IN_NO_CLASS = "it is in no class folder"
 _MOST_LISTED = 10
@@ -113,7 +111,8 @@ def _summary(folder: Path, layout: Layout, used: list[str]) -> str:
         if split not in used
     ]
     rest = f" Only the train split is used, not those in {', '.join(held_out)}." if held_out else ""
-    return f"Read {folder} {layout.reading}.{rest}"
+    levels = " The upper folder is the class." if "<folder>" in layout.reading else ""
+    return f"Read {folder} {layout.reading}.{levels}{rest}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -62,14 +62,19 @@ def content_key(image: ImageLike, name: str) -> bytes:
     if isinstance(image, str | os.PathLike):
         if has_further_pages(image):  # Said here, since a cached image is not decoded again.
             notice(f"{name} has several pages, of which only the first is used.")
-        try:
-            with Path(image).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        except (OSError, ValueError) as error:  # The latter for a name that no file can have.
-            reason = str(getattr(error, "strerror", None) or error).lower()
-            raise InputError(f"Cannot read the image {name}: {reason}.") from error
+        return file_key(Path(image), name)
     shown = _open(image, name, None)
     return hashlib.sha256(repr(shown.size).encode() + shown.tobytes()).digest()
+
+
+def file_key(path: Path, name: str) -> bytes:
+    """The SHA-256 of a file."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except (OSError, ValueError) as error:  # The latter for a name that no file can have.
+        reason = str(getattr(error, "strerror", None) or error).lower()
+        raise InputError(f"Cannot read the image {name}: {reason}.") from error
 
 
 def pixels_of(

@@ -1,9 +1,9 @@
 """The model file: safetensors, with one JSON document among its arrays. It holds no code."""
 
+import contextlib
 import dataclasses
-import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import atomic
+from anyway_jax import atomic, locks
+from anyway_jax.checksums import checksum
 from anyway_jax.errors import InputError
 from anyway_jax.photos.encoder import Encoder, Source, reopen
 from anyway_jax.photos.evidence import Evidence
@@ -29,8 +30,19 @@ _KIND = "anyway_jax photo model"
 _ARRAY = "$array"
 
 
+class DamagedModelError(InputError):
+    """A model file from which nothing can be saved, so that a new one may take its place."""
+
+
+@contextlib.contextmanager
+def changing(path: Path) -> Iterator[None]:
+    """Keeps other writers out from reading a model to writing it. Readers need no lock."""
+    with locks.held(locks.beside(path), waiting=f"Waiting for another change to {path} to end."):
+        yield
+
+
 def write_model(path: Path, model: PhotoModel) -> None:
-    """Replaces the file whole, or leaves it as it was."""
+    """Replaces the file whole, or leaves it as it was. Call it within `changing`."""
     for label in model.classes.tolist():
         if not isinstance(label, str | int | float):
             raise InputError(f"Cannot save the label {label!r}. Use strings or numbers as labels.")
@@ -39,31 +51,45 @@ def write_model(path: Path, model: PhotoModel) -> None:
     arrays: dict[str, np.ndarray] = {}
     document = _packed(parts | {"examples": examples}, "", arrays)
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
-    metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": _checksum(arrays)}
-    with atomic.replacing(path) as scratch:
+    metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": checksum(arrays)}
+    with atomic.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
 def read_model(path: Path, encoder: Source | None = None) -> PhotoModel:
-    """Reads the file, or says what is wrong with it. `encoder` is as in `reopen`."""
-    if not path.is_file():
-        raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
-    try:
-        arrays = _read_arrays(path)
-        model = _model(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not a model file ({error}). Copy it again, or fit again."
-        ) from error
+    """Reads the file, ready to embed images. `encoder` is as in `reopen`."""
+    model = read_stored(path)
     if model.encoder is None:
         if encoder is not None:
             raise InputError(f"{path} was fitted on embeddings, so it takes no encoder.")
         return model
     return dataclasses.replace(model, encoder=reopen(model.encoder, encoder))
+
+
+def read_stored(path: Path) -> PhotoModel:
+    """Reads the file, or says what is wrong with it. Its encoder is unchecked, and must not run."""
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
+    try:
+        arrays = _read_arrays(path)
+        return _model(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedModelError(
+            f"{path} is damaged, or is not a model file ({error}). Copy it again, or fit again."
+        ) from error
+
+
+def stamp(path: Path) -> str | None:
+    """The stored checksum, which changes with the model; None if there is none to read."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return (file.metadata() or {})["sha256"]
+    except (OSError, safetensors.SafetensorError, KeyError):
+        return None
 
 
 def is_model_file(path: Path) -> bool:
@@ -84,16 +110,9 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
                 f"and this one reads up to {FORMAT}. Upgrade anyway_jax."
             )
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if _checksum(arrays) != metadata["sha256"]:
+    if checksum(arrays) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
     return arrays
-
-
-def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name}{array.shape}{array.dtype}".encode() + array.tobytes())
-    return digest.hexdigest()
 
 
 def _packed(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:

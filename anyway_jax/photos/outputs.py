@@ -8,7 +8,7 @@ from anyway_jax import atomic
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
 from anyway_jax.photos.contact_sheet import is_contact_sheet
-from anyway_jax.photos.label_table import read_cells
+from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.model_file import is_model_file
 from anyway_jax.photos.prediction_table import is_as_written
 
@@ -54,10 +54,10 @@ def require_replaceable(purpose: str, path: Path) -> None:
 
 def _contents(path: Path) -> str:
     with contextlib.suppress(InputError):
-        cells = read_cells(path)
-        if any(label for _, label in cells.rows):
-            return "corrections" if cells.is_corrections else "labels"
-        if cells.is_corrections:
+        table = read_label_table(path)
+        if table.labelled:
+            return "corrections" if table.is_corrections else "labels"
+        if table.is_corrections:
             return "predictions that may have been edited"
     return "something else"
 

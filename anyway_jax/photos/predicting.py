@@ -8,9 +8,10 @@ import numpy as np
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.contact_sheet import write_contact_sheet
-from anyway_jax.photos.embedding import embed_images
+from anyway_jax.photos.embedding import Embedded, embed_images
 from anyway_jax.photos.folders import Skipped, describe_skipped, find_images, require_images
 from anyway_jax.photos.groups import group_unknown
+from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.model import PhotoModel
 from anyway_jax.photos.model_file import read_model
 from anyway_jax.photos.outputs import (
@@ -18,9 +19,11 @@ from anyway_jax.photos.outputs import (
     PREDICTIONS,
     explaining_paths,
     require_outputs,
+    require_replaceable,
     writing,
 )
-from anyway_jax.photos.prediction_table import Row, write_predictions
+from anyway_jax.photos.prediction_table import SortedPhoto, write_predictions
+from anyway_jax.photos.sorter import Verdicts
 from anyway_jax.photos.suggestions import worth_labelling
 
 
@@ -28,7 +31,7 @@ from anyway_jax.photos.suggestions import worth_labelling
 class Predicted:
     """The rows written, the model's classes, the files not used, and any doubt about `known`."""
 
-    rows: list[Row]
+    rows: list[SortedPhoto]
     classes: list[str]
     skipped: Skipped
     warning: str | None
@@ -55,10 +58,10 @@ def predict_files(
     skipped = describe_skipped(found.skipped, embedded.failures.values())
     if not embedded.rows:
         raise InputError(f"None of the images could be read. {embedded.failures[0]}")
-    examples = model.examples
-    labelled = {k for k, y in zip(examples.keys, examples.labels, strict=True) if y is not None}
-    is_new = np.array([key not in labelled for key in embedded.keys])
-    rows = _rows(model, [found.images[row] for row in embedded.rows], embedded.features, is_new)
+    images = [found.images[row] for row in embedded.rows]
+    verdicts = model.sorter.judge(embedded.features)
+    _require_no_hidden_edits(table, model, images, verdicts)
+    rows = _sorted_photos(model, images, embedded, verdicts)
 
     classes = [str(label) for label in model.classes.tolist()]
     with writing(PREDICTIONS, table):
@@ -69,22 +72,47 @@ def predict_files(
     return Predicted(rows=rows, classes=classes, skipped=skipped, warning=model.evidence.warning)
 
 
-def _rows(
-    model: PhotoModel, paths: list[Path], features: np.ndarray, is_new: np.ndarray
-) -> list[Row]:
-    verdicts = model.sorter.judge(features)
-    groups = group_unknown(model.sorter, features, verdicts.known)
-    suggested = worth_labelling(model.sorter.space.place(features), verdicts, groups, is_new)
+def _sorted_photos(
+    model: PhotoModel, paths: list[Path], embedded: Embedded, verdicts: Verdicts
+) -> list[SortedPhoto]:
+    """The model's verdicts, except that a photo which the user has labelled keeps that label."""
+    features, answers = embedded.features, model.examples.answers()
+    answered = np.array([key in answers for key in embedded.keys])
+    groups = group_unknown(model.sorter, features, verdicts.known | answered)
+    suggested = worth_labelling(model.sorter.space.place(features), verdicts, groups, ~answered)
     ranks = {row: rank for rank, row in enumerate(suggested, 1)}
-    return [
-        Row(
+    photos = []
+    for row, (path, key) in enumerate(zip(paths, embedded.keys, strict=True)):
+        best, second = model.label(verdicts.best[row]), model.label(verdicts.second[row])
+        label = answers.get(key, best)
+        photo = SortedPhoto(
             path=path,
-            label=str(model.label(verdicts.best[row])),
-            confidence=float(verdicts.confidence[row]),
-            known=bool(verdicts.known[row]),
-            group=None if verdicts.known[row] else int(groups[row]),
-            second=str(model.label(verdicts.second[row])) if len(model.classes) > 1 else None,
+            key=key,
+            label=str(label),
+            confidence=1.0 if key in answers else float(verdicts.confidence[row]),
+            known=bool(groups[row] < 0),
+            group=None if groups[row] < 0 else int(groups[row]),
+            second=str(second if label == best else best) if len(model.classes) > 1 else None,
             label_next=ranks.get(row),
+            answered=key in answers,
         )
-        for row, path in enumerate(paths)
-    ]
+        photos.append(photo)
+    return photos
+
+
+def _require_no_hidden_edits(
+    table: Path, model: PhotoModel, paths: list[Path], verdicts: Verdicts
+) -> None:
+    """A table of format 1 does not show edits, so it is replaced only if no label would be lost."""
+    if not table.exists() or not table.stat().st_size:
+        return
+    require_replaceable(PREDICTIONS, table)
+    pairs = zip(paths, verdicts.best, strict=True)
+    ours = {path.resolve(): str(model.label(best)).strip() for path, best in pairs}
+    for path, row in read_label_table(table).rows:
+        label = row.cells["label"]
+        if "originallabel" not in row.cells and ours.get(path.resolve()) != label.strip():
+            raise InputError(
+                f"Cannot write {PREDICTIONS} to {table}: the label {label} in its line {row.line} "
+                "may have been typed in, and would be lost. Choose another file name."
+            )

@@ -1,76 +1,156 @@
-"""The prediction CSV."""
+"""The prediction CSV: written so that it survives a spreadsheet, and read back for corrections."""
 
+import codecs
 import csv
 import dataclasses
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from anyway_jax import atomic
+from anyway_jax.datasets.names import composed
+from anyway_jax.datasets.tables.sheets import decode, split_rows
+from anyway_jax.datasets.tables.table import Row, table_bytes
 from anyway_jax.errors import InputError
-from anyway_jax.photos.spreadsheet import as_text, read_text, split_rows, write_rows
 
-COLUMNS = ("path", "label", "confidence", "known", "group", "corrected", "second", "label_next")
-"""New columns go at the end."""
+_FIRST = ("path", "label", "confidence", "known", "group", "corrected", "second", "label_next")
+COLUMNS = (*_FIRST, "answered", "original_label", "photo_id")
+"""Format 2. Format 1 has the first eight. New columns go at the end."""
 
+_PHOTO_ID = re.compile(r"sha256:([0-9a-f]{64})", re.IGNORECASE)
 _WRITTEN = {
     "confidence": r"[01]\.\d{4}",
     "known": "true|false",
     "group": r"\d*",
     "corrected": "",
     "label_next": r"\d*",
+    "answered": "true|false",
+    "photo_id": _PHOTO_ID.pattern,
 }
+
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_NOT_TEXT = re.compile(
+    rf"""'*(?:
+        [-=+@＝＋－＠\s].*                             # a formula, or a space that would be trimmed
+      | 0\d+ | \d*\.\d*0 | [\d.]+e[-+]?\d+ | \d{{12,}} # a number that would be spelt otherwise
+      | \.\d+ | \d+\. | \d+(?:,\d+)+ | \([\d.,]+\) | [$€£][\d.,]+ | [\d.,]+\ ?[%€]
+      | \d+(?:[-/:]\d+)+ | \d+\.\d+\.\d+ | true | false  # a date, a time or a truth value
+      | {_MONTH}[-/\ ]?\d+(?:,?\ \d+)? | \d+[-/\ ]?{_MONTH}(?:[-/\ ]\d+)? | \d+(?::\d+)*\ [ap]m
+    )""",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Row:
+class SortedPhoto:
     """What the model makes of one image.
 
     Attributes:
         path: The image.
+        key: The digest of its content.
         label: The best known class, even for an unknown image.
         confidence: That class's probability among the known classes.
         known: Whether the image is like the labelled ones.
         group: For an unknown image, its group, from 0 for the largest.
         second: The next best class, if there is one.
         label_next: For the few images that are most worth labelling, their rank from 1.
+        answered: Whether the label is the user's own.
     """
 
     path: Path
+    key: bytes
     label: str
     confidence: float
     known: bool
     group: int | None
     second: str | None
     label_next: int | None
+    answered: bool = False
 
 
-def write_predictions(table: Path, rows: Sequence[Row]) -> None:
+def write_predictions(table: Path, photos: Sequence[SortedPhoto]) -> None:
     """Replaces the table. Its paths lead to the images from the table's own folder."""
     here = table.parent.resolve() == Path.cwd().resolve()
     cells = [
         (
-            as_text(str(row.path if here else row.path.absolute())),
-            as_text(row.label),
-            f"{row.confidence:.4f}",
-            "true" if row.known else "false",
-            "" if row.group is None else str(row.group),
+            as_text(str(photo.path if here else photo.path.absolute())),
+            as_text(photo.label),
+            f"{photo.confidence:.4f}",
+            str(photo.known).lower(),
+            "" if photo.group is None else str(photo.group),
             "",
-            as_text(row.second or ""),
-            str(row.label_next or ""),
+            as_text(photo.second or ""),
+            str(photo.label_next or ""),
+            str(photo.answered).lower(),
+            as_text(photo.label),
+            f"sha256:{photo.key.hex()}",
         )
-        for row in rows
+        for photo in photos
     ]
     write_rows(table, [COLUMNS, *cells])
 
 
+def write_rows(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """Replaces `path` with a CSV in UTF-8. Excel needs a byte order mark for all but ASCII."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(rows)
+    text = _with_bytes_escaped(buffer.getvalue())
+    atomic.write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
+
+
 def is_as_written(table: Path) -> bool:
-    """Whether it is a prediction table that nobody has added to, and no spreadsheet has saved."""
+    """Whether it is a prediction table in which no edit shows, and no spreadsheet has saved it.
+
+    In format 1, a label that was typed over does not show.
+    """
     try:
-        rows = [cells for _, cells in split_rows(read_text(table)[0], ",")]
-    except (InputError, csv.Error):
+        text, _ = decode(read_bytes(table), str(table))
+        header, *lines = [cells for _, cells in split_rows(text, ",")]
+        rows = [dict(zip(header, cells, strict=True)) for cells in lines]
+    except (InputError, csv.Error, ValueError):
         return False
-    return rows[:1] == [list(COLUMNS)] and all(
-        len(cells) == len(COLUMNS)
-        and all(re.fullmatch(form, cells[COLUMNS.index(name)]) for name, form in _WRITTEN.items())
-        for cells in rows[1:]
+    return tuple(header) in (COLUMNS, _FIRST) and all(
+        row.get("original_label", row["label"]) == row["label"]
+        and all(re.fullmatch(form, row[name]) for name, form in _WRITTEN.items() if name in row)
+        for row in rows
     )
+
+
+def correction_in(row: Row) -> str:
+    """The class that the user has typed, under `corrected` or else over `label`; or ""."""
+    label = composed(row.cells.get("label", ""))
+    typed_over = label != composed(row.cells.get("originallabel", label))
+    return (row.label if row.cells.get("corrected") else "") or (label if typed_over else "")
+
+
+def key_in(row: Row) -> bytes:
+    """The digest of the photo's content, or nothing if the row does not give it."""
+    match = _PHOTO_ID.fullmatch(row.cells.get("photoid", ""))
+    return bytes.fromhex(match[1]) if match else b""
+
+
+def as_text(name: str) -> str:
+    """Puts an apostrophe before a name that a spreadsheet would run or rewrite."""
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`, whether or not the spreadsheet has kept the apostrophe."""
+    return cell[1:] if cell.startswith("'") and _NOT_TEXT.fullmatch(cell) else cell
+
+
+def _with_bytes_escaped(text: str) -> str:
+    """Spells the bytes of a file name that is not UTF-8 as a URL does, which the reader undoes."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", text)
+
+
+def read_bytes(table: Path) -> bytes:
+    """A table's content. Format 1 has the bytes of such file names as they are, amid UTF-8."""
+    content = table_bytes(table)
+    if not content.startswith(codecs.BOM_UTF8):
+        return content
+    return _with_bytes_escaped(content.decode(errors="surrogateescape")).encode()

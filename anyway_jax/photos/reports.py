@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 
+from anyway_jax.datasets.names import reading_order
 from anyway_jax.photos.fitting import Fitted
-from anyway_jax.photos.folders import Skipped, natural_order
+from anyway_jax.photos.folders import Skipped
 from anyway_jax.photos.model import PhotoModel
 from anyway_jax.photos.predicting import Predicted
 
@@ -68,6 +69,8 @@ def prediction_report(predicted: Predicted) -> Iterator[str]:
     groups = collections.Counter(row.group for row in predicted.rows if not row.known)
     yield from _table(("Class", "Photos"), [(name, known[name]) for name in predicted.classes])
     yield f"{known.total():,} known and {groups.total():,} unknown photos."
+    if answered := sum(row.answered for row in predicted.rows):
+        yield f"Of the known ones, {answered:,} have the label that you gave them."
     if sizes := [size for _, size in groups.most_common() if size > 1]:
         listed = ", ".join(map(str, sizes[:20])) + (", ..." if len(sizes) > 20 else "")
         yield f"Unknown groups, by size: {listed}. Photos in no group: {len(groups) - len(sizes)}."
@@ -85,7 +88,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple]) -> Iterator[str]:
-    lines = [header, *sorted(rows, key=lambda row: natural_order(row[0]))]
+    lines = [header, *sorted(rows, key=lambda row: reading_order(row[0]))]
     width = max(cell_len(line[0]) for line in lines)
     for name, *numbers in lines:
         cells = (f"  {cell:>{len(title)}}" for cell, title in zip(numbers, header[1:], strict=True))

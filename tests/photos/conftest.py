@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import pytest
 import threadpoolctl
 
+from anyway_jax import cli
 from tests.encoders.tiny_networks import write_dinov2
+from tests.photos.commands import CLASSES
+from tests.photos.pictures import save_pictures
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +25,21 @@ def _one_thread():
     """On such small matrices, BLAS's other threads only spin."""
     with threadpoolctl.threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def command(network, tmp_path, monkeypatch, capsys):
+    """Runs a command line among some photos, and gives its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("fit", "predict"):  # It would change settings for the whole process.
+        monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
+    for kind, name in enumerate(CLASSES):
+        save_pictures(Path("labelled", name), kind, range(7))
+    for kind in range(4):
+        save_pictures(Path("pile", "day 1", "más"), kind, range(20, 26), ".PNG")
+
+    def run(line):
+        status = cli.main([word.replace("NETWORK", network) for word in line.split()])
+        return status, "".join(capsys.readouterr())
+
+    return run

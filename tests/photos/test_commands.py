@@ -1,54 +1,16 @@
 """anyway-jax fit and anyway-jax predict, as a user runs them."""
 
-import csv
 import html.parser
 import shutil
 from pathlib import Path
 
 import pytest
 
-from anyway_jax import cli
 from anyway_jax.photos import contact_sheet, fitting, predicting
 from anyway_jax.photos.classifier import FewShotClassifier
-from tests.photos.pictures import picture, save_pictures
-
-CLASSES = ["2", "=1+1 é & 猫", "Dog"]
-
-
-@pytest.fixture
-def command(network, tmp_path, monkeypatch, capsys):
-    """Runs a command line among some photos, and gives its status and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("fit", "predict"):  # It would change settings for the whole process.
-        monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
-    for kind, name in enumerate(CLASSES):
-        save_pictures(Path("labelled", name), kind, range(7))
-    for kind in range(4):
-        save_pictures(Path("pile", "day 1", "más"), kind, range(20, 26), ".PNG")
-
-    def run(line):
-        status = cli.main([word.replace("NETWORK", network) for word in line.split()])
-        return status, "".join(capsys.readouterr())
-
-    return run
-
-
-FIT = "fit labelled --unlabelled=pile --encoder=NETWORK --model=m"
-PREDICT = "predict pile --model=m --out=out.csv"
-
-
-def rows_of(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def correct(path, corrections):
-    """Fills in cells, and saves the table as a European Excel does."""
-    rows = [r | {"corrected": corrections.get(Path(r["path"]).stem, "")} for r in rows_of(path)]
-    with Path(path).open("w", encoding="utf-16", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
-        writer.writeheader()
-        writer.writerows(rows)
+from anyway_jax.photos.spelling import meant_class
+from tests.photos.commands import CLASSES, FIT, PREDICT, correct, rows_of
+from tests.photos.pictures import picture
 
 
 def test_fit_reports_what_is_wrong_with_the_labels(command):
@@ -153,7 +115,7 @@ def test_fit_names_new_classes_a_guessed_encoding_and_dropped_corrections(comman
     ],
 )
 def test_which_class_a_typed_correction_means(known, typed, meant):
-    assert fitting._as_known([(Path(), typed)], [known], []) == [(Path(), meant)]
+    assert meant_class(typed, [known]) == meant
 
 
 def test_predict_repeats_the_warning_that_the_threshold_is_a_guess(command):
@@ -234,6 +196,12 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
         ("fit labelled --model=m/n", "Cannot write the model"),
         ("fit labelled --model=n --reject-rate=5", "0.05 for 5%"),
         ("fit labelled --model=n --encoder=dinov2", "dinov2-small"),
+        ("fit labelled --model=n --images=pile", "Name the table too"),
+        ("fit labelled --model=n --images=nowhere", "not a folder"),
+        ("fit --model=n --forget-class=a", "no model file"),
+        ("fit --model=m --forget=", "--forget is empty"),
+        ("fit --model=m --forget=pile", "none to take back"),
+        ("fit --model=m --forget-class=b", "Unknown class 'b'"),
         (f"fit {'x' * 300} --model=n", "Cannot use"),
         (f"predict pile --model=m --out={'x' * 300}", "Cannot use"),
         ("predict m --model=m --out=o.csv", "no images in m (m: not an image)"),
@@ -248,3 +216,29 @@ def test_a_mistake_is_explained_before_any_long_work(command, network, line, mes
     shutil.rmtree("cache")
     status, text = command(line)
     assert status == 2 and message in text and not Path("cache").exists()
+
+
+def test_fit_says_how_it_read_a_tree(command):
+    for split in ("train", "test"):
+        for kind in ("2", "Dog"):
+            shutil.copytree(Path("labelled", kind), Path("set", split, kind, "day 1"))
+    text = command("fit set --encoder=NETWORK --model=m")[1]
+    assert "as {train,test}/<class>/<folder>/<image>. The upper folder is the class. Only" in text
+    assert FewShotClassifier.load("m").classes_.tolist() == ["2", "Dog"]
+
+
+def test_flags_settle_a_tables_columns_and_images_and_leave_corrections_alone(command):
+    command(FIT)
+    command(PREDICT)
+    correct("out.csv", {"3-20": "new"})
+    Path("tables").mkdir()
+    Path("tables/t.csv").write_text(
+        "shot,thumb,animal,site\n0-0.png,a.png,x,n\n2-0.png,b.png,y,s\n"
+    )
+    line = "fit tables/t.csv out.csv --model=m --images=labelled --path-column=shot"
+    status, text = command(line)
+    assert status == 2 and "--label-column" in text
+    text = command(f"{line} --label-column=animal")[1]
+    assert "images from column shot and labels from column animal" in text
+    assert FewShotClassifier.load("m").classes_.tolist() == ["new", "x", "y"]
+    assert "24 labelled" in command("fit out.csv --label-column=label --model=m")[1]

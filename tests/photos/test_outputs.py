@@ -8,7 +8,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.contact_sheet import write_contact_sheet
 from anyway_jax.photos.outputs import CONTACT_SHEET, MODEL, PREDICTIONS, require_replaceable
-from anyway_jax.photos.prediction_table import Row, write_predictions
+from anyway_jax.photos.prediction_table import SortedPhoto, write_predictions
 from tests.photos.pictures import blobs
 
 HEADER = "path,label,confidence,known,group,corrected,second,label_next"
@@ -40,9 +40,10 @@ def test_a_persons_work_is_never_replaced(content, purpose, tmp_path):
 @pytest.mark.parametrize("purpose", KINDS)
 def test_only_an_empty_file_or_an_output_of_the_same_kind_is_replaced(purpose, tmp_path):
     common = {"path": Path('é, "1".jpg'), "label": "=a\nb", "confidence": 1.0, "second": None}
+    common["key"] = bytes(32)
     rows = [
-        Row(**common, known=True, group=None, label_next=None),
-        Row(**common, known=False, group=0, label_next=1),
+        SortedPhoto(**common, known=True, group=None, label_next=None),
+        SortedPhoto(**common, known=False, group=0, label_next=1),
     ]
     FewShotClassifier(None, reject_rate=0).fit(*blobs([0], 1)).save(tmp_path / MODEL)
     (tmp_path / MODEL).write_bytes((tmp_path / MODEL).read_bytes()[:-9])  # Even a damaged one.

@@ -1,0 +1,219 @@
+"""Which photos the user's corrections mean. A label belongs to a photo's content, not its path."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyway_jax.datasets.names import composed, some
+from anyway_jax.datasets.tables.table import Row
+from anyway_jax.datasets.tree import Tree
+from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.photos.cache import EmbeddingCache
+from anyway_jax.photos.embedding import embed_images, keys_of
+from anyway_jax.photos.encoder import Encoder
+from anyway_jax.photos.examples import Examples
+from anyway_jax.photos.folders import find_images
+from anyway_jax.photos.label_table import LabelTable
+from anyway_jax.photos.model import PhotoModel
+from anyway_jax.photos.prediction_table import key_in
+from anyway_jax.photos.spelling import meant_class
+
+_SEARCH_DEPTH = 4
+_ROUNDING = 0.002  # of a confidence, between platforms
+_MOST_ROWS = 0.9
+
+
+class Correction(NamedTuple):
+    """A label, and the photo that it is for."""
+
+    path: Path
+    label: Any
+    key: bytes
+    features: np.ndarray
+
+
+class CorrectionReader:
+    """Finds the photos that prediction tables mean, wherever those are now.
+
+    Args:
+        encoder: What embeds them.
+        earlier: The model that may have written the tables, if it has that encoder.
+        images: The folder to look in, if the user has named one.
+
+    Attributes:
+        failures: A message for each correction whose photo was not found.
+        notes: What else the user should hear.
+    """
+
+    def __init__(self, encoder: Encoder, earlier: PhotoModel | None, images: Path | None) -> None:
+        self._encoder, self._earlier, self._images = encoder, earlier, images
+        self._features: dict[bytes, np.ndarray] = {}
+        self._keys_by_name: dict[str, bytes] = {}
+        self.failures: list[str] = []
+        self.notes: list[str] = []
+        if earlier is not None:
+            held = earlier.examples
+            self._features = dict(zip(held.keys, held.features, strict=True))
+            for name, key in zip(held.names, held.keys, strict=True):
+                self._keys_by_name[name] = self._keys_by_name[os.path.abspath(name)] = key  # noqa: PTH100
+
+    def read(self, table: LabelTable) -> list[Correction]:
+        """The table's corrections, with their labels as typed."""
+        rows = [(path, row, key_in(row)) for path, row in table.rows]
+        if all(
+            "confidence" in row.cells and "originallabel" not in row.cells for _, row, _ in rows
+        ):
+            rows = self._as_format_2(table)
+        rows = [(path, row, key) for path, row, key in rows if row.label]
+        if not rows and not self.failures:
+            raise InputError(
+                f"{table.file} has no filled corrected cell, and no label that was typed over. "
+                + " ".join([*self.notes, "Fill in some, and save it."])
+            )
+        self._recall([(path, key) for path, _, key in rows if key], table.file.parent)
+        unnamed = [path for path, _, key in rows if not key]
+        keys, failures = self._embed(unnamed)
+        self.failures += failures
+        self.failures += [
+            f"{path}: the photo that {table.file} means is no longer there. "
+            "Name the folder that it is in now with --images."
+            for path, _, key in rows
+            if key and key not in self._features
+        ]
+        return [
+            Correction(path, row.label, found, self._features[found])
+            for path, row, key in rows
+            if (found := key or keys.get(path, b"")) in self._features
+        ]
+
+    def _embed(self, paths: Sequence[Path]) -> tuple[dict[Path, bytes], list[str]]:
+        embedded = embed_images(self._encoder, paths)
+        self._features |= zip(embedded.keys, embedded.features, strict=True)
+        keys = {paths[row]: key for row, key in zip(embedded.rows, embedded.keys, strict=True)}
+        return keys, list(embedded.failures.values())
+
+    def _recall(self, photos: Sequence[tuple[Path, bytes]], home: Path) -> None:
+        """Gets the embeddings from the cache, from the paths, or else from files nearby."""
+
+        def lost() -> dict[bytes, Path]:
+            return {key: path for path, key in photos if key not in self._features}
+
+        def embed_lost(paths: Iterable[Path]) -> None:
+            wanted = lost()
+            self._embed([path for path, key in keys_of(paths).items() if key in wanted])
+
+        with contextlib.closing(EmbeddingCache(self._encoder)) as cache:
+            self._features |= cache.read(lost())
+        embed_lost(path for path, key in photos if key not in self._features)
+        if lost() and self._images:
+            embed_lost(find_images([self._images]).images)
+        elif names := {composed(path.name) for path in lost().values()}:
+            nearby = Tree(home).unpacked(lambda *_: None, depth=_SEARCH_DEPTH).members
+            embed_lost(Path(file.host) for file in nearby if file.name in names)
+
+    def _as_format_2(self, table: LabelTable) -> list[tuple[Path, Row, bytes]]:
+        """Format 1 records neither the photo nor the label as written, so the model must tell.
+
+        A path means the file there now, or the photo that the model learned under that name. If
+        the model repeats nearly every row's figures, it wrote the table. A photo that does not
+        give its row's figures is then another photo, and any other label was typed over.
+        """
+        model = self._earlier
+        if model is None:
+            self.notes.append(
+                f"{table.file} has no original_label, so its label column is not read."
+            )
+            return [(path, row, key_in(row)) for path, row in table.rows]
+        now = keys_of(path for path, _ in table.rows)
+        self._recall(list(now.items()), table.file.parent)
+        options = []
+        for path, row in table.rows:
+            then = self._keys_by_name.get(os.path.abspath(path), self._keys_by_name.get(row.path))  # noqa: PTH100
+            keys = [key_in(row)] if key_in(row) else [then or b"", now.get(path, b"")]
+            options.append([key for key in dict.fromkeys(keys) if key in self._features])
+        figures = self._figures(model, [key for keys in options for key in keys])
+        fitting = [
+            [key for key in keys if _repeats(row, *figures[key][1:])]
+            for keys, (_, row) in zip(options, table.rows, strict=True)
+        ]
+        wrote_it = sum(map(bool, fitting)) >= _MOST_ROWS * sum(map(bool, options))
+        rows, doubtful = [], []
+        for (path, row), keys, fit in zip(table.rows, options, fitting, strict=True):
+            meant = fit if wrote_it else keys
+            label = composed(row.cells.get("label", ""))
+            if not row.label and label and keys and label not in [figures[k][0] for k in meant]:
+                if wrote_it and len(meant) == 1:
+                    row = row._replace(label=label)
+                else:
+                    doubtful.append(str(row.line))
+            if not keys or len(meant) == 1:
+                rows.append((path, row, meant[0] if meant else key_in(row)))
+            elif row.label:
+                self.failures.append(
+                    f"{path}: this may be another photo than the one in {table.file}. "
+                    "Run predict again, and correct it in the new table."
+                )
+        if doubtful:
+            self.notes.append(
+                f"{table.file} does not record its original labels, and some differ from the "
+                f"model's (line {some(doubtful)}). If you typed those, put them under corrected."
+            )
+        return rows
+
+    def _figures(self, model: PhotoModel, keys: list[bytes]) -> dict[bytes, tuple[str, float, str]]:
+        """The label, confidence and second class that the model gives each photo."""
+        if not keys:
+            return {}
+        verdicts = model.sorter.judge(np.stack([self._features[key] for key in keys]))
+        names = [composed(str(label)) for label in model.classes.tolist()]
+        rows = zip(keys, verdicts.best, verdicts.confidence, verdicts.second, strict=True)
+        return {key: (names[best], p, names[second]) for key, best, p, second in rows}
+
+
+def _repeats(row: Row, confidence: float, second: str) -> bool:
+    try:
+        written = float(row.cells["confidence"].replace(",", "."))
+    except ValueError:
+        return False
+    return abs(written - confidence) < _ROUNDING and composed(row.cells.get("second", "")) in (
+        second,
+        "",
+    )
+
+
+def forget(
+    examples: Examples, photos: Sequence[Path], classes: Sequence[str], before: Sequence[Any]
+) -> Examples:
+    """The same rows, without the labels that the user takes back.
+
+    Args:
+        examples: What holds the labels.
+        photos: Images, or folders of them. One that is gone is known by the path that it had.
+        classes: Class names, as typed.
+        before: Earlier classes, which corrections may have emptied already.
+    """
+    answers, keys = examples.answers(), set()
+    known = {*answers.values(), *before}
+    for name in classes:
+        if (label := meant_class(composed(name), known)) not in known:
+            raise unknown_name("class", name, map(str, known))
+        keys |= {key for key, answer in answers.items() if answer == label}
+    for path in photos:
+        if not (labelled := _keys_at(path, examples) & answers.keys()):
+            raise InputError(
+                f"No photo at {path} has a label, so there is none to take back. "
+                "Check the path. For a whole class, use --forget-class=NAME."
+            )
+        keys |= labelled
+    return examples.forgetting(keys)
+
+
+def _keys_at(path: Path, examples: Examples) -> set[bytes]:
+    if path.exists():
+        return set(keys_of(find_images([path]).images).values())
+    gone, named = path.resolve(), zip(examples.keys, examples.names, strict=True)
+    return {key for key, name in named if Path(name).resolve().is_relative_to(gone)}

@@ -1,0 +1,38 @@
+"""What a user does between commands."""
+
+import csv
+from pathlib import Path
+
+CLASSES = ["2", "=1+1 é & 猫", "Dog"]
+FIT = "fit labelled --unlabelled=pile --encoder=NETWORK --model=m"
+PREDICT = "predict pile --model=m --out=out.csv"
+
+
+def rows_of(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def correct(path, corrections):
+    """Fills in cells, and saves the table as a European Excel does."""
+    rows = [r | {"corrected": corrections.get(Path(r["path"]).stem, "")} for r in rows_of(path)]
+    with Path(path).open("w", encoding="utf-16", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def type_over(path, labels):
+    """Changes the label column as a text editor would, and leaves all else as it was."""
+    rows = [r | {"label": labels.get(Path(r["path"]).stem, r["label"])} for r in rows_of(path)]
+    write_table(path, rows)
+
+
+def as_format_1(path):
+    """Drops the columns that the first release did not write."""
+    write_table(path, [dict(list(row.items())[:8]) for row in rows_of(path)])
+
+
+def write_table(path, rows):
+    with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
