@@ -87,7 +87,7 @@ def test_two_levels_are_explained_and_repeated_names_get_a_warning(tmp_path, cap
     assert "<super-class>/<class>/<image>" in said and "ant, bee occur under several" in said
     assert fitted(tmp_path) == (
         {"day": 4, "night": 4},
-        f"Read {tmp_path} as <class>/<folder>/<image>.",
+        f"Read {tmp_path} as <class>/<folder>/<image>. The upper folder is the class.",
     )
 
 
