@@ -5,22 +5,27 @@ from .encoders.baseline_networks import LeakyConvNet, PairedConvNet
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
 from .encoders.features import Features
-from .encoders.plain import PlainEncoder
+from .encoders.foreign import PlainEncoder
+from .encoders.mlp import MLP
+from .encoders.pretrained.module import pretrained
 from .encoders.resnet12 import ResNet12
 from .encoders.wide_resnet import WideResNet
 from .episodes.building import make_episode, make_support
 from .episodes.episode import Episode, Support
 from .episodes.pool import Pool, make_pool
 from .episodes.sampling import sample_episode
+from .episodes.shape import EpisodeShape
+from .episodes.sources import EpisodeSource
 from .errors import InputError, RunError
 from .experiment.config import make_config
 from .experiment.evaluating import evaluate
-from .experiment.loading import Model, load
+from .experiment.loading import Model, load, save
 from .experiment.presets import load_config
 from .experiment.training import Outcome, train
 from .learners.baselines.graph_network import graph_network
 from .learners.baselines.memory_network import memory_network
 from .learners.baselines.supervised import supervised
+from .learners.gradient.inner_loop import StepRule, inner_loop
 from .learners.gradient.maml import maml
 from .learners.gradient.reptile import reptile
 from .learners.heads.bande import bande, bande_head
@@ -37,10 +42,13 @@ from .photos.classifier import FewShotClassifier
 from .reporting.writing import report
 
 __all__ = [
+    "MLP",
     "Aux",
     "BatchNorm",
     "Conv4",
     "Episode",
+    "EpisodeShape",
+    "EpisodeSource",
     "Features",
     "FewShotClassifier",
     "InputError",
@@ -55,6 +63,7 @@ __all__ = [
     "ResNet12",
     "RunError",
     "Spec",
+    "StepRule",
     "Support",
     "WideResNet",
     "augmentations",
@@ -67,6 +76,7 @@ __all__ = [
     "evaluate",
     "evaluation",
     "graph_network",
+    "inner_loop",
     "load",
     "load_config",
     "make_config",
@@ -79,12 +89,14 @@ __all__ = [
     "metric_learner",
     "nearest_neighbour",
     "nearest_neighbour_head",
+    "pretrained",
     "pretraining",
     "protonet",
     "protonet_head",
     "report",
     "reptile",
     "sample_episode",
+    "save",
     "soft_kmeans",
     "soft_kmeans_head",
     "supervised",

@@ -12,8 +12,9 @@ from anyway_jax import parallel
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.encoders.conv4 import Conv4
 from anyway_jax.episodes.pool import make_pool
-from anyway_jax.episodes.sampling import draft
+from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
 from anyway_jax.evaluation.protocols import episodic
 from anyway_jax.evaluation.running import TaskRunner
@@ -46,9 +47,8 @@ class Side:
             unlabelled=case.unlabelled,
             distractors=WAY if case.unlabelled else 0,
         )
-        self._curriculum = Curriculum(
-            shape=self._shape, ways=(WAY,), shots=(1,), meta_batch=case.tasks
-        )
+        source = uniform_source(self._shape, ways=(WAY,), shots=(1,))
+        self._curriculum = Curriculum(source=source, meta_batch=case.tasks)
         optimizer = Optimizer(learning_rate=cases.LEARNING_RATE).build()
         self._initial = initial_state(
             self._learner, optimizer, Spec(input_shape=images.shape[1:]), seed=0
@@ -108,7 +108,7 @@ class Side:
             def task(slot: jax.Array) -> Any:
                 sampler_key, learner_key = self._curriculum.task_keys(self._initial.seed, 0, slot)
                 columns = draw_assignments(learner_key, outputs, WAY, outputs // WAY)
-                return draft(sampler_key, index, self._shape)[0], columns
+                return rows_of(sampler_key, index, self._shape), columns
 
             slots = np.arange(self._case.tasks)
             rows, assignments = jax.device_get(jax.jit(jax.vmap(task))(slots))

@@ -54,6 +54,14 @@ ON_PHOTOS: Piece = {
     "train.unlabelled_chance": 0.15,
     "val": {"ways": (5,), "shots": (1, 5), "queries": 15, "unlabelled": 0, "episodes": 1000},
 }
+ON_ARRAYS: Piece = {
+    "data.name": "arrays",
+    "encoder": {"name": "mlp", "dropout": 0.1},
+    "learner": {"name": "bande", "unlabelled_variance": None},
+    "train": {"ways": (10,), "shots": (1, 4), "meta_batch": 2},
+    "val": {"ways": (5,), "shots": (1, 5)},
+    "eval": {"shots": (1, 5), "queries": 15, "fit_to_data": True},
+}
 
 
 def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
@@ -76,6 +84,7 @@ PRESETS: Presets = {
     "cars": on_photos("cars", "cars", 200),
     # Cars is about the size of a collection of one's own.
     "folder": (*on_photos("folder", "cars", 200), {"eval.fit_to_data": True}),
+    "arrays": (ON_ARRAYS, photos.cosine_schedule(2000, 3e-3)),
 }
 
 

@@ -95,7 +95,7 @@ def main():
         images = np.zeros((5, *SHAPE), np.float32)
         encode_batch(encoder, *init_encoder(encoder, key, SHAPE)[:2], images, np.ones(5, bool))
 
-    learners = [build("learner", name, tiny.Tiny()) for name in BUILT_IN["learner"]]
+    learners = [tiny.learner(name, **SMALL.get(name, {})) for name in BUILT_IN["learner"]]
     learners += [aj.bande(tiny.Tiny(), clustering=kind) for kind in ("hard-hard", "soft-soft")]
     for learner in learners:
         jax.eval_shape(functools.partial(learn, learner), jax.random.key(0))

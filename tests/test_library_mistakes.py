@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,27 +48,6 @@ def test_a_head_that_looks_at_other_queries_must_say_so():
     declared = anyway_jax.make_head(logits, params={"scale": 1}, transductive=True)
     assert anyway_jax.metric_learner(tiny.Tiny(), declared).transductive
     anyway_jax.testing.check_learner(declared, input_shape=(3,))
-
-
-class WithFlaxBatchNorm(nn.Module):
-    @nn.compact
-    def __call__(self, x, *, mask, train):
-        return nn.BatchNorm(use_running_average=not train)(x.reshape(len(x), -1))
-
-
-class WithConstants(nn.Module):
-    @nn.compact
-    def __call__(self, x, *, mask, train):
-        return x.reshape(len(x), -1) * self.variable("constants", "gain", jnp.ones, ()).value
-
-
-def test_encoders_whose_variables_would_be_lost_are_refused():
-    with pytest.raises(InputError, match=r"Use anyway_jax\.BatchNorm"):
-        trace_loss(anyway_jax.protonet(WithFlaxBatchNorm()))
-    with pytest.raises(InputError, match=r"keeps variables in \['constants'\]"):
-        trace_loss(anyway_jax.protonet(WithConstants()))
-    with pytest.raises(InputError, match=r"nnx\.bridge\.to_linen\(Dropout"):
-        anyway_jax.PlainEncoder(nnx.Dropout(0.5))
 
 
 def test_an_nnx_module_behind_the_bridge_has_its_weights_among_the_params():

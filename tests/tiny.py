@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 import anyway_jax
+from anyway_jax.experiment.factories import BUILT_IN, find_factory
 from anyway_jax.training.metrics_log import read_metrics
 
 SHAPE = (4, 4, 1)
@@ -20,6 +21,14 @@ class Tiny(nn.Module):
     def __call__(self, x, *, mask, train):
         x = nn.Dense(self.features, use_bias=False)(x.reshape(len(x), np.prod(x.shape[1:])))
         return jnp.tanh(anyway_jax.BatchNorm()(x, mask=mask, train=train))
+
+
+def learner(name, **settings):
+    """A built-in learner or head on the tiny encoder."""
+    factory = find_factory("learner", name)
+    if name in BUILT_IN["head"]:
+        return anyway_jax.metric_learner(Tiny(), factory(**settings))
+    return factory(Tiny(), **settings)
 
 
 def arrays(classes=12, size=10, seed=0, shape=SHAPE, noise=1.0):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from anyway_jax.datasets import downloading
 from anyway_jax.datasets.archives import archive_stem
+from anyway_jax.datasets.arrays import ARRAYS, load_arrays
 from anyway_jax.datasets.cache import cached
 from anyway_jax.datasets.decoding import is_clutter
 from anyway_jax.datasets.image_set import ImageSet
@@ -48,7 +49,7 @@ _READERS = {
 
 def names() -> tuple[str, ...]:
     """The names that `load_split` takes, besides `tfds:<name>`."""
-    return tuple(_READERS)
+    return (*_READERS, ARRAYS)
 
 
 def load_split(
@@ -66,7 +67,8 @@ def load_split(
     Args:
         name: One of `names()`, or `tfds:<name>`.
         split: "train", "val" or "test".
-        directory: A folder or an archive with the data; for "folder", also a table of labels.
+        directory: A folder or an archive with the data; for "folder", also a table of labels,
+            and for "arrays" a .npz file.
             By default `<name>/` under ANYWAY_DATA_DIR, to which an official download is fetched.
         image_size: The side of the square images; by default, the data set's own.
         channels: 1 or 3; by default, the data set's own.
@@ -76,9 +78,15 @@ def load_split(
     Raises:
         InputError: The data is missing, damaged, or not what `name` says.
     """
-    reader = _reader(name)
     require_choice("split", split, SPLITS)
     require_choice("data.split_by", split_by, ("class", "image"))
+    if name == ARRAYS:
+        if not directory or image_size or channels:
+            raise InputError(
+                "data.name=arrays needs data.dir, a .npz file, and takes no image size."
+            )
+        return load_arrays(Path(directory).expanduser(), split, split_by, int(split_seed))
+    reader = _reader(name)
     if split_by not in reader.splits_by:
         raise InputError(
             f"{name} has no split by {split_by}. Set data.split_by={reader.splits_by[0]}."
@@ -98,9 +106,9 @@ def download(name: str) -> Path:
 
     A copy that is already there is checked by its contents, and kept.
     """
+    if name in ("folder", ARRAYS):
+        raise InputError(f"There is nothing to download for {name}: it reads data.dir.")
     reader = _reader(name)
-    if name == "folder":
-        raise InputError("There is nothing to download for folder: it reads data.dir.")
     if name == QUICK_START:
         for split in SPLITS:
             load_split(name, split)
@@ -117,7 +125,7 @@ def _reader(name: str) -> Reader:
     if name.startswith(tfds.PREFIX):
         return tfds.TFDS
     if name not in _READERS:
-        raise unknown_name("data.name", name, [*_READERS, "tfds:<name>"])
+        raise unknown_name("data.name", name, [*names(), "tfds:<name>"])
     return _READERS[name]
 
 

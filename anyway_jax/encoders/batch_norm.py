@@ -43,6 +43,11 @@ def batch_statistics(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | Non
     return count_values(x, mask), mean, var
 
 
+def moments_of(count: Array, mean: Array, var: Array) -> dict[str, Array]:
+    """The statistics in a form that adds up."""
+    return {"count": count, "sum": count * mean, "squares": count * (var + mean**2)}
+
+
 class Normaliser(nn.Module):
     """The variables of batch normalisation, for the layers that apply it."""
 
@@ -59,9 +64,8 @@ class Normaliser(nn.Module):
 
     def _report(self, count: Array, mean: Array, var: Array) -> None:
         if self.is_mutable_collection(MOMENTS):
-            self.put_variable(MOMENTS, "count", count)
-            self.put_variable(MOMENTS, "sum", count * mean)
-            self.put_variable(MOMENTS, "squares", count * (var + mean**2))
+            for name, value in moments_of(count, mean, var).items():
+                self.put_variable(MOMENTS, name, value)
 
     def _gain(self, scale: Array, var: Array) -> Array:
         return scale * jax.lax.rsqrt(var + self.epsilon)
@@ -97,6 +101,19 @@ def statistics_of(moments: Any) -> Any:
     return jax.tree.map(_layer_statistics, moments, is_leaf=_is_layer)
 
 
+def with_changes(moments: Any, before: Any, after: Any) -> Any:
+    """The moments, and for each other array that a pass has changed, how it changed."""
+    if _is_layer(moments) or after is before:
+        return moments
+    if isinstance(before, dict):
+        found = {k: with_changes(moments.get(k, {}), before[k], after[k]) for k in before}
+        return {name: part for name, part in found.items() if part}
+    kind = getattr(before, "dtype", bool)
+    if not (jnp.issubdtype(kind, jnp.floating) or jnp.issubdtype(kind, jnp.signedinteger)):
+        return {}
+    return {"count": jnp.ones(()), "change": jax.lax.stop_gradient(after - before).astype(float)}
+
+
 def with_batch_statistics(running: Any, moments: Any) -> Any:
     """The stored statistics, with batch norm's replaced by those of one batch."""
     return _map_layers(lambda old, new: new if "var" in new else old, running, moments)
@@ -106,10 +123,13 @@ def update_running(running: Any, moments: Any, momentum: float = 0.9) -> Any:
     """Moves the running statistics towards those of one update's summed moments.
 
     A layer that still has its arbitrary initial values takes the new ones whole. A layer that
-    reports no moments, such as a frozen one, keeps its statistics.
+    reports no moments, such as a frozen one, keeps its statistics. Any other array that the encoder
+    changes moves by its mean change over the update's passes.
     """
 
-    def move(old: dict[str, Array], new: dict[str, Array]) -> dict[str, Array]:
+    def move(old: Any, new: dict[str, Array]) -> Any:
+        if "change" in new:
+            return old + new["change"].astype(old.dtype)
         keep = jnp.where(is_unset(old), 0, momentum)
         return {k: (keep * old[k] + (1 - keep) * new[k]).astype(old[k].dtype) for k in old}
 
@@ -130,11 +150,13 @@ def _map_layers(function: Any, running: Any, moments: Any) -> Any:
 
 
 def _is_layer(node: Any) -> bool:
-    return isinstance(node, dict) and {"count", "sum"} <= node.keys()
+    return isinstance(node, dict) and "count" in node and bool({"sum", "change"} & node.keys())
 
 
 def _layer_statistics(sums: dict[str, Array]) -> dict[str, Array]:
     count = jnp.maximum(sums["count"], 1)
+    if "change" in sums:
+        return {"change": sums["change"] / count}
     mean = sums["sum"] / count
     if "squares" not in sums:
         return {"mean": mean}

@@ -66,7 +66,7 @@ class Conv4(BlockEncoder, kw_only=True):
         if len(shape) != 4 or not shape[3]:
             raise InputError(
                 f"Conv4 takes images of shape [height, width, colours], but got {shape[1:]}. "
-                "A grey image needs a last axis of size 1."
+                "A grey image needs a last axis of size 1. For vectors, take encoder.name=mlp."
             )
         smallest = 1 if self.strided else 2**self.blocks
         if min(shape[1:3]) < smallest:

@@ -1,5 +1,6 @@
 """What turns any encoder's output into features that suit few shots."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, average_rows, count_values, is_unset
 from anyway_jax.encoders.calling import split_encoder
+from anyway_jax.encoders.foreign import as_linen, call_module, flat, flax_layers
 from anyway_jax.errors import InputError, require_choice
 
 POOLS = ("mean", "max", "windows", "flatten")
@@ -23,7 +25,7 @@ class Features(nn.Module):
     these steps.
 
     Attributes:
-        encoder: A module that is called as `(x, *, mask, train)`.
+        encoder: Any Flax module.
         pool: How the last feature map becomes a row: its "mean" or "max" over positions; "windows",
             the means of four overlapping windows, one in each corner; or "flatten". None keeps the
             encoder's own features. The map is what the encoder's method `feature_map` returns, or
@@ -53,6 +55,7 @@ class Features(nn.Module):
         for name in ("whiten", "length"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a finite number above 0, but is {value}.")
+        object.__setattr__(self, "encoder", as_linen(self.encoder))
         super().__post_init__()
 
     def setup(self) -> None:
@@ -63,16 +66,16 @@ class Features(nn.Module):
     def __call__(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:
-        cells = self.pooled(x, mask=mask, train=train)
+        cells = self.pooled(x, mask, train)
         if self.centre:
             cells = getattr(self, self._name_of("centre"))(cells, mask=mask, train=train)
         if self.whiten:
             cells = getattr(self, self._name_of("whitening"))(cells)
-        features = _flat(cells)
+        features = flat(cells)
         return features if self.length is None else self.length * unit(features)
 
     def pooled(
-        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+        self, x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n cells channels"]:
         """The features before centring, with an axis for the windows or positions that are kept."""
         if self.mirror and x.ndim != 4:
@@ -113,9 +116,13 @@ class Features(nn.Module):
         return f"{step}_of_{self.pool or 'features'}"
 
     def _cells(self, x: Array, mask: Array | None, train: bool) -> Array:
+        with flax_layers(None, False) if self.frozen_statistics else contextlib.nullcontext():
+            if self.pool is not None and hasattr(self.encoder, "feature_map"):
+                maps = self.encoder.feature_map(x, mask=mask, train=train)
+            else:
+                maps = call_module(self.encoder, x, mask, train)
         if self.pool is None:
-            return _flat(self.encoder(x, mask=mask, train=train))[:, None]
-        maps = getattr(self.encoder, "feature_map", self.encoder)(x, mask=mask, train=train)
+            return flat(maps)[:, None]
         if maps.ndim != 4:
             raise InputError(
                 f"{type(self.encoder).__name__} has no feature map to pool. Leave the pool unset, "
@@ -128,7 +135,7 @@ class Features(nn.Module):
 class _Centre(nn.Module):
     @nn.compact
     def __call__(self, cells: Array, *, mask: Array | None, train: bool) -> Array:
-        rows = _flat(cells)
+        rows = flat(cells)
         stored = self.variable(RUNNING, "mean", jnp.zeros, rows.shape[1:]).value
         if train and self.is_mutable_collection(MOMENTS):
             count = count_values(rows, mask)
@@ -157,21 +164,17 @@ def whitening_matrix(cells: np.ndarray, labels: np.ndarray, shrinkage: float) ->
     return ((vectors * factors) @ vectors.T).astype(np.float32)
 
 
-def _flat(x: Array) -> Array:
-    return x.reshape(len(x), math.prod(x.shape[1:]))
-
-
 def pool_map(maps: Float[Array, "n height width channels"], pool: str) -> Float[Array, "n d"]:
     """One row for each map. Only "flatten" makes its length depend on the size of the image."""
     if pool == "flatten":
-        return _flat(maps)
+        return flat(maps)
     if pool == "windows":
         rows, columns = map(_both_ends, maps.shape[1:3])
         return jnp.hstack([maps[:, row, column].mean((1, 2)) for row in rows for column in columns])
     if pool == "max":
         # The gradient of `max` is NaN if XLA computes its operand twice and rounds differently.
-        flat = maps.reshape(len(maps), math.prod(maps.shape[1:3]), maps.shape[3])
-        return jnp.take_along_axis(flat, jnp.argmax(flat, 1, keepdims=True), 1)[:, 0]
+        cells = maps.reshape(len(maps), math.prod(maps.shape[1:3]), maps.shape[3])
+        return jnp.take_along_axis(cells, jnp.argmax(cells, 1, keepdims=True), 1)[:, 0]
     return maps.mean((1, 2))
 
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.episodes.pool import ClassIndex
+from anyway_jax.episodes.episode import Episode, Support, map_examples
+from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 
 
@@ -26,6 +26,11 @@ def draw_distinct(key: PRNGKeyArray, sizes: Array | int, count: int) -> Int[Arra
     return jax.lax.fori_loop(0, count - 1, skip_taken, ranks) if count > 1 else ranks
 
 
+def draw_episode(key: PRNGKeyArray, pool: Pool, shape: EpisodeShape) -> Episode:
+    """An episode of the pool's examples, as they are stored."""
+    return map_examples(pool.examples.__getitem__, draw_rows(key, pool.index, shape))
+
+
 def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Episode:
     """An episode that holds the row number of each example in place of the example."""
     check_shape(index, shape)
@@ -36,7 +41,7 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
     if shape.subclasses:
         ids, classes, labels = _draw_superclasses(class_key, index, shape)
     else:
-        classes = draw_distinct(class_key, len(index.sizes), shape.way + shape.distractors)
+        classes = _draw_classes(class_key, index, shape.way + shape.distractors)
         ids, labels = classes[: shape.way], jnp.arange(shape.way, dtype=jnp.int32)
 
     used = shape.shot + shape.queries
@@ -60,6 +65,15 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         unlabelled_mask=jnp.ones(len(unlabelled), bool),
     )
     return _episode(support, queries, jnp.repeat(labels, shape.queries), ids)
+
+
+def _draw_classes(key: PRNGKeyArray, index: ClassIndex, count: int) -> Array:
+    """In a mixture, all are of one data set, and each data set is as likely."""
+    if not index.summary.mixture:
+        return draw_distinct(key, len(index.sizes), count)
+    sizes = jnp.array(index.summary.mixture, jnp.int32)
+    chosen = jax.random.choice(jax.random.fold_in(key, 1), len(sizes))
+    return (jnp.cumsum(sizes) - sizes)[chosen] + draw_distinct(key, sizes[chosen], count)
 
 
 def _draw_batch(key: PRNGKeyArray, index: ClassIndex, size: int) -> Episode:

@@ -27,6 +27,7 @@ class PoolSummary:
     fewest_labelled: Smallest
     fewest_unlabelled: Smallest
     fewest_subclasses: Smallest
+    mixture: tuple[int, ...] = ()
 
 
 @record
@@ -118,7 +119,8 @@ def pool_of(
     index = _index(
         images.labels, images.class_names, group_ids, group_names, labelled_fraction, source
     )
-    return Pool(examples=images.images, index=index)
+    summary = dataclasses.replace(index.summary, mixture=images.mixture)
+    return Pool(examples=images.images, index=dataclasses.replace(index, summary=summary))
 
 
 def _index(

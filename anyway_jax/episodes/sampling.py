@@ -1,21 +1,24 @@
-"""The episode sampler: draw rows, fetch their examples, then augment and mix."""
+"""The episode sampler: draw examples, then mix and augment them."""
 
+import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from anyway_jax.episodes import augmentations
 from anyway_jax.episodes.augmentations import Augmentation
-from anyway_jax.episodes.augmenting import augment, mix
-from anyway_jax.episodes.drawing import draw_rows
+from anyway_jax.episodes.drawing import draw_episode, draw_rows
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
-from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.episodes.shape import EpisodeShape, require_whole_numbers
+from anyway_jax.errors import InputError, require_at_least
 
 Draft = tuple[Episode, ...]
-"""An episode and, under mixup, its partner: first as row numbers, then as stored examples."""
+"""An episode and, under mixup, its partner, with their examples as they are stored."""
 
 _ROWS, _PARTNER, _RATIO, _AUGMENT = range(4)
 
@@ -74,40 +77,117 @@ def sample_episode(
         distractors=distractors,
         subclasses=subclasses,
         balanced=balanced,
-        mixup=mixup,
-        crop=crop,
-        flip=flip,
-        warp=warp,
-        mirror=mirror,
-        augment=augment,
     )
-    return sample(key, pool, shape)
+    changes = Augmenting(
+        mixup=mixup, crop=crop, flip=flip, warp=warp, mirror=mirror, augment=augment
+    )
+    changes.require_suits(shape)
+    return _sample(key, pool, shape, changes)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
-def sample(key: PRNGKeyArray, pool: Pool, shape: EpisodeShape) -> Episode:
-    """All three stages on the device. Data that stays on the host is fetched there instead."""
-    return finish(key, fetch(pool.examples, draft(key, pool.index, shape)), shape)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _sample(key: PRNGKeyArray, pool: Pool, shape: EpisodeShape, changes: "Augmenting") -> Episode:
+    return changes.finish(key, changes.draft(key, draw_episode, pool, shape))
 
 
-def draft(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Draft:
-    """The row numbers of the episode that `key` stands for."""
-    streams = (_ROWS, _PARTNER) if shape.mixup else (_ROWS,)
-    return tuple(draw_rows(jax.random.fold_in(key, stream), index, shape) for stream in streams)
+def rows_of(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Episode:
+    """The row numbers of the episode that `sample_episode` draws with this key."""
+    return draw_rows(jax.random.fold_in(key, _ROWS), index, shape)
 
 
-def fetch(examples: Any, rows: Draft) -> Draft:
-    """Replaces row numbers by examples. `examples` is anything that an array can index."""
-    return tuple(map_examples(examples.__getitem__, episode) for episode in rows)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Augmenting:
+    """What is done to an episode once it is drawn. See `sample_episode`."""
+
+    mixup: float = 0.0
+    crop: int = 0
+    flip: bool = False
+    warp: float = 0.0
+    mirror: bool = False
+    augment: Augmentation | None = None
+
+    def __post_init__(self) -> None:
+        require_whole_numbers(self)
+        require_at_least(0, mixup=self.mixup, crop=self.crop)
+        augmentations.warp(self.warp)  # Checks its strength.
+
+    def require_suits(self, shape: EpisodeShape) -> None:
+        """Refuses a change that such episodes cannot take."""
+        for name in ("mixup", "mirror"):
+            if shape.batch and getattr(self, name):
+                raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
+        if self.mixup and not shape.balanced:
+            raise InputError("Mixup blends examples label by label, so it needs balanced=True.")
+
+    def draft(
+        self, key: PRNGKeyArray, draw: Callable[..., Episode], pool: Pool, shape: EpisodeShape
+    ) -> Draft:
+        """Draws what `finish` needs."""
+        streams = (_ROWS, _PARTNER) if self.mixup else (_ROWS,)
+        drawn = tuple(draw(jax.random.fold_in(key, stream), pool, shape) for stream in streams)
+        if not isinstance(drawn[0], Episode) or drawn[0].support.way != shape.way:
+            raise InputError(f"A source's draw must return an Episode of its {shape} shape.")
+        return drawn
+
+    def finish(self, key: PRNGKeyArray, draft: Draft) -> Episode:
+        """Scales pixels to [0, 1], mixes, mirrors, and then changes each image on its own."""
+        episode, *partner = (map_examples(as_float, episode) for episode in draft)
+        if partner:
+            ratio_key = jax.random.fold_in(key, _RATIO)
+            ratio = jax.random.beta(ratio_key, self.mixup, self.mixup, dtype=jnp.float32)
+            episode = mix(episode, partner[0], ratio)
+        key = jax.random.fold_in(key, _AUGMENT)
+        if self.mirror:
+            episode = _mirror(jax.random.fold_in(key, 3), episode)
+        keys = iter(jax.random.split(key, 3))
+        return map_examples(lambda images: self._change(next(keys), images), episode)
+
+    def _change(self, key: PRNGKeyArray, images: Array) -> Array:
+        crop_key, flip_key = jax.random.split(key)
+        if self.crop:
+            images = augmentations.shift(self.crop)(crop_key, images)
+        if self.flip:
+            images = augmentations.flip()(flip_key, images)
+        if self.warp:
+            images = augmentations.warp(self.warp)(jax.random.fold_in(key, 2), images)
+        if self.augment:
+            images = augmentations.chain(self.augment)(jax.random.fold_in(key, 3), images)
+        return images
 
 
-def finish(key: PRNGKeyArray, fetched: Draft, shape: EpisodeShape) -> Episode:
-    """Scales pixels to [0, 1], and applies mixup and the other changes to images."""
-    episode, *partner = (map_examples(as_float, episode) for episode in fetched)
-    if partner:
-        ratio_key = jax.random.fold_in(key, _RATIO)
-        ratio = jax.random.beta(ratio_key, shape.mixup, shape.mixup, dtype=jnp.float32)
-        episode = mix(episode, partner[0], ratio)
-    if shape.augmented:
-        episode = augment(jax.random.fold_in(key, _AUGMENT), episode, shape)
-    return episode
+def _mirror(key: PRNGKeyArray, episode: Episode) -> Episode:
+    """Mirrors all of an episode's images, half of the time.
+
+    The mirror image of a class is no class of the data set, so its id is -1.
+    """
+    if episode.queries.ndim != 4:
+        raise InputError(f"Mirrors need [n, height, width, channels], not {episode.queries.shape}.")
+    mirrored = jax.random.bernoulli(key)
+    return replace(
+        map_examples(lambda images: jnp.where(mirrored, images[:, :, ::-1], images), episode),
+        class_ids=jnp.where(mirrored, -1, episode.class_ids),
+        partner_ids=jnp.where(mirrored, -1, episode.partner_ids),
+    )
+
+
+def mix(episode: Episode, partner: Episode, ratio: Float[Array, ""]) -> Episode:
+    """Mixup across tasks: label i becomes the blend of both episodes' class i.
+
+    Numeric labels stay hard. The two class ids and the ratio are the soft semantic target.
+    """
+
+    def blend(ours: Array, theirs: Array) -> Array:
+        return ratio * ours + (1 - ratio) * theirs
+
+    support = replace(
+        episode.support,
+        examples=blend(episode.support.examples, partner.support.examples),
+        unlabelled=blend(episode.support.unlabelled, partner.support.unlabelled),
+    )
+    return replace(
+        episode,
+        support=support,
+        queries=blend(episode.queries, partner.queries),
+        partner_ids=partner.class_ids,
+        mix_ratio=ratio,
+    )

@@ -2,8 +2,8 @@
 
 import dataclasses
 import numbers
+from typing import Any
 
-from anyway_jax.episodes import augmentations
 from anyway_jax.episodes.pool import ClassIndex, Smallest
 from anyway_jax.errors import InputError, require_at_least
 
@@ -21,7 +21,13 @@ class EpisodeShape:
     """Everything about an episode that is known at compile time. See `sample_episode`.
 
     With a positive `batch`, it is that many queries from all classes, without a support. The way,
-    the shot and the queries per class then have no effect.
+    the shot and the queries per class then have no effect. `mixup`, `crop`, `flip`, `warp` and
+    `mirror` must stay unset: images are changed by `sample_episode`, or by a config's `train.*`.
+
+    Examples:
+        >>> shape = anyway_jax.EpisodeShape(way=5, shot=1, queries=15)
+        >>> str(shape), shape.examples
+        ('5-way 1-shot', 80)
     """
 
     way: int
@@ -36,23 +42,14 @@ class EpisodeShape:
     flip: bool = False
     warp: float = 0.0
     mirror: bool = False
-    augment: augmentations.Augmentation | None = None
     batch: int = 0
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.type is int and not isinstance(value, numbers.Integral):
-                raise InputError(
-                    f"{field.name} must be one whole number, known at compile time, but is "
-                    f"{value!r}. To vary it, draw a number for each episode, outside jit."
-                )
+        require_whole_numbers(self)
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
-        require_at_least(0, subclasses=self.subclasses, mixup=self.mixup, crop=self.crop)
-        augmentations.warp(self.warp)  # Checks its strength.
-        require_at_least(0, batch=self.batch)
-        for name in ("unlabelled", "subclasses", "mixup", "mirror"):
+        require_at_least(0, subclasses=self.subclasses, batch=self.batch)
+        for name in ("unlabelled", "subclasses"):
             if self.batch and getattr(self, name):
                 raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
         if self.distractors and not self.unlabelled:
@@ -61,13 +58,11 @@ class EpisodeShape:
             raise InputError("Super-class episodes have no distractors: set distractors=0.")
         if not self.balanced and not self.subclasses:
             raise InputError("balanced=False applies to super-class episodes: set subclasses too.")
-        if self.mixup and not self.balanced:
-            raise InputError("Mixup blends examples label by label, so it needs balanced=True.")
 
     @property
     def augmented(self) -> bool:
         """Whether images are changed, other than by mixup."""
-        return bool(self.crop or self.flip or self.warp or self.mirror or self.augment)
+        return bool(self.crop or self.flip or self.warp or self.mirror)
 
     @property
     def examples(self) -> int:
@@ -81,9 +76,24 @@ class EpisodeShape:
         return f"{self.batch}-image" if self.batch else f"{self.way}-way {self.shot}-shot"
 
 
+def require_whole_numbers(settings: Any) -> None:
+    """Refuses a dataclass's integer field that holds several numbers, or a traced one."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if field.type is int and not isinstance(value, numbers.Integral):
+            raise InputError(
+                f"{field.name} must be one whole number, known at compile time, but is "
+                f"{value!r}. To vary it, draw a number for each episode, outside jit."
+            )
+
+
 def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
     """Refuses an episode that the pool cannot fill, naming the classes at fault."""
     summary = index.summary
+    if shape.mixup or shape.augmented:
+        raise InputError(
+            "Test episodes are not augmented: leave mixup, crop, flip, warp and mirror unset."
+        )
     if shape.batch:
         if shape.batch > summary.labelled:
             raise ShapeError(
@@ -104,18 +114,27 @@ def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
         _require(summary.fewest_examples, total, f"images ({need})", summary.source)
 
 
+def most_ways(index: ClassIndex, subclasses: int) -> int:
+    """The classes that an episode can draw on. In a mixture, it keeps to one data set."""
+    if subclasses:
+        return len(index.group_sizes)
+    return min(index.summary.mixture, default=len(index.sizes))
+
+
 def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
     source = index.summary.source
-    kind, sizes = (
-        ("super-classes", index.group_sizes) if shape.subclasses else ("classes", index.sizes)
+    kind, count = (
+        "super-classes" if shape.subclasses else "classes",
+        most_ways(index, shape.subclasses),
     )
-    if not len(sizes):
+    if not count:
         raise ShapeError(f"There are no {kind} in {source}: set subclasses=0.", ("subclasses",))
-    if shape.way + shape.distractors > len(sizes):
+    if shape.way + shape.distractors > count:
+        source = f"a data set in {source}" if index.summary.mixture else source
         extra = f" with {shape.distractors} distractor classes" if shape.distractors else ""
         raise ShapeError(
             f"A {shape.way}-way episode{extra} needs {shape.way + shape.distractors} {kind}, "
-            f"but {source} has {len(sizes)}. Lower the way, or add {kind}.",
+            f"but {source} has {count}. Lower the way, or add {kind}.",
             ("ways", "distractors") if shape.distractors else ("ways",),
         )
     for name, size in index.summary.fewest_subclasses:

@@ -14,9 +14,9 @@ from jaxtyping import Array, PRNGKeyArray
 from anyway_jax import parallel
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
-from anyway_jax.episodes.sampling import draft
+from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
-from anyway_jax.errors import InputError, RunError, require_at_least
+from anyway_jax.errors import RunError, require_at_least
 from anyway_jax.evaluation.running import Embeddings, TaskRunner
 from anyway_jax.learners.learner import Learner, Prediction, Variables
 from anyway_jax.progress import progress
@@ -148,10 +148,6 @@ def draw_blocks(
     Episode i depends on the pool, the shape, the seed and i, and on nothing else.
     """
     require_at_least(1, episodes=episodes)
-    if shape.mixup or shape.augmented:
-        raise InputError(
-            "Test episodes are not augmented: leave mixup, crop, flip, warp and mirror unset."
-        )
     check_shape(index, shape)
     size = min(max(_ROWS_PER_BLOCK // shape.examples, 1), 1024)
     for first in range(0, episodes, size):
@@ -162,7 +158,7 @@ def draw_blocks(
 
 @functools.partial(jax.jit, static_argnames="shape")
 def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -> Episode:
-    return jax.vmap(lambda number: draft(_key(seed, _EPISODES, number), index, shape)[0])(numbers)
+    return jax.vmap(lambda number: rows_of(_key(seed, _EPISODES, number), index, shape))(numbers)
 
 
 def _key(seed: Array, stream: int, number: Array) -> PRNGKeyArray:

@@ -4,26 +4,35 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 
-from anyway_jax import datasets
-from anyway_jax.datasets.image_set import ImageSet, joined
 from anyway_jax.encoders.features import Features
+from anyway_jax.encoders.foreign import as_linen
 from anyway_jax.episodes import augmentations
+from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.shape import EpisodeShape, ShapeError
+from anyway_jax.episodes.sources import EpisodeSource, uniform_source
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.factories import find_factory, find_function
-from anyway_jax.experiment.settings import Data, FeatureSteps, Settings, Train, Val
+from anyway_jax.experiment.settings import FeatureSteps, Settings, Train, Val
+from anyway_jax.experiment.typed import parameters_of
 from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.metric import metric_learner
 from anyway_jax.training.curriculum import Curriculum
+
+T = TypeVar("T")
 
 
 def build_encoder(settings: Settings) -> nn.Module:
     """The encoder, followed by the steps of `features.*` if any is set."""
     options = dict(settings.encoder)
-    encoder = find_factory("encoder", options.pop("name"))(**options)
+    if "rngs" in parameters_of(find_factory("encoder", options["name"])):
+        from flax import nnx  # Slow to import.
+
+        options["rngs"] = nnx.Rngs(settings.seed)
+    encoder = as_linen(_build("encoder", options, object))
     if settings.features == FeatureSteps():
         return encoder
     return Features(encoder, **dataclasses.asdict(settings.features))
@@ -32,19 +41,44 @@ def build_encoder(settings: Settings) -> nn.Module:
 def build_learner(settings: Settings, overrides: Mapping[str, Any] | None = None) -> Learner:
     """The learner, with `overrides` in place of some of its settings.
 
-    A factory that has a parameter `schedule` is given the optimizer's learning rate by step.
+    A factory that has a parameter `schedule` is given the optimizer's learning rate by step. One
+    that takes no encoder makes a head, which is put behind the encoder.
     """
     encoder, options = build_encoder(settings), {**settings.learner, **(overrides or {})}
-    name = options.pop("name")
-    factory = find_factory("learner", name)
-    if "schedule" in inspect.signature(factory).parameters and "schedule" not in options:
+    parameters = parameters_of(find_factory("learner", options["name"]))
+    if "schedule" in parameters and "schedule" not in options:
         options["schedule"] = settings.optimizer.rate
         if options.get("cumulative") and settings.optimizer.schedule == "constant":
             options["schedule"] = None  # The memory would wait for ever for the rate to fall.
-    learner = factory(encoder, **options)
-    if not isinstance(learner, Learner):
-        raise InputError(f"{name} must return an anyway_jax.Learner, not {type(learner).__name__}.")
-    return learner
+    if settings.step_rule:
+        if "step_rule" not in parameters:
+            raise InputError(f"step_rule.name is for maml, and {options['name']} takes none.")
+        options["step_rule"] = _build("step_rule", settings.step_rule, object)
+    first = next(iter(parameters.values()), None)
+    if first is None or first.kind is first.KEYWORD_ONLY or first.name in options:
+        return metric_learner(encoder, _build("learner", options, Learner))
+    return _build("learner", options, Learner, encoder)
+
+
+def build_head(settings: Settings) -> Learner:
+    """The head that `eval.head` names."""
+    return _build("eval.head", settings.eval_head, Learner)
+
+
+def _build(section: str, settings: Mapping[str, Any], wanted: type[T], *parts: Any) -> T:
+    options = dict(settings)
+    factory = find_factory(section, name := options.pop("name"))
+    try:
+        inspect.signature(factory).bind(*parts, **options)
+    except TypeError as error:
+        raise InputError(
+            f"{section}.name is {name}, which a config cannot call: {error}."
+        ) from None
+    if not isinstance(made := factory(*parts, **options), wanted):
+        raise InputError(
+            f"{name} must return an anyway_jax.{wanted.__name__}, not {type(made).__name__}."
+        )
+    return made
 
 
 @contextlib.contextmanager
@@ -54,37 +88,13 @@ def naming_keys(section: str) -> Iterator[None]:
         yield
     except ShapeError as error:
         keys = [f"{section}.{key}" for key in error.keys]
-        if "subclasses" in error.keys and section != "train":
+        if section == "source":
+            keys = ["the shapes of source.name"]
+        elif "subclasses" in error.keys and section != "train":
             keys = (
                 ["train.subclasses"] if section == "val" else [*keys, "eval.without_superclasses"]
             )
         raise InputError(f"{error} See {', '.join(keys)}.") from error
-
-
-def load_images(data: Data, split: str, input_shape: tuple[int, ...] | None = None) -> ImageSet:
-    """One split, in the data set's own size and colours, or in those that a model expects."""
-    if split == "all":
-        if data.split_by == "image":
-            raise InputError("eval.split=all joins the classes of a split by class, not by image.")
-        return joined([load_images(data, part, input_shape) for part in ("train", "val", "test")])
-    return datasets.load_split(
-        data.name,
-        split,
-        directory=data.dir,
-        image_size=input_shape[0] if input_shape else data.image_size,
-        channels=input_shape[-1] if input_shape else None,
-        split_by=data.split_by,
-        split_seed=data.split_seed,
-    )
-
-
-def evaluation_data(settings: Settings) -> Data:
-    """The data set to test on. Another data set does not inherit the training set's folder."""
-    data, chosen = settings.data, settings.eval_data
-    if chosen.name in (None, data.name):
-        return dataclasses.replace(data, dir=chosen.dir or data.dir)
-    split_by = "image" if "many_shot" in settings.eval.protocols else "class"
-    return dataclasses.replace(data, name=chosen.name, dir=chosen.dir, split_by=split_by)
 
 
 def build_curriculum(settings: Settings) -> Curriculum:
@@ -95,22 +105,28 @@ def build_curriculum(settings: Settings) -> Curriculum:
             "learner.cumulative has no effect under train.mixup, whose classes are all blends. "
             "Unset one of them."
         )
-    changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp", "mirror")}
-    changes |= {"augment": _augmentation(train, None), "batch": train.batch or 0}
-    ways, shots = ((1,), (1,)) if train.batch else (train.ways, train.shots)
     stages = zip(train.stage_steps, train.stage_sizes, strict=True)
     return Curriculum(
-        shape=_shape(train, ways[0], shots[0], **changes),
-        ways=ways,
-        shots=shots,
-        stages=tuple((steps, _augmentation(train, size)) for steps, size in stages),
+        source=_source(settings),
         meta_batch=train.meta_batch,
-        unlabelled_chance=train.unlabelled_chance,
+        augmenting=_augmenting(train, None),
+        stages=tuple((steps, _augmenting(train, size)) for steps, size in stages),
     )
 
 
-def _augmentation(train: Train, size: int | None) -> augmentations.Augmentation | None:
-    """The changes that follow shifts, flips and warps, ending in images of that size."""
+def _source(settings: Settings) -> EpisodeSource:
+    train = settings.train
+    if settings.source:
+        if train.batch or train.mixup:
+            raise InputError("train.batch and train.mixup do not go with source.name. Unset one.")
+        return _build("source", settings.source, EpisodeSource)
+    ways, shots = ((1,), (1,)) if train.batch else (train.ways, train.shots)
+    shape = _shape(train, ways[0], shots[0], batch=train.batch or 0)
+    return uniform_source(shape, ways, shots, train.unlabelled_chance)
+
+
+def _augmenting(train: Train, size: int | None) -> Augmenting:
+    """The changes to images, ending in images of that size."""
     parts = []
     if train.resized_crop is not None:
         parts.append(augmentations.resized_crop(train.resized_crop, size))
@@ -120,7 +136,8 @@ def _augmentation(train: Train, size: int | None) -> augmentations.Augmentation 
         parts.append(augmentations.colour_jitter(train.jitter))
     if train.augment:
         parts.append(find_function("train.augment", train.augment))
-    return augmentations.chain(*parts) if parts else None
+    changes = {name: getattr(train, name) for name in ("mixup", "crop", "flip", "warp", "mirror")}
+    return Augmenting(**changes, augment=augmentations.chain(*parts) if parts else None)
 
 
 def resolved_validation(settings: Settings) -> Val:

@@ -3,6 +3,7 @@
 Inside this layer a config is a flat dictionary with dotted keys. Users see a `ConfigDict`.
 """
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,7 +11,15 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.experiment.factories import anchored, anchored_source, find_factory
+from anyway_jax.experiment.factories import (
+    OBJECT,
+    PARTS,
+    anchored,
+    anchored_source,
+    code_keys,
+    find_factory,
+    mixed_names,
+)
 from anyway_jax.experiment.limits import require_within_limits
 from anyway_jax.experiment.settings import SECTIONS, Settings
 from anyway_jax.experiment.typed import Setting, settings_of
@@ -19,8 +28,18 @@ Flat = dict[str, Any]
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any]
 
 _DEFAULT_FACTORIES = {"learner": "maml", "encoder": "conv4"}
+_ONLY_IF_SET = ("eval.learner.", "eval.head.", "source.", "step_rule.")
+"""The sections of which a config holds only the keys that were given."""
 PRETRAIN = "pretrain"
-_OWN_TO_PRETRAINING = ("learner.", "features.", "train.", "optimizer.", "val.")
+_OWN_TO_PRETRAINING = (
+    "learner.",
+    "step_rule.",
+    "features.",
+    "source.",
+    "train.",
+    "optimizer.",
+    "val.",
+)
 """The sections that `pretrain.*` repeats. The run and its pre-training share the others."""
 _FOLDER_KEYS = ("data.dir", "eval.data.dir")
 
@@ -39,9 +58,13 @@ def make_config(*pieces: ConfigLike) -> ConfigDict:
         >>> config.train.ways, config.learner.outputs
         ((3, 5), 30)
     """
-    tree = nested(complete(*pieces))
-    tree["eval"].setdefault("learner", {})
-    return ConfigDict(tree)
+    return as_config_dict(complete(*pieces))
+
+
+def as_config_dict(config: Flat) -> ConfigDict:
+    """A complete config as users see it. Sections that are empty are there to be filled."""
+    tree = {"source": {}, "step_rule": {}, **nested(config)}
+    return ConfigDict(tree | {"eval": {"learner": {}, "head": {}, **tree["eval"]}})
 
 
 def complete(*pieces: ConfigLike, folder: Path | None = None) -> Flat:
@@ -94,21 +117,28 @@ def _is_own_to_pretraining(key: str) -> bool:
 def _completed(pieces: list[Flat], folder: Path, prefix: str = "") -> Flat:
     given: Flat = {}
     for piece in pieces:
-        for kind in _DEFAULT_FACTORIES:
-            if isinstance(name := piece.get(f"{kind}.name"), str):
-                piece[f"{kind}.name"] = name = anchored(str(name), folder)
-                given = _without_old_settings(given, kind, name)
+        for key in code_keys(piece):
+            names = mixed_names(piece[key]) if key.endswith("data.name") else [str(piece[key])]
+            piece[key] = "+".join(anchored(name, folder) for name in names)
+        for section in PARTS:
+            if (key := f"{section}.name") in piece:
+                piece[key] = _read(_name_setting(section), prefix + key, piece[key])
+                given = _without_old_settings(given, section, piece[key])
         given.update(piece)
 
     known = _known_keys(given)
     for key in given:
         if key not in known:
             raise _unknown_key(prefix + key, {prefix + name: one for name, one in known.items()})
-    config = {key: one.default for key, one in known.items() if not key.startswith("eval.learner.")}
+    config = {key: one.default for key, one in known.items() if not key.startswith(_ONLY_IF_SET)}
     config |= {key: _read(known[key], prefix + key, value) for key, value in given.items()}
-    if config["train.augment"]:
-        config["train.augment"] = anchored(config["train.augment"], folder)
-    return config
+    unnamed = [f"{section}.name" for section in PARTS if not given.get(f"{section}.name", True)]
+    return {key: value for key, value in config.items() if key not in unnamed}
+
+
+def _name_setting(section: str) -> Setting:
+    default = _DEFAULT_FACTORIES.get(section)
+    return Setting(kind=str, is_tuple=False, optional=default is None, default=default)
 
 
 def _read(setting: Setting, key: str, value: Any) -> Any:
@@ -119,14 +149,15 @@ def settings_from(config: Flat) -> Settings:
     """The typed form of a complete config, with its folders made absolute."""
     require_within_limits(config)
     config = with_absolute_folders(config)
+    if config["optimizer.name"] == OBJECT:
+        config = {key: value for key, value in config.items() if not key.startswith("optimizer.")}
     sections = {
         name.replace(".", "_"): section(**_under(name, config))
         for name, section in SECTIONS.items()
     }
+    sections |= {section.replace(".", "_"): _under(section, config) for section in PARTS}
     return Settings(
         seed=config["seed"],
-        learner=_under("learner", config),
-        encoder=_under("encoder", config),
         eval_learner=_under("eval.learner", config),
         **sections,
     )
@@ -134,10 +165,13 @@ def settings_from(config: Flat) -> Settings:
 
 def with_absolute_folders(config: Flat) -> Flat:
     """The config as a run folder stores it, good from any working directory."""
-    folders = {
-        key: str(Path(config[key]).expanduser().absolute()) for key in _FOLDER_KEYS if config[key]
-    }
-    return {**config, **folders}
+    mixes = any("+" in (config[key] or "") for key in ("data.name", "eval.data.name"))
+
+    def absolute(places: str) -> str:
+        each = places.split(os.pathsep) if mixes else [places]
+        return os.pathsep.join(one and str(Path(one).expanduser().absolute()) for one in each)
+
+    return config | {key: absolute(config[key]) for key in _FOLDER_KEYS if config[key]}
 
 
 def flattened(config: ConfigLike, prefix: str = "") -> Flat:
@@ -163,7 +197,7 @@ def nested(config: Flat) -> dict[str, Any]:
     return tree
 
 
-def _without_old_settings(given: Flat, kind: str, name: str) -> Flat:
+def _without_old_settings(given: Flat, kind: str, name: str | None) -> Flat:
     """Drops what was set for another factory, or for the default one and not known to this."""
     prefixes, old = (f"{kind}.", f"eval.{kind}."), given.get(f"{kind}.name")
     stale = {key for key in given if key.startswith(prefixes) and old != name}
@@ -174,11 +208,11 @@ def _without_old_settings(given: Flat, kind: str, name: str) -> Flat:
 
 def _known_keys(given: Flat) -> dict[str, Setting]:
     known = {"seed": Setting(kind=int, is_tuple=False, optional=False, default=0)}
-    for kind, default in _DEFAULT_FACTORIES.items():
-        name = Setting(kind=str, is_tuple=False, optional=False, default=default)
-        factory = find_factory(kind, name.check(f"{kind}.name", given.get(f"{kind}.name", default)))
-        # Every Linen module has a `name` of its own, which ours stands in front of.
-        own = {key: one for key, one in settings_of(factory).items() if key != "name"}
+    for kind in PARTS:
+        name = _name_setting(kind)
+        chosen = given.get(f"{kind}.name", name.default)
+        own = settings_of(find_factory(kind, chosen)) if chosen or not name.optional else {}
+        own.pop("name", None)  # Every Linen module has one, which ours stands in front of.
         known |= {f"{kind}.{key}": one for key, one in {"name": name, **own}.items()}
         if kind == "learner":
             known |= {f"eval.learner.{key}": one for key, one in own.items()}

@@ -5,13 +5,12 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from anyway_jax import datasets, parallel
-from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.episodes.pool import pool_of
+from anyway_jax.datasets.image_set import joined_fingerprint
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.clustering_quality import clustering
@@ -20,13 +19,14 @@ from anyway_jax.evaluation.protocols import Result, all_classes, discovery, epis
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import results, run_folder, shipped
 from anyway_jax.experiment.building import (
-    evaluation_data,
     evaluation_shapes,
-    load_images,
     naming_keys,
 )
-from anyway_jax.experiment.config import ConfigLike, flattened, settings_from
-from anyway_jax.experiment.loading import Model, Run, find_run, load
+from anyway_jax.experiment.config import ConfigLike, flattened
+from anyway_jax.experiment.data import Pools, Split, evaluation_data, load_split, members
+from anyway_jax.experiment.factories import OBJECT, short
+from anyway_jax.experiment.loading import Model, Run, find_run, open_run
+from anyway_jax.experiment.objects import MODEL_KEYS, with_objects
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
 from anyway_jax.learners.learner import Learner
@@ -37,20 +37,43 @@ Job = Callable[[Evaluator], Result]
 _EPISODES = {"episodic": 600, "all_classes": 5, "clustering": 100, "discovery": 100}
 
 
-class Evaluation:
-    """The tests that a config asks for. Making one checks them all, so that none fails late."""
+def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What a result says of `eval.learner.*` and `eval.head.*`."""
+    found = {}
+    for key, value in config.items():
+        if key.startswith(("eval.learner.", "eval.head.")):
+            found[key.removeprefix("eval.").removeprefix("learner.")] = value
+    return {"head": short(found.pop("head.name")), **found} if "head.name" in found else found
 
-    def __init__(self, settings: Settings, learner: Learner, input_shape: tuple[int, ...]) -> None:
-        self._test, self._learner = settings.eval, learner
-        self._load = functools.partial(
-            load_images, evaluation_data(settings), input_shape=input_shape
+
+def plan_evaluations(
+    settings: Settings, learner: Learner, input_shape: tuple[int, ...], pools: Pools | None
+) -> list["Evaluation"]:
+    """One for each data set that is tested."""
+    tested = members(evaluation_data(settings))
+    return [
+        Evaluation(
+            settings,
+            learner,
+            functools.partial(load_split, data, given=pools, input_shape=input_shape),
         )
-        self.images: ImageSet = self._load(self._test.split)
+        for data in tested
+    ]
+
+
+class Evaluation:
+    """A config's tests on one data set. Making it checks them all, so that none fails late."""
+
+    def __init__(self, settings: Settings, learner: Learner, load: Callable[..., Split]) -> None:
+        self._test, self._learner, self._load = settings.eval, learner, load
         self._left_out = self._test.without_superclasses if self._test.subclasses else ()
-        self._pool = pool_of(self.images, without_superclasses=self._left_out)
+        self.split = load(self._test.split, without_superclasses=self._left_out)
+        self._pool = self.split.pool
         if self._test.fit_to_data:
             self._test = fitted("eval", self._test, self._pool.index, self._test.subclasses)
         self._settings = dataclasses.replace(settings, eval=self._test)
+        changes = {"eval.learner": settings.eval_learner, "eval.head": settings.eval_head}
+        self._changes = tested_settings(flattened(changes))
         names = dict.fromkeys(self._test.protocols)
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
@@ -58,22 +81,21 @@ class Evaluation:
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
         sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
-        parts = [sizes, self._settings.eval_learner]
-        text = json.dumps([*parts, self.images.fingerprint, weights], sort_keys=True)
+        text = json.dumps([sizes, self._changes, self.split.fingerprint, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def run(self, model: Model, runner: TaskRunner | None = None) -> list[dict[str, Any]]:
+    def run(self, model: Model, runner: TaskRunner) -> results.Results:
         """Runs every test."""
-        evaluator = evaluator_on(runner or TaskRunner(), self._learner, model.variables, self._pool)
+        evaluator = evaluator_on(runner, self._learner, model.variables, self._pool)
         context = {
-            "dataset": self.images.name,
-            "split": self.images.split,
-            "fingerprint": self.images.fingerprint,
+            "dataset": self.split.dataset,
+            "split": self.split.name,
+            "fingerprint": self.split.fingerprint,
             "without_superclasses": sorted(self._left_out),
-            "quick_start": self.images.name == datasets.QUICK_START,
+            "quick_start": self.split.dataset == datasets.QUICK_START,
             "learner": self._settings.learner["name"].rpartition(":")[2],
-            "settings": self._settings.eval_learner,
-            "trained_on": self._settings.data.name,
+            "settings": self._changes,
+            "trained_on": short(self._settings.data.name),
             "step": model.step,
             "weights": model.digest,
             "request": self.request(model.digest),
@@ -94,7 +116,7 @@ class Evaluation:
         return [self._job("episodic", episodic, shape=self._check(shape)) for shape in shapes]
 
     def _all_classes(self) -> list[Job]:
-        way, queries = len(self.images.class_names), self._test.queries
+        way, queries = len(self.split.class_names), self._test.queries
         self._check(EpisodeShape(way=way, shot=max(self._test.shots), queries=queries))
         return [
             self._job("all_classes", all_classes, shot=shot, queries=queries)
@@ -103,13 +125,13 @@ class Evaluation:
 
     def _many_shot(self) -> list[Job]:
         support = self._load("train")
-        if support.class_names != self.images.class_names or self._test.split in ("train", "all"):
+        if support.class_names != self.split.class_names or self._test.split in ("train", "all"):
             raise InputError(
                 "The many_shot protocol classifies held-out images of the training classes. "
                 "It needs data.split_by=image, and eval.split=val or test."
             )
         self._learner.check_way(len(support.class_names))
-        return [functools.partial(many_shot, support=pool_of(support), seed=self._test.seed)]
+        return [functools.partial(many_shot, support=support.pool, seed=self._test.seed)]
 
     def _discovery(self) -> list[Job]:
         images, jobs = self._test.images_per_class, []
@@ -122,7 +144,7 @@ class Evaluation:
         return jobs
 
     def _clustering(self) -> list[Job]:
-        images, pool = self._test.images_per_class, pool_of(self._load("val"))
+        images, pool = self._test.images_per_class, self._load("val").pool
         if images < 2:
             raise InputError("The clustering protocol needs eval.images_per_class of at least 2.")
         check_shape(
@@ -144,7 +166,12 @@ _SIZES = ("ways", "shots", "queries", "unlabelled", "distractors")
 
 
 def evaluate(
-    run: Run, overrides: ConfigLike | None = None, *, out: str | os.PathLike[str] | None = None
+    run: Run,
+    overrides: ConfigLike | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    learner: Learner | None = None,
+    data: Pools | None = None,
 ) -> results.Results:
     """Tests a run's best weights, keeps the results, and returns their rows.
 
@@ -153,34 +180,57 @@ def evaluate(
         overrides: `eval.*` keys, as in `{"eval.ways": (5, 20)}`. The rest are the run's own.
         out: A file for this call's rows. Without it, they are added to the run's `results.json`;
             those of a shipped model are only returned.
+        learner: The run's learner, if its config cannot describe it.
+        data: Pools by split, as for `train`, to test on in place of the config's data.
+
+    Examples:
+        A model of handwriting, under another head, on printed characters:
+
+        >>> changes = {"data.name": "glyphs", "head.name": "cosine", "episodes": 4}
+        >>> changes |= {"ways": 5, "shots": 1, "queries": 2}
+        >>> [row] = anyway_jax.evaluate("variadic-omniglot", {"eval": changes})
+        >>> row["settings"]["head"], row["accuracy"] > 0.5
+        ('cosine', True)
     """
     changes = flattened(overrides or {})
     for key in changes:
         if not key.startswith("eval."):
             raise InputError(
                 f"Evaluation takes only eval.* keys, not {key}. Use eval.data.* for other data, "
-                "and eval.learner.* for the learner's test-time settings."
+                "eval.learner.* for the learner's test-time settings, and eval.head.* for a head."
             )
     folder = find_run(run)
     if changes.keys() & {f"eval.{size}" for size in _SIZES}:
         changes = {"eval.fit_to_data": False, **changes}  # Sizes given by hand are meant exactly.
-    model = load(run, _with_own_folder(changes))
+    if data is not None:
+        changes["eval.data.name"] = OBJECT
+    stored, trained_with = run_folder.read_config(folder)
+    described = with_objects(stored, learner)
+    if any(
+        described.get(key) != stored.get(key) for key in described if key.startswith(MODEL_KEYS)
+    ):
+        raise InputError(
+            "This is not the run's learner, but its results would be filed as the run's. Change "
+            "eval.learner.* or eval.head.*, or use load and anyway_jax.evaluation."
+        )
+    model, settings = open_run(folder, _with_own_folder(changes), learner)
     own = folder / run_folder.RESULTS
     path = own if out is None else Path(out).expanduser()
     keeps = parallel.is_leader() and (out is not None or shipped.folder_of(run) is None)
     if keeps:
         results.require_usable(path)
-    settings = settings_from(flattened(model.config))
-    evaluation = Evaluation(settings, model.learner, model.spec.input_shape)
-    images = evaluation.images
-    trained_with = run_folder.read_config(folder)[1]
-    same_data = images.name == settings.data.name
-    if same_data and images.fingerprint != trained_with.get(images.split):
+    evaluations = plan_evaluations(settings, model.learner, model.spec.input_shape, data)
+    splits = [evaluation.split for evaluation in evaluations]
+    same_data = "+".join(split.dataset for split in splits) == short(settings.data.name)
+    seen = joined_fingerprint([split.fingerprint for split in splits])
+    if same_data and trained_with.get("train") and seen != trained_with.get(settings.eval.split):
         notice(
-            f"Warning: the {images.split} split is not the one that this run was trained beside. "
-            "Unless these are other images, some of its classes may have been training classes."
+            f"Warning: the {settings.eval.split} split is not the one that this run was trained "
+            "beside. Unless these are other images, some of its classes may have been "
+            "training classes."
         )
-    rows = evaluation.run(model)
+    runner = TaskRunner()
+    rows = [row for evaluation in evaluations for row in evaluation.run(model, runner)]
     if keeps:
         if path.resolve() == own.resolve():
             results.add_to_run(own, rows, model.digest)

@@ -1,28 +1,44 @@
-"""Finding the learner or encoder that a config names."""
+"""Finding the code that a config names: its learner, its encoder and its other parts."""
 
 import functools
 import importlib
+import re
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
 from anyway_jax.errors import InputError, unknown_name
 
-BUILT_IN = {
+OBJECT = "<object>"
+"""The name in a config of what was passed to `train` or `save`, and cannot be made again."""
+
+PARTS = {
+    "learner": "learner",
+    "encoder": "encoder",
+    "step_rule": "step_rule",
+    "source": "source",
+    "eval.head": "head",
+}
+"""The sections whose key `name` picks a factory, with the kind of each. It has the other keys."""
+
+_HEADS = {
+    name: f"anyway_jax.learners.heads.{name}:{name}_head"
+    for name in ("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine")
+}
+BUILT_IN: dict[str, dict[str, str]] = {
+    "head": _HEADS,
+    "step_rule": {},
+    "source": {},
     "learner": {
+        **_HEADS,
         "maml": "anyway_jax.learners.gradient.maml:maml",
-        "protonet": "anyway_jax.learners.heads.protonet:protonet",
-        "soft_kmeans": "anyway_jax.learners.heads.soft_kmeans:soft_kmeans",
-        "nearest_neighbour": "anyway_jax.learners.heads.nearest_neighbour:nearest_neighbour",
-        "bande": "anyway_jax.learners.heads.bande:bande",
         "reptile": "anyway_jax.learners.gradient.reptile:reptile",
         "graph_network": "anyway_jax.learners.baselines.graph_network:graph_network",
         "memory_network": "anyway_jax.learners.baselines.memory_network:memory_network",
         "supervised": "anyway_jax.learners.baselines.supervised:supervised",
-        "cosine": "anyway_jax.learners.heads.cosine:cosine",
         "pretraining": "anyway_jax.learners.pretraining:pretraining",
     },
     "encoder": {
@@ -31,17 +47,58 @@ BUILT_IN = {
         "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
         "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
         "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
+        "mlp": "anyway_jax.encoders.mlp:MLP",
         "pretrained": "anyway_jax.encoders.pretrained.module:pretrained",
     },
 }
 
 
-def find_factory(kind: str, name: str) -> Callable[..., Any]:
+def find_factory(section: str, name: str) -> Callable[..., Any]:
     """A built-in name, or the user's own "file.py:factory" or "package.module:factory"."""
-    if ":" not in BUILT_IN[kind].get(name, name).lstrip(":"):
-        error = unknown_name(f"{kind}.name", name, BUILT_IN[kind])
+    known = BUILT_IN[PARTS[section]]
+    if name == OBJECT:
+        return _not_in_the_config
+    if ":" not in known.get(name, name).lstrip(":") and known:
+        error = unknown_name(f"{section}.name", name, known)
         raise InputError(f"{error} Name your own as file.py:factory.")
-    return find_function(f"{kind}.name", BUILT_IN[kind].get(name, name))
+    return find_function(f"{section}.name", known.get(name, name))
+
+
+def _not_in_the_config(*parts: Any) -> None:
+    raise InputError(
+        "This run's learner was passed in as an object, which its config cannot describe. Pass it "
+        "again, as in anyway_jax.load(run, learner=mine). For the command line and for "
+        "pre-training, name a factory in learner.name instead."
+    )
+
+
+def is_code(name: str) -> bool:
+    """Whether a name stands for a function of the user's."""
+    return ":" in name and not name.startswith("tfds:")
+
+
+def mixed_names(name: str) -> list[str]:
+    """The data sets in "a+b". The path of a loader's file may hold a plus sign too."""
+    return re.findall(r"(?:^|\+)(tfds:[^+]*|[^+/\\]*?(?=\+|$)|.+?\.py:\w+|[^+]*)", name)
+
+
+def code_keys(config: Mapping[str, Any]) -> list[str]:
+    """The keys that name code outside this package, which reading or using the config may run."""
+    functions = (*(f"{section}.name" for section in PARTS), "train.augment")
+
+    def runs_code(key: str, name: str) -> bool:
+        if key.endswith("data.name"):
+            return any(map(is_code, mixed_names(name)))
+        return key == "pretrain" or (key.removeprefix("pretrain.") in functions and ":" in name)
+
+    return [key for key, name in config.items() if isinstance(name, str) and runs_code(key, name)]
+
+
+def short(name: str) -> str:
+    """The name without its files' folders, which change when a project moves."""
+    return "+".join(
+        PureWindowsPath(one).name if ".py:" in one else one for one in mixed_names(name)
+    )
 
 
 def find_function(key: str, name: str) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """Refusing absurd sizes at once, from numbers and shapes, before anything is allocated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,13 +9,13 @@ import jax
 from anyway_jax import memory
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
-from anyway_jax.experiment.factories import BUILT_IN
+from anyway_jax.experiment.factories import code_keys
 from anyway_jax.learners.learner import Learner, Spec
 
 LIMITS = {
     **dict.fromkeys(("image_size", "stage_sizes", "crop"), 2048),
     **dict.fromkeys(("meta_batch", "batch", "tasks_at_once", "inner_batch"), 65_536),
-    **dict.fromkeys(("channels", "features", "growth", "edge_width"), 16_384),
+    **dict.fromkeys(("channels", "features", "hidden", "growth", "edge_width"), 16_384),
     **dict.fromkeys(("blocks", "layers", "width"), 64),
     **dict.fromkeys(("depth", "ensemble_size"), 1000),
     **dict.fromkeys(("outputs", "inner_steps", "steps_per_dispatch"), 1_000_000),
@@ -29,10 +29,10 @@ _COPIES = 5  # The variables, their gradients, two moments of the optimizer, and
 
 def require_within_limits(config: Mapping[str, Any]) -> None:
     """Checks every whole number but the seeds and the settings of the user's own factories."""
+    own = tuple(key.removesuffix("name") for key in code_keys(config) if "data." not in key)
     for key, value in config.items():
-        section, _, name = key.removeprefix("pretrain.").removeprefix("eval.").rpartition(".")
-        owner = f"pretrain.{section}.name" if key.startswith("pretrain.") else f"{section}.name"
-        if "seed" in name or (section in BUILT_IN and config[owner] not in BUILT_IN[section]):
+        name = key.rpartition(".")[2]
+        if "seed" in name or key.replace("eval.learner.", "learner.").startswith(own):
             continue
         limit = LIMITS.get(name, _LARGEST_COUNT)
         for number in value if isinstance(value, tuple) else (value,):
@@ -40,7 +40,7 @@ def require_within_limits(config: Mapping[str, Any]) -> None:
                 raise InputError(f"{key} must be at most {limit:,}, but is {number:,}.")
 
 
-def require_room(learner: Learner, spec: Spec, shapes: tuple[EpisodeShape, ...], crop: int) -> None:
+def require_room(learner: Learner, spec: Spec, shapes: Sequence[EpisodeShape], crop: int) -> None:
     """Refuses variables, or an episode's padded images, that cannot fit in a device's memory.
 
     This is a floor. Each compiled program is checked too, but compiling these would take for ever.

@@ -11,13 +11,24 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from anyway_jax import parallel
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import run_folder, shipped
-from anyway_jax.experiment.building import build_learner
-from anyway_jax.experiment.config import ConfigLike, complete, make_config, settings_from
+from anyway_jax.experiment import results, run_folder, shipped
+from anyway_jax.experiment.building import build_head, build_learner
+from anyway_jax.experiment.config import (
+    ConfigLike,
+    Flat,
+    as_config_dict,
+    complete,
+    settings_from,
+    with_absolute_folders,
+)
+from anyway_jax.experiment.factories import OBJECT
+from anyway_jax.experiment.objects import with_objects
 from anyway_jax.experiment.settings import Settings
-from anyway_jax.experiment.weights import Weights, read_weights
+from anyway_jax.experiment.weights import Weights, read_weights, write_weights
 from anyway_jax.learners.learner import Learner, Spec, Variables
+from anyway_jax.learners.metric import with_head
 from anyway_jax.training import named_arrays
 
 Run = str | os.PathLike[str]
@@ -48,23 +59,91 @@ class Model:
         return iter((self.learner, self.variables))
 
 
-def load(run: Run, overrides: ConfigLike | None = None) -> Model:
-    """The learner and best variables of a run folder, or of a shipped model ("bande-omniglot").
+def load(run: Run, overrides: ConfigLike | None = None, *, learner: Learner | None = None) -> Model:
+    """The learner and best variables of a run folder, or of a shipped model.
 
-    `overrides` changes config keys, as in `{"eval.learner.inner_steps": 10}`. A run whose learner
-    or encoder is the user's own imports that file, so open only runs that you trust.
+    A run whose learner or encoder is the user's own imports that file, so open only runs that you
+    trust.
+
+    Args:
+        run: The folder, or the shipped model's name.
+        overrides: Changes to its config, as in `{"eval.learner.inner_steps": 10}`.
+        learner: Takes the place of the config's. It is needed only if the run was made from a
+            learner that a config cannot describe.
+
+    Examples:
+        >>> model = anyway_jax.load("bande-omniglot")
+        >>> model.spec.input_shape, model.config.learner.name
+        ((28, 28, 1), 'bande')
+        >>> learner, variables = model
     """
-    folder = find_run(run)
-    config, _ = run_folder.read_config(folder)
-    path = folder / run_folder.WEIGHTS
-    return _model(complete(config, overrides or {}), read_weights(path), path)
+    return open_run(find_run(run), overrides or {}, learner)[0]
+
+
+def open_run(
+    folder: Path, overrides: ConfigLike, learner: Learner | None
+) -> tuple[Model, Settings]:
+    """`load`, with the model's settings."""
+    config = complete(with_objects(run_folder.read_config(folder)[0], learner), overrides)
+    settings, path = settings_from(config), folder / run_folder.WEIGHTS
+    weights = read_weights(path)
+    tested = build_tested_learner(settings, weights.spec, learner)
+    return assemble(tested, config, weights, path), settings
+
+
+def save(
+    folder: str | os.PathLike[str],
+    learner: Learner,
+    variables: Variables,
+    spec: Spec,
+    *,
+    config: ConfigLike | None = None,
+) -> None:
+    """Makes a run of the result of your own loop, for `load`, `evaluate` and `train.init_from`.
+
+    It replaces an earlier `save` in that folder, but never a run that `train` made.
+
+    Args:
+        folder: The run folder.
+        learner: A built-in method is stored in the config. Any other must be passed to `load` too.
+        variables: Its trained variables.
+        spec: What `learner.init` was given.
+        config: What else the run should know, such as `data.name`, `train.steps` and `eval.*`.
+
+    Examples:
+        >>> learner = anyway_jax.protonet(anyway_jax.MLP(features=4))
+        >>> spec = anyway_jax.Spec(input_shape=(3,))
+        >>> anyway_jax.save("runs/mine", learner, learner.init(jax.random.key(0), spec), spec)
+        >>> anyway_jax.load("runs/mine").config.encoder.features
+        4
+    """
+    unknown = {"data.name": OBJECT, "optimizer.name": OBJECT, "train.steps": 0}
+    flat = with_absolute_folders(with_objects(complete(unknown, config or {}), learner))
+    settings_from(flat)
+    spec = dataclasses.replace(spec, input_shape=tuple(map(int, spec.input_shape)))
+    arrays = named_arrays.flatten(parallel.to_host(variables))
+    if spare := arrays.keys() - named_arrays.flatten(_layout(learner, spec)).keys():
+        raise InputError(f"The variables have {min(spare)}, which this learner has no place for.")
+    named_arrays.unflatten(arrays, _layout(learner, spec), "The dictionary of variables")
+    if not parallel.is_leader():
+        return
+    folder = Path(folder).expanduser()
+    with run_folder.locked(folder):
+        if run_folder.has_work(folder) and run_folder.read_stored(folder)[1].get("train"):
+            raise InputError(f"{folder} holds a run that was trained there. Save somewhere else.")
+        weights = Weights(arrays=arrays, spec=spec, step=flat["train.steps"])
+        run_folder.write_config(folder, flat, {"train": ""})
+        write_weights(folder / run_folder.WEIGHTS, weights)
+        if (folder / run_folder.RESULTS).exists():
+            results.add_to_run(folder / run_folder.RESULTS, [], weights.digest)
 
 
 def model_from(
     config: ConfigLike, arrays: Mapping[str, np.ndarray], spec: Spec, step: int = 0
 ) -> Model:
     """A model from a config and arrays by path, wherever those were kept."""
-    return _model(complete(config), Weights(arrays=arrays, spec=spec, step=step), "The model")
+    flat, weights = complete(config), Weights(arrays=arrays, spec=spec, step=step)
+    return assemble(build_tested_learner(settings_from(flat), spec), flat, weights, "The model")
 
 
 def find_run(run: Run) -> Path:
@@ -82,11 +161,17 @@ def find_run(run: Run) -> Path:
     return folder
 
 
-def build_tested_learner(settings: Settings, spec: Spec) -> Learner:
-    """The learner under `eval.learner`, refusing a change that the trained values would undo."""
+def build_tested_learner(settings: Settings, spec: Spec, trained: Learner | None = None) -> Learner:
+    """The learner under `eval.learner` and `eval.head`."""
+    tested = (
+        _changed(settings, spec) if settings.eval_learner else trained or build_learner(settings)
+    )
+    return with_head(tested, build_head(settings), spec) if settings.eval_head else tested
+
+
+def _changed(settings: Settings, spec: Spec) -> Learner:
+    """Refuses a change that the trained values would undo."""
     tested = build_learner(settings, settings.eval_learner)
-    if not settings.eval_learner:
-        return tested
     trained = build_learner(settings)
     shapes = named_arrays.flatten(_layout(trained, spec))
     stand_ins = {name: np.broadcast_to(0, like.shape) for name, like in shapes.items()}
@@ -101,19 +186,14 @@ def build_tested_learner(settings: Settings, spec: Spec) -> Learner:
     return tested
 
 
-def _model(config: dict[str, Any], weights: Weights, source: object) -> Model:
-    learner = build_tested_learner(settings_from(config), weights.spec)
-    return assemble(learner, config, weights, source)
-
-
-def assemble(learner: Learner, config: ConfigLike, weights: Weights, source: object) -> Model:
+def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -> Model:
     """A learner with those of the weights that it has a place for."""
     variables = named_arrays.unflatten(weights.arrays, _layout(learner, weights.spec), source)
     return Model(
         learner=learner,
         variables=jax.device_put(variables),
         spec=weights.spec,
-        config=make_config(config),
+        config=as_config_dict(config),
         step=weights.step,
         digest=weights.digest,
     )

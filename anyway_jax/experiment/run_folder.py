@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from anyway_jax import atomic, locks
+from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.config import Flat, complete, flattened, nested
-from anyway_jax.experiment.factories import relocated, source_digest
+from anyway_jax.experiment.factories import code_keys, mixed_names, relocated, short, source_digest
 from anyway_jax.experiment.stored_json import read_json, write_json
 from anyway_jax.progress import notice
 from anyway_jax.training.checkpoints import Checkpoints
@@ -35,12 +36,7 @@ _FREE_SECTIONS = ("eval.", "execution.")
 def identity(config: Flat) -> Flat:
     """The keys that decide what training makes. The others may change when a run resumes."""
     fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
-    for key in _FACTORIES:  # A factory's file may move with its project.
-        fixed[key] = Path(fixed[key]).name
-    for key in ("train.augment", "pretrain.train.augment", "pretrain.learner.name"):
-        if fixed.get(key):
-            fixed[key] = Path(fixed[key]).name
-    return fixed
+    return fixed | {key: short(fixed[key]) for key in code_keys(fixed)}
 
 
 def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
@@ -49,47 +45,69 @@ def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
     defaults = complete({key: config[key] for key in _FACTORIES})
     chosen = {k: v for k, v in identity(config).items() if k in _FACTORIES or v != defaults.get(k)}
     text = json.dumps([chosen, fingerprints], sort_keys=True)
-    label = re.sub(
-        r"\W+", "-", f"{config['learner.name'].rpartition(':')[2]}-{config['data.name']}"
-    )
+    names = config["learner.name"].rpartition(":")[2], short(config["data.name"])
+    label = re.sub(r"\W+", "-", "-".join(names))
     return Path("runs") / f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
     """A run's config, with keys added since filled from their defaults, and its fingerprints."""
-    stored, fingerprints = _read(folder)
-    found = {key: relocated(stored[key], [folder, Path.cwd()]) for key in _FACTORIES}
-    return complete(stored | found), fingerprints
+    stored, fingerprints = read_stored(folder)
+    gone: tuple[str, ...] = ()
+    for key in code_keys(stored):
+        try:
+            names = mixed_names(stored[key])
+            stored[key] = "+".join(relocated(name, [folder, Path.cwd()]) for name in names)
+        except InputError:
+            if key.startswith(("learner.", "encoder.", "step_rule.", "eval.head.")):
+                raise
+            if key.startswith(("source.", "pretrain.")):  # The trained model does without these.
+                gone += (f"{key.partition('.')[0]}.",)
+    return complete({k: v for k, v in stored.items() if not k.startswith(gone)}), fingerprints
+
+
+def write_config(folder: Path, config: Flat, fingerprints: dict[str, str]) -> None:
+    """Replaces `config.json`."""
+    document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
+    write_json(folder / CONFIG, json.dumps(document, indent=2))
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Holds the folder for one writer."""
+    atomic.require_writable(folder, "the run")
+    refusal = f"Another process is training in {folder}. Wait for it, or choose another --workdir."
+    with locks.held(folder / ".train.lock", refusal=refusal):
+        yield
 
 
 @contextlib.contextmanager
 def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterator[None]:
     """Holds the folder for one trainer, after checking that the config may continue it."""
-    atomic.require_writable(folder, "the run")
-    refusal = f"Another process is training in {folder}. Wait for it, or choose another --workdir."
-    with locks.held(folder / ".train.lock", refusal=refusal):
-        fingerprints = fingerprints | {key: source_digest(config[key]) for key in _FACTORIES}
-        if _has_work(folder):
+    with locked(folder):
+        code = [*_FACTORIES, *(key for key in code_keys(identity(config)) if key != "data.name")]
+        fingerprints = fingerprints | {key: source_digest(config[key]) for key in code}
+        if has_work(folder):
             config, fingerprints = _continued(folder, config, fingerprints)
-        document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
-        write_json(folder / CONFIG, json.dumps(document, indent=2))
+        write_config(folder, config, fingerprints)
         yield
 
 
-def _read(folder: Path) -> tuple[Flat, dict[str, str]]:
+def read_stored(folder: Path) -> tuple[Flat, dict[str, str]]:
+    """The config and the fingerprints as they are stored. This runs no code of the user's."""
     document = read_json(folder / CONFIG, FORMAT, required="fingerprints")
     del document["format"]
     fingerprints = document.pop("fingerprints")
     return flattened(document), fingerprints
 
 
-def _has_work(folder: Path) -> bool:
+def has_work(folder: Path) -> bool:
     """Whether there is anything to lose. An attempt that failed before its first step left none."""
     work = [name for name in (WEIGHTS, RESULTS, "checkpoints") if (folder / name).exists()]
     log = folder / "metrics.jsonl"
     work += [log.name] if log.exists() and log.stat().st_size else []
     if (folder / CONFIG).exists():
-        _read(folder)  # Refuses another program's file of that name.
+        read_stored(folder)  # Refuses another program's file of that name.
     elif work:
         raise InputError(
             f"{folder} holds {work[0]} but no {CONFIG}, so it cannot be continued. "
@@ -102,10 +120,10 @@ def _continued(
     folder: Path, config: Flat, fingerprints: dict[str, str]
 ) -> tuple[Flat, dict[str, str]]:
     """What `config.json` holds from now on, if this config and data may continue the run."""
-    stored, stored_fingerprints = _read(folder)
+    stored, stored_fingerprints = read_stored(folder)
     _require_same_config(folder, stored, config)
     changed = [name for name, old in stored_fingerprints.items() if fingerprints[name] != old]
-    if splits := [name for name in changed if name not in _FACTORIES]:
+    if splits := [name for name in changed if name in SPLITS]:
         raise InputError(
             f"The data has changed since {folder} was started: the fingerprint of its "
             f"{' and '.join(splits)} split differs. Restore the images, "
@@ -125,11 +143,13 @@ def _continued(
 
 
 def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
-    names = {key: config[key] for key in _FACTORIES}
     old, new = identity(stored), identity(config)
-    differing = [key for key in names if old[key] != new[key]]
+    names = {key: config.get(key) for key in (*_FACTORIES, *code_keys(old))}
+    differing = [key for key in names if old[key] != new.get(key)]
     if not differing:
-        old = identity(complete({**stored, **names}))
+        old = identity(
+            complete({k: v for k, v in (stored | names).items() if not k.startswith("eval.")})
+        )
         differing = [key for key in new | old if old.get(key) != new.get(key)]
     if differing:
         listed = "; ".join(

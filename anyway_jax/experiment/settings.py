@@ -1,4 +1,4 @@
-"""Every config key outside `learner` and `encoder`, with its default. See docs/configs.md."""
+"""Every config key that is not a factory's keyword, with its default. See docs/configs.md."""
 
 import dataclasses
 from typing import Any
@@ -166,7 +166,7 @@ SECTIONS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A whole config, checked. `learner`, `encoder` and `eval_learner` hold factories' keywords."""
+    """A whole config, checked. The dictionaries hold a factory's name and its keywords."""
 
     seed: int
     data: Data
@@ -179,7 +179,10 @@ class Settings:
     execution: Execution
     learner: dict[str, Any]
     encoder: dict[str, Any]
+    step_rule: dict[str, Any]
+    source: dict[str, Any]
     eval_learner: dict[str, Any]
+    eval_head: dict[str, Any]
 
     def __post_init__(self) -> None:
         _require_seed("seed", self.seed)

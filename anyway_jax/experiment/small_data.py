@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anyway_jax.episodes.pool import ClassIndex
+from anyway_jax.episodes.shape import most_ways
 from anyway_jax.experiment.settings import Eval, Train, Val
 from anyway_jax.progress import notice
 
@@ -24,15 +25,16 @@ def fitted(name: str, section: Section, index: ClassIndex, subclasses: int = 0) 
         sizes = {"batch": min(asked["batch"], index.summary.labelled)}
     else:
         sizes = _fitted_images(asked, index)
-        classes = len(index.group_sizes if subclasses else index.sizes)
+        classes = most_ways(index, subclasses)
         sizes |= _fitted_classes(asked, classes, sizes["unlabelled"])
     changes = {key: value for key, value in sizes.items() if value != asked[key]}
     if changes:
         smallest, images = index.summary.fewest_examples[0]
+        counts = " + ".join(map(str, index.summary.mixture or [len(index.sizes)]))
         listed = ", ".join(f"{name}.{k}={v} (not {asked[k]})" for k, v in changes.items())
         notice(
             f"{'Warning' if name == 'eval' else 'Note'}: {index.summary.source} has "
-            f"{len(index.sizes)} classes, and {smallest!r} has {images} images. Using {listed}."
+            f"{counts} classes, and {smallest!r} has {images} images. Using {listed}."
         )
     return dataclasses.replace(section, **changes)
 

@@ -31,10 +31,10 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def print_results(rows: Results) -> None:
-    """Prints one table per protocol, on standard output."""
+    """Prints one table per data set and protocol, on standard output."""
     console = Console(markup=False, highlight=False, soft_wrap=True)
     console.width = max(console.width, 120)
-    for _, group in itertools.groupby(rows, key=lambda row: row["protocol"]):
+    for _, group in itertools.groupby(rows, key=lambda row: (row["fingerprint"], row["protocol"])):
         same = list(group)
         console.print(_title(same[0]))
         console.print(_table(same))

@@ -7,12 +7,13 @@ import json
 import os
 from pathlib import Path
 
+import flax.linen as nn
 import optax
 
 from anyway_jax import parallel
-from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.encoders.calling import require_separate_rows
 from anyway_jax.encoders.features import Features
-from anyway_jax.episodes.pool import Pool, pool_of
+from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.evaluator import evaluator_on
@@ -28,9 +29,12 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.evaluating import Evaluation
+from anyway_jax.experiment.data import Pools, load_split
+from anyway_jax.experiment.evaluating import Evaluation, plan_evaluations
+from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.limits import require_room
 from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
+from anyway_jax.experiment.objects import is_built_in, with_objects
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
 from anyway_jax.experiment.warm_start import warm_started, with_measured_features
@@ -40,7 +44,7 @@ from anyway_jax.progress import notice
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
 from anyway_jax.training.loop import Cadence, Loop
-from anyway_jax.training.optimizers import with_frozen_statistics
+from anyway_jax.training.optimizers import with_frozen_statistics, with_plain_state, without_parts
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
 
@@ -56,7 +60,14 @@ class Outcome:
     results: results.Results
 
 
-def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> Outcome:
+def train(
+    config: ConfigLike,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    learner: Learner | None = None,
+    data: Pools | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Outcome:
     """Trains, picks the weights that validate best, and tests those once.
 
     A config with `pretrain.*` first makes that run, in the sub-folder pretrain/, and starts from
@@ -66,27 +77,48 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
     Args:
         config: From `load_config` or `make_config`, or a dictionary of the keys to change.
         workdir: The run folder. By default, one under runs/ that the config and data determine.
+        learner: Takes the place of the keys `learner.*`, `encoder.*` and `features.*`.
+        data: Takes the place of `data.*`: a pool for each of "train", "val" and "test".
+        optimizer: Any Optax optimizer, in place of `optimizer.*`.
+
+    Examples:
+        >>> draws = np.random.default_rng(0).normal(size=(3, 60, 4))
+        >>> labels = np.arange(60) // 10
+        >>> pools = [anyway_jax.make_pool(x + 9 * x[labels], labels) for x in draws]
+        >>> outcome = anyway_jax.train(
+        ...     {"train.steps": 20, "eval.episodes": 20},
+        ...     "runs/vectors",
+        ...     learner=anyway_jax.protonet(anyway_jax.MLP(hidden=())),
+        ...     data=dict(zip(["train", "val", "test"], pools)),
+        ...     optimizer=optax.lion(1e-3),
+        ... )
+        >>> outcome.results[0]["accuracy"] > 0.8
+        True
     """
-    flat = with_absolute_folders(complete(config))
+    flat = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
     settings = settings_from(flat)
-    learner = building.build_learner(settings)
-    images = {
-        split: building.load_images(settings.data, split) for split in ("train", "val", "test")
+    opaque = _opaque_parts(flat, workdir, optimizer)
+    learner = learner or building.build_learner(settings)
+    fraction = settings.train.labelled_fraction
+    splits = {"train": load_split(settings.data, "train", data, labelled_fraction=fraction)}
+    pool = splits["train"].pool
+    spec = _spec(settings, pool)
+    splits |= {
+        one: load_split(settings.data, one, data, spec.input_shape) for one in ("val", "test")
     }
-    spec = _spec(settings, images["train"])
-    tested = build_tested_learner(settings, spec) if settings.eval_learner else learner
-    optimizer = settings.optimizer.build(settings.train.freeze)
-    pool = pool_of(images["train"], labelled_fraction=settings.train.labelled_fraction)
-    settings = _fitted_to_data(settings, pool, pool_of(images["val"]))
-    with building.naming_keys("train"):
+    tested = build_tested_learner(settings, spec, learner)
+    optimizer = with_plain_state(optimizer) if optimizer else settings.optimizer.build()
+    optimizer = without_parts(optimizer, settings.train.freeze)
+    settings = _fitted_to_data(settings, pool, splits["val"].pool)
+    with building.naming_keys("source" if settings.source else "train"):
         stepper = _stepper(settings, learner, optimizer, pool, spec)
     runner = TaskRunner()
     with building.naming_keys("val"):
-        validate = _Validation(settings, learner, images["val"], runner)
-    evaluation = Evaluation(settings, tested, spec.input_shape)
+        validate = _Validation(settings, learner, splits["val"].pool, runner)
+    evaluations = plan_evaluations(settings, tested, spec.input_shape, data)
     state = initial_state(learner, optimizer, spec, settings.seed)
 
-    fingerprints = {split: one.fingerprint for split, one in images.items()}
+    fingerprints = {name: split.fingerprint for name, split in splits.items()}
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
     _require_agreement(flat, fingerprints)
     leads = parallel.is_leader()
@@ -98,25 +130,37 @@ def train(config: ConfigLike, workdir: str | os.PathLike[str] | None = None) -> 
             results.require_usable(folder / run_folder.RESULTS)
         # A run that has a checkpoint no longer needs what it started from.
         if not parallel.anywhere(leads and bool(Checkpoints(folder / "checkpoints").steps()))[0]:
-            state = _starting_state(state, flat, settings, folder, pool)
+            state = _starting_state(state, flat, learner, folder, pool, data)
+        elif opaque:
+            notice(f"Note: nothing can check that the {opaque} is the one that began this run.")
         export = functools.partial(_export, folder, spec)
-        best = Loop(stepper, _cadence(settings), folder, validate=validate, export=export).run(
-            state
+        loop = Loop(stepper, _cadence(settings), folder, validate=validate, export=export)
+        model = assemble(tested, flat, _weights(spec, loop.run(state)), folder)
+        rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
+        return Outcome(workdir=folder, model=model, results=rows)
+
+
+def _opaque_parts(config: Flat, workdir: object, optimizer: object) -> str:
+    """Names the objects that the config does not tell from others of their kind."""
+    opaque = " and the ".join(k for k in ("learner", "optimizer") if config[f"{k}.name"] == OBJECT)
+    if config["optimizer.name"] == OBJECT and optimizer is None:
+        raise InputError("This config's optimizer was an object. Pass it again, as optimizer=.")
+    if opaque and workdir is None:
+        raise InputError(
+            f"Name a workdir. The default one follows from the config, which cannot describe the "
+            f"{opaque}, so another run might be resumed by mistake."
         )
-        model = assemble(tested, flat, _weights(spec, best), folder)
-        return Outcome(
-            workdir=folder, model=model, results=_test(evaluation, model, folder, runner)
-        )
+    return opaque
 
 
 class _Validation:
     """Accuracy per way and shot, on the same episodes every time."""
 
     def __init__(
-        self, settings: Settings, learner: Learner, images: ImageSet, runner: TaskRunner
+        self, settings: Settings, learner: Learner, pool: Pool, runner: TaskRunner
     ) -> None:
         self._learner, self._runner, self._episodes = learner, runner, settings.val.episodes
-        self._pool, self._shapes = pool_of(images), building.validation_shapes(settings)
+        self._pool, self._shapes = pool, building.validation_shapes(settings)
         for shape in self._shapes:
             check_shape(self._pool.index, shape)
             learner.check_way(shape.way)
@@ -150,12 +194,19 @@ def _stepper(
     pool: Pool,
     spec: Spec,
 ) -> Stepper:
+    curriculum, encoder = building.build_curriculum(settings), _encoder_of(learner)
+    require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
+    if encoder is not None and not is_built_in(encoder):
+        padded = bool(settings.source or curriculum.source.trim)
+        require_separate_rows(encoder, spec.input_shape, not learner.transductive, padded)
     learner = with_frozen_statistics(learner, settings.train.freeze)
-    curriculum = building.build_curriculum(settings)
-    require_room(learner, spec, curriculum.shapes, settings.train.crop)
     return Stepper(
         learner, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
     )
+
+
+def _encoder_of(learner: Learner) -> nn.Module | None:
+    return learner.origin.encoder if learner.origin else None
 
 
 def _require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:
@@ -186,9 +237,9 @@ def _warn_of_idle_memory(settings: Settings) -> None:
             )
 
 
-def _spec(settings: Settings, images: ImageSet) -> Spec:
-    names = images.superclass_names if settings.train.subclasses else images.class_names
-    return Spec(input_shape=images.images.shape[1:], classes=len(names))
+def _spec(settings: Settings, pool: Pool) -> Spec:
+    classes = pool.index.group_sizes if settings.train.subclasses else pool.index.sizes
+    return Spec(input_shape=pool.examples.shape[1:], classes=len(classes))
 
 
 def _cadence(settings: Settings) -> Cadence:
@@ -201,17 +252,19 @@ def _cadence(settings: Settings) -> Cadence:
 
 
 def _starting_state(
-    state: TrainState, config: Flat, settings: Settings, folder: Path, pool: Pool
+    state: TrainState, config: Flat, learner: Learner, folder: Path, pool: Pool, data: Pools | None
 ) -> TrainState:
     """The state with the weights of `train.init_from`, or else of the config's pre-training."""
-    source, first = settings.train.init_from, pretraining_of(config)
+    source, first = config["train.init_from"], pretraining_of(config)
     if first and not source:
         notice("Pre-training comes first.")
-        source = str(train(first, folder / PRETRAIN).workdir)
+        source = str(train(first, folder / PRETRAIN, data=data).workdir)
     if not parallel.is_leader():
         return state
     state = warm_started(state, source) if source else state
-    encoder = building.build_encoder(settings)
+    encoder = _encoder_of(learner)
+    if encoder is None and config["encoder.name"] != OBJECT:
+        encoder = building.build_encoder(settings_from(config))
     if isinstance(encoder, Features) and (encoder.centre or encoder.whiten):
         return with_measured_features(state, encoder, pool)
     return state
@@ -231,7 +284,8 @@ def _test(
     """The test results, read from the folder if these weights have had this test before."""
     path, request = folder / run_folder.RESULTS, evaluation.request(model.digest)
     stored = results.read_results(path)["results"] if parallel.is_leader() else []
-    rows = [row for row in stored if row.get("request") == request]
+    known = model.config.learner.name != OBJECT
+    rows = [row for row in stored if known and row.get("request") == request]
     if not parallel.anywhere(bool(rows))[0]:
         rows = evaluation.run(model, runner)
         if parallel.is_leader():

@@ -12,7 +12,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from anyway_jax.errors import InputError
@@ -74,12 +74,18 @@ class Setting:
 def settings_of(factory: Callable[..., Any]) -> dict[str, Setting]:
     """The factory's parameters that a config can hold: numbers, flags, text and tuples of them."""
     found = {}
-    for name, parameter in inspect.signature(factory, eval_str=True).parameters.items():
+    for name, parameter in parameters_of(factory).items():
         if parameter.default is not parameter.empty:
             setting = _setting(parameter.annotation, parameter.default)
             if setting is not None:
                 found[name] = setting
     return found
+
+
+def parameters_of(factory: Any) -> Mapping[str, inspect.Parameter]:
+    """A function's parameters, or a class's. NNX's metaclass hides those of its modules."""
+    function = factory.__init__ if inspect.isclass(factory) else factory
+    return inspect.signature(function, eval_str=True).parameters
 
 
 def _setting(hint: Any, default: Any) -> Setting | None:

@@ -1,14 +1,13 @@
 """Where a run starts: from another run's weights, and with its features measured."""
 
 import dataclasses
-from typing import Any
+import functools
 
 import jax
 import numpy as np
 
-from anyway_jax.encoders.batch_norm import RUNNING
+from anyway_jax.encoders.calling import encode_each
 from anyway_jax.encoders.features import Features
-from anyway_jax.episodes.episode import as_float
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder
@@ -64,15 +63,11 @@ def with_measured_features(state: TrainState, encoder: Features, pool: Pool) -> 
             'features.centre and features.whiten need a learner whose "params" and "state" each '
             'keep the encoder\'s under "encoder".'
         )
-    variables = jax.device_put({"params": params, RUNNING: running})
-
-    @jax.jit
-    def pooled(variables: Any, x: Any) -> Any:
-        return encoder.apply(variables, as_float(x), mask=None, train=False, method="pooled")
-
+    variables = jax.device_put((params, running))
+    pooled = jax.jit(functools.partial(encode_each, encoder, method=Features.pooled))
     rows, labels = _sample(pool)
     batches = np.resize(rows, (-(-len(rows) // _AT_ONCE), _AT_ONCE))
-    cells = np.concatenate([pooled(variables, pool.examples[batch]) for batch in batches])
+    cells = np.concatenate([pooled(*variables, pool.examples[batch]) for batch in batches])
     running = encoder.measured(running, cells[: len(rows)], labels)
     kept = {**state.variables["state"], "encoder": running}
     return dataclasses.replace(state, variables={**state.variables, "state": kept})

@@ -1,13 +1,19 @@
 """The interface that every method implements, and all that the trainer and evaluator know."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec
 
+import flax.linen as nn
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from anyway_jax.encoders.foreign import as_linen
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.records import record
+
+P = ParamSpec("P")
 
 Variables = dict[str, Any]
 """`{"params": ..., "state": ...}`: what the optimizer trains, and what `update` maintains."""
@@ -64,6 +70,15 @@ class Aux:
     statistics: Any = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The call that made a learner, from which a run folder can make it again."""
+
+    factory: Callable[..., "Learner"] | None
+    settings: Mapping[str, Any]
+    encoder: nn.Module | None = None
+
+
 def _keep_state(variables: Variables, statistics: Any, step: Array) -> Variables:
     return variables
 
@@ -79,6 +94,7 @@ def _accept_any_way(way: int) -> None:
 _STANDS_FOR = {
     "head": {"adapt", "predict", "embed"},
     "grow": {"adapt", "predict", "embed", "loss", "update"},
+    "origin": {"init", "adapt", "predict", "embed", "loss", "update", "transductive"},
 }
 
 
@@ -88,8 +104,9 @@ class Learner:
 
     A *head* is a learner whose examples are embeddings.
 
-    `head` and `grow` stand for the other functions as they were. So `dataclasses.replace` drops
-    each of them that is left as it was while a function that it stands for changes.
+    `head`, `grow` and `origin` stand for the other functions as they were. So
+    `dataclasses.replace` drops each of them that is left as it was while a function that it
+    stands for changes.
 
     Attributes:
         init: `(key, spec) -> variables`.
@@ -109,6 +126,7 @@ class Learner:
         stem: `(variables, examples) -> inputs of the head`, where that is not `embed`.
         takes_batches: Whether `loss` can learn from a plain batch, which has queries of all the
             training classes and no support.
+        origin: How the library made it, so that `train` and `save` can write its config.
     """
 
     init: Callable[[PRNGKeyArray, Spec], Variables]
@@ -123,6 +141,7 @@ class Learner:
     head: "Learner | None" = None
     stem: Callable[[Variables, Array], Array] | None = None
     takes_batches: bool = False
+    origin: Origin | None = dataclasses.field(default=None, repr=False)
     _as_made: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -132,3 +151,16 @@ class Learner:
                 object.__setattr__(self, name, None)
         names = set(_STANDS_FOR).union(*_STANDS_FOR.values())
         object.__setattr__(self, "_as_made", {name: getattr(self, name) for name in names})
+
+
+def built_in(factory: Callable[P, Learner]) -> Callable[P, Learner]:
+    """Lets a factory take any Flax module as its encoder, and gives its learners an `origin`."""
+
+    @functools.wraps(factory)
+    def make(*arguments: P.args, **options: P.kwargs) -> Learner:
+        given: Any = inspect.signature(factory).bind(*arguments, **options).arguments
+        encoders: Any = [as_linen(given.pop("encoder"))] if "encoder" in given else []
+        origin = Origin(make, given, *encoders)
+        return dataclasses.replace(factory(*encoders, **given), origin=origin)
+
+    return make

@@ -1,6 +1,7 @@
 """A metric learner: an encoder, followed by a head that works on its embeddings."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,9 @@ from jaxtyping import Array, PRNGKeyArray
 from anyway_jax.chunks import map_chunks
 from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.foreign import as_linen
 from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Task, Variables
+from anyway_jax.learners.learner import Aux, Learner, Origin, Prediction, Spec, Task, Variables
 
 _IMAGES_AT_ONCE = 256
 
@@ -31,13 +33,13 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
     influences another's embedding.
 
     Args:
-        encoder: A module that is called as `(x, *, mask, train)`.
+        encoder: Any Flax module, such as `Conv4()`.
         head: A learner whose examples are embeddings, such as `bande_head()`.
 
     Returns:
         A learner whose "params" and "state" each hold an "encoder" and a "head".
     """
-    inner = _on_whole_variables(head)
+    encoder, inner = as_linen(encoder), _on_whole_variables(head)
     skips_unlabelled = isinstance(head, SupervisedHead)
 
     def init(key: PRNGKeyArray, spec: Spec) -> Variables:
@@ -91,7 +93,49 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
         check_way=head.check_way,
         grow=None if grow is None else lambda: metric_learner(encoder, grow()),
         head=inner,
+        origin=replace(head.origin or Origin(None, {}), encoder=encoder),
     )
+
+
+def with_head(learner: Learner, head: Learner, spec: Spec) -> Learner:
+    """Tests a head on any learner's embeddings. The head keeps its initial values throughout."""
+    layout = jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
+    example = jax.ShapeDtypeStruct((1, *spec.input_shape), jnp.float32)
+    width = jax.eval_shape(learner.embed, layout, example).shape[1:]
+    own = head.init(jax.random.key(0), replace(spec, input_shape=width))
+
+    def on(head: Learner, embed: Callable[[Variables, Array], Array]) -> Learner:
+        def embedded(variables: Variables, support: Support) -> Support:
+            examples = embed(variables, blank_padding(support.examples, support.mask))
+            unlabelled = blank_padding(support.unlabelled, support.unlabelled_mask)
+            return _embedded(
+                support, examples, embed(variables, unlabelled) if len(unlabelled) else None
+            )
+
+        def predict(variables: Variables, task: Task, queries: Array, mask: Any = None) -> Any:
+            return head.predict(own, task, embed(variables, blank_padding(queries, mask)), mask)
+
+        def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
+            queries = embed(variables, blank_padding(episode.queries, episode.query_mask))
+            support = embedded(variables, episode.support)
+            return head.loss(own, key, replace(episode, support=support, queries=queries))
+
+        grow = head.grow
+        return Learner(
+            init=learner.init,
+            adapt=lambda variables, key, support: head.adapt(
+                own, key, embedded(variables, support)
+            ),
+            predict=predict,
+            loss=loss,
+            embed=embed,
+            transductive=head.transductive,
+            check_way=head.check_way,
+            grow=grow and (lambda: on(grow(), embed)),
+            head=on(head, lambda variables, features: features) if embed is learner.embed else None,
+        )
+
+    return on(head, learner.embed)
 
 
 def _on_whole_variables(head: Learner) -> Learner:

@@ -16,7 +16,7 @@ from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.learners.gradient.semantic_classifier import semantic_cross_entropy
 from anyway_jax.learners.heads.cosine import cosine_head
 from anyway_jax.learners.heads.prototypes import Positive
-from anyway_jax.learners.learner import Aux, Learner, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Spec, Variables, built_in
 from anyway_jax.learners.linear import apply_linear, init_linear
 from anyway_jax.learners.metric import metric_learner
 from anyway_jax.learners.scoring import ABSENT, cross_entropy, masked_mean
@@ -27,6 +27,7 @@ _TURNS = np.array([0, 1, 0, 2, 0, 3])
 """The quarter turns of successive images. Half stay upright, as all do at test time."""
 
 
+@built_in
 def pretraining(
     encoder: nn.Module,
     *,

@@ -85,16 +85,15 @@ def reopen(stored: Encoder, source: Source | None) -> Encoder:
         )
     if stored.config is not None:
         from anyway_jax.experiment.config import flattened
-        from anyway_jax.experiment.factories import BUILT_IN
+        from anyway_jax.experiment.factories import code_keys
 
         config = flattened(stored.config)  # As it will be read: a nested key may hide a dotted one.
-        for kind, names in BUILT_IN.items():
-            if (name := str(config.get(f"{kind}.name"))) not in names:
-                raise InputError(
-                    f"This model's encoder runs the code in {name}, which "
-                    "a model file may not import. If you trust it, name its run as the encoder, "
-                    f"as in --encoder={stored.name}"
-                )
+        for key in code_keys(config):
+            raise InputError(
+                f"This model's encoder runs the code in {config[key]}, which "
+                "a model file may not import. If you trust it, name its run as the encoder, "
+                f"as in --encoder={stored.name}"
+            )
     return stored
 
 

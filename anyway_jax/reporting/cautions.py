@@ -41,8 +41,8 @@ def _unfinished(variants: Sequence[Variant]) -> Iterator[str]:
 def _other_images(variants: Sequence[Variant], cells: Sequence[Cell]) -> Iterator[str]:
     seen = collections.defaultdict(list)
     for variant in variants:
-        fingerprint = variant.runs[0].fingerprints["train"]
-        seen[variant.config["data.name"], "train"].append((fingerprint[:8], variant.label))
+        if fingerprint := variant.runs[0].fingerprints["train"]:  # `save` cannot know it.
+            seen[variant.config["data.name"], "train"].append((fingerprint[:8], variant.label))
     for cell in cells:
         seen[cell.condition.dataset, cell.condition.split].append(
             (cell.condition.fingerprint[:8], cell.label)

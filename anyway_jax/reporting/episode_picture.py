@@ -1,5 +1,6 @@
 """One episode with its clusters: a row of images for each."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,11 +12,10 @@ from matplotlib.patches import Patch, Rectangle
 
 from anyway_jax.clustering import Clusters
 from anyway_jax.episodes.episode import Episode
-from anyway_jax.episodes.pool import pool_of
 from anyway_jax.episodes.sampling import sample_episode
-from anyway_jax.experiment.building import evaluation_data, load_images
-from anyway_jax.experiment.config import flattened, settings_from
-from anyway_jax.experiment.loading import Model
+from anyway_jax.errors import InputError
+from anyway_jax.experiment.data import evaluation_data, load_split
+from anyway_jax.experiment.loading import open_run
 from anyway_jax.learners.learner import Learner, Variables
 
 _FRAMES = {
@@ -30,11 +30,13 @@ Tile = tuple[np.ndarray, str]
 """An image, and its key in `_FRAMES`."""
 
 
-def picture_of_run(model: Model) -> Figure:
+def picture_of_run(folder: Path) -> Figure:
     """A small episode of the kind that the run is tested on."""
-    settings = settings_from(flattened(model.config))
-    test = settings.eval
-    pool = pool_of(load_images(evaluation_data(settings), test.split, model.spec.input_shape))
+    model, settings = open_run(folder, {}, None)
+    test, shape = settings.eval, model.spec.input_shape
+    if len(shape) != 3 or shape[2] not in (1, 3):
+        raise InputError("its examples are not images.")
+    pool = load_split(evaluation_data(settings), test.split, None, shape).pool
     key = jax.random.key(test.seed)
     episode = sample_episode(
         key,

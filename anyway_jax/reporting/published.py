@@ -25,7 +25,8 @@ class Published:
 
 
 _NOT_IN_THE_PAPERS = (
-    *("pretrain.learner.name", "learner.fixed_blocks"),
+    *("pretrain.learner.name", "learner.fixed_blocks", "learner.head"),
+    *("source.name", "step_rule.name"),
     *(f"train.{key}" for key in ("resized_crop", "jitter", "augment", "stage_sizes")),
     *(f"features.{key}" for key in ("pool", "centre", "whiten", "length", "mirror")),
     "features.frozen_statistics",

@@ -11,10 +11,10 @@ from typing import Any
 
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder, shipped
-from anyway_jax.experiment.config import Flat, complete, flattened
-from anyway_jax.experiment.factories import BUILT_IN
+from anyway_jax.experiment.config import Flat, complete
+from anyway_jax.experiment.evaluating import tested_settings
+from anyway_jax.experiment.factories import code_keys
 from anyway_jax.experiment.results import Results, read_results
-from anyway_jax.experiment.stored_json import read_json
 from anyway_jax.reporting.names import one_line
 from anyway_jax.training.metrics_log import read_metrics
 
@@ -71,11 +71,8 @@ def _run_folders(root: Path) -> list[Path]:
 
 def _read(folder: Path) -> RecordedRun:
     path = folder / run_folder.CONFIG
-    document = read_json(path, run_folder.FORMAT, required="fingerprints")
-    del document["format"]
-    fingerprints = document.pop("fingerprints")
-    stored = flattened(document)
-    named = all(isinstance(stored.get(f"{kind}.name"), str) for kind in BUILT_IN)
+    stored, fingerprints = run_folder.read_stored(folder)
+    named = all(isinstance(stored.get(f"{kind}.name"), str) for kind in ("learner", "encoder"))
     if not named or not isinstance(fingerprints, dict) or "train" not in fingerprints:
         raise InputError(f"{path} is damaged: it lacks its learner, encoder or fingerprints.")
     return RecordedRun(
@@ -89,8 +86,8 @@ def _read(folder: Path) -> RecordedRun:
 
 def _with_defaults(stored: Flat, path: Path) -> Flat:
     """Fills the keys that later releases added, but for those of the user's own factories."""
-    own = [kind for kind, names in BUILT_IN.items() if stored[f"{kind}.name"] not in names]
-    prefixes = tuple(f"{section}{kind}." for kind in own for section in ("", "eval."))
+    own = [key.removesuffix("name") for key in code_keys(stored) if key.endswith(".name")]
+    prefixes = tuple(f"{at}{kind}" for kind in own for at in ("", "eval.") if "data." not in kind)
     try:
         filled = complete({k: v for k, v in stored.items() if not k.startswith(prefixes)})
     except InputError as error:
@@ -137,9 +134,8 @@ class Variant:
 
     @property
     def test_settings(self) -> dict[str, Any]:
-        """The config's own `eval.learner` settings."""
-        keys = [key for key in self.config if key.startswith("eval.learner.")]
-        return {key.removeprefix("eval.learner."): self.config[key] for key in keys}
+        """The config's own `eval.learner` and `eval.head` settings."""
+        return tested_settings(self.config)
 
 
 def group_by_seed(runs: Sequence[RecordedRun]) -> list[Variant]:

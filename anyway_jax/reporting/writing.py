@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder
-from anyway_jax.experiment.factories import BUILT_IN
-from anyway_jax.experiment.loading import Run, load
+from anyway_jax.experiment.factories import code_keys
+from anyway_jax.experiment.loading import Run
 from anyway_jax.progress import notice
 from anyway_jax.reporting import plots, tables
 from anyway_jax.reporting.cautions import cautions
@@ -115,9 +115,9 @@ def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:
         if not (folder / run_folder.WEIGHTS).exists():
             continue
         try:
-            if any(variant.config[f"{kind}.name"] not in names for kind, names in BUILT_IN.items()):
-                raise InputError("its learner or encoder is code that a report does not run.")
-            figure = picture_of_run(load(folder))
+            if set(code_keys(variant.config)) - {"train.augment"}:
+                raise InputError("its config names code of your own, which a report does not run.")
+            figure = picture_of_run(folder)
         except InputError as error:
             notice(f"No episode picture for {variant.label}: {error}")
             continue

@@ -1,91 +1,77 @@
-"""Which episodes a step trains on: its way and shot are drawn from the seed and the step."""
+"""Which episodes a step trains on. They follow from the seed and the step alone."""
 
 import dataclasses
 import functools
 import itertools
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from anyway_jax.episodes.augmentations import Augmentation
-from anyway_jax.episodes.episode import Episode
+from anyway_jax.episodes.episode import Episode, map_examples
+from anyway_jax.episodes.pool import ClassIndex, Pool
+from anyway_jax.episodes.sampling import Augmenting, Draft
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.errors import InputError, require_at_least
+from anyway_jax.episodes.sources import EpisodeSource
+from anyway_jax.errors import require_at_least
 from anyway_jax.training.state import SHAPES, TASKS, stream_key
+
+_AHEAD = 4
+
+
+class Kind(NamedTuple):
+    """The episodes that one compiled program trains on."""
+
+    shape: EpisodeShape
+    augmenting: Augmenting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Curriculum:
-    """The ways and shots to draw from, and the programs that serve them.
-
-    Each way has its own program. Shots between the same two powers of two share one, padded to the
-    largest of them, so shots 1 to 16 cost five compilations per way and not sixteen.
+    """A source of episodes, and what is done to their images.
 
     Attributes:
-        shape: An episode's make-up, apart from its way and shot.
-        ways: Drawn uniformly, once per update. Repeat one to draw it more often.
-        shots: Drawn likewise, and independently.
+        source: Chooses each update's shape, and draws its episodes.
         meta_batch: Episodes per update.
-        unlabelled_chance: The chance that an update's episodes have their unlabelled examples.
+        augmenting: The changes to their images.
         stages: How training begins: for each stage in turn, its number of updates and what takes
-            the place of `shape.augment`, such as a crop to fewer pixels.
+            the place of `augmenting`, such as a crop to fewer pixels.
     """
 
-    shape: EpisodeShape
-    ways: tuple[int, ...]
-    shots: tuple[int, ...]
+    source: EpisodeSource
     meta_batch: int
-    unlabelled_chance: float = 1.0
-    stages: tuple[tuple[int, Augmentation | None], ...] = ()
+    augmenting: Augmenting = dataclasses.field(default_factory=Augmenting)
+    stages: tuple[tuple[int, Augmenting], ...] = ()
 
     def __post_init__(self) -> None:
         require_at_least(1, meta_batch=self.meta_batch)
-        require_at_least(1, way=min(self.ways, default=0), shot=min(self.shots, default=0))
-        if not 0 < self.unlabelled_chance <= 1:
-            raise InputError(
-                f"unlabelled_chance must be above 0 and at most 1, not {self.unlabelled_chance}. "
-                "For no unlabelled examples, set unlabelled=0."
-            )
+        for shape, augmenting in self.kinds:
+            augmenting.require_suits(shape)
 
     @functools.cached_property
-    def shapes(self) -> tuple[EpisodeShape, ...]:
-        """The distinct shapes that get compiled."""
-        return tuple(dict.fromkeys(shape for shape, _ in self._choices))
+    def kinds(self) -> tuple[Kind, ...]:
+        """Every shape in every stage."""
+        stages = (*(augmenting for _, augmenting in self.stages), self.augmenting)
+        return tuple(Kind(shape, stage) for stage in stages for shape in self.source.shapes)
 
-    @property
-    def _kinds(self) -> tuple[EpisodeShape, ...]:
-        if self.unlabelled_chance == 1:
-            return (self.shape,)
-        return self.shape, dataclasses.replace(self.shape, unlabelled=0, distractors=0)
+    def position(self, seed: Array, step: Array) -> Array:
+        """A step's place in `kinds`."""
+        key, count, choose = (
+            stream_key(seed, SHAPES, step),
+            len(self.source.shapes),
+            self.source.choose,
+        )
+        choice = jnp.clip(choose(key), 0, count - 1) if choose else jax.random.choice(key, count)
+        ends = itertools.accumulate(updates for updates, _ in self.stages)
+        return choice + sum(count * (step >= end) for end in ends)
 
-    @functools.cached_property
-    def _choices(self) -> list[tuple[EpisodeShape, int]]:
-        padded = {(shot - 1).bit_length(): shot for shot in sorted(self.shots)}
-
-        def room(shot: int) -> int:
-            return padded[(shot - 1).bit_length()]
-
-        return [
-            (dataclasses.replace(kind, way=way, shot=room(shot), augment=augment), shot)
-            for augment in (*(augment for _, augment in self.stages), self.shape.augment)
-            for kind in self._kinds
-            for way in self.ways
-            for shot in self.shots
-        ]
-
-    def draw(self, seed: Array, step: Array) -> tuple[Array, Array]:
-        """A step's position in `shapes`, and its true shot."""
-        table = jnp.array([(self.shapes.index(shape), shot) for shape, shot in self._choices])
-        key, per_kind = stream_key(seed, SHAPES, step), len(self.ways) * len(self.shots)
-        choice = jax.random.bits(key, dtype=jnp.uint32) % per_kind
-        if len(self._kinds) > 1:
-            kept = jax.random.uniform(jax.random.fold_in(key, 1), dtype=jnp.float32)
-            choice = jnp.where(kept < self.unlabelled_chance, choice, choice + per_kind)
-        for end in itertools.accumulate(updates for updates, _ in self.stages):
-            choice = jnp.where(step < end, choice, choice + per_kind * len(self._kinds))
-        return table[choice, 0], table[choice, 1]
+    def kind_at(self, seed: int, step: int) -> Kind:
+        """The kind that the device draws for a step, known to the host without waiting for it."""
+        block, offset = divmod(step, 1024)
+        return self.kinds[_positions(self, seed, block)[offset] if len(self.kinds) > 1 else 0]
 
     def task_keys(self, seed: Array, step: Array, slot: Any) -> tuple[PRNGKeyArray, PRNGKeyArray]:
         """The sampler's and the learner's key. Slots that only pad a batch repeat its last task."""
@@ -93,9 +79,60 @@ class Curriculum:
         keys = jax.random.split(jax.random.fold_in(stream_key(seed, TASKS, step), task))
         return keys[0], keys[1]
 
-    def cut_to_shot(self, episode: Episode, shape: EpisodeShape, shot: Array) -> Episode:
-        """Masks the support examples beyond the true shot, where `shape` serves several."""
-        if len({true for padded, true in self._choices if padded == shape}) == 1:
-            return episode
-        mask = jnp.arange(len(episode.support.mask)) % shape.shot < shot
-        return dataclasses.replace(episode, support=dataclasses.replace(episode.support, mask=mask))
+    def draft(self, kind: Kind, seed: Array, step: Array, slot: Any, pool: Pool) -> Draft:
+        """A task's examples as they are stored."""
+        key = self.task_keys(seed, step, slot)[0]
+        return kind.augmenting.draft(key, self.source.draw, pool, kind.shape)
+
+    def finish(self, kind: Kind, seed: Array, step: Array, slot: Any, draft: Draft) -> Episode:
+        """The episode that the learner gets."""
+        episode, trim = (
+            kind.augmenting.finish(self.task_keys(seed, step, slot)[0], draft),
+            self.source.trim,
+        )
+        return trim(stream_key(seed, SHAPES, step), episode, kind.shape) if trim else episode
+
+
+@functools.lru_cache(maxsize=8)
+def _positions(curriculum: Curriculum, seed: int, block: int) -> np.ndarray:
+    steps = np.arange(1024 * block, 1024 * (block + 1), dtype=np.int32)
+    return np.asarray(_draw_positions(curriculum, np.uint32(seed), steps))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draw_positions(curriculum: Curriculum, seed: Array, steps: Array) -> Array:
+    return jax.vmap(lambda step: curriculum.position(seed, step))(steps)
+
+
+class Prefetcher:
+    """For data too large for the device: the very episodes that the device would have drawn.
+
+    A thread draws their rows and reads the memory-mapped cache while the device works.
+    """
+
+    def __init__(self, pool: Pool, curriculum: Curriculum, seed: int) -> None:
+        self._examples, self._index = pool.examples, jax.device_put(pool.index)
+        self._curriculum, self._seed = curriculum, seed
+        self._reader = ThreadPoolExecutor(max_workers=1, thread_name_prefix="prefetch")
+        self._pending: dict[int, Future[Draft]] = {}
+
+    def take(self, step: int, slots: int) -> Draft:
+        """The stored examples of a step's task slots."""
+        self._pending = {
+            ahead: self._pending.get(ahead) or self._reader.submit(self._read, ahead)
+            for ahead in range(step, step + _AHEAD)
+        }
+        tasks = np.minimum(np.arange(slots), self._curriculum.meta_batch - 1)
+        return jax.tree.map(lambda field: field[tasks], self._pending[step].result())
+
+    def _read(self, step: int) -> Draft:
+        kind = self._curriculum.kind_at(self._seed, step)
+        rows = _rows(self._curriculum, kind, self._index, np.uint32(self._seed), np.int32(step))
+        return tuple(map_examples(self._examples.__getitem__, one) for one in jax.device_get(rows))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _rows(curriculum: Curriculum, kind: Kind, index: ClassIndex, seed: Array, step: Array) -> Draft:
+    numbers = Pool(examples=jnp.arange(len(index.rows)), index=index)
+    slots = np.arange(curriculum.meta_batch)
+    return jax.vmap(lambda slot: curriculum.draft(kind, seed, step, slot, numbers))(slots)

@@ -86,8 +86,8 @@ class Optimizer:
         warm = jnp.minimum((step + 1) / (self.warmup_steps + 1), 1.0)
         return self.learning_rate * share * warm
 
-    def build(self, freeze: tuple[str, ...] = ()) -> optax.GradientTransformation:
-        """The optimizer. It leaves alone the parameters under the paths in `freeze`."""
+    def build(self) -> optax.GradientTransformation:
+        """The optimizer."""
         rule = self._rule()
         if self.parts:
             rules = {
@@ -97,19 +97,11 @@ class Optimizer:
             owners = functools.partial(_owners, names=self.parts, key="optimizer.parts")
             rule = optax.partition({"": rule, **rules}, owners)
         coupled = self.weight_decay and self.name != "adamw"
-        rule = optax.chain(
+        return optax.chain(
             optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
             optax.add_decayed_weights(self.weight_decay) if coupled else optax.identity(),
             rule,
         )
-        if not freeze:
-            return rule
-
-        def labels(params: Any) -> Any:
-            owners = _owners(params, freeze, "train.freeze")
-            return jax.tree.map(lambda owner: "frozen" if owner else "trained", owners)
-
-        return optax.partition({"trained": rule, "frozen": optax.set_to_zero()}, labels)
 
     def _rule(self) -> optax.GradientTransformation:
         if self.name == "adam":
@@ -122,6 +114,40 @@ class Optimizer:
         if self.name == "rmsprop":
             return optax.rmsprop(self.rate, decay=0.9, eps=self.epsilon or 1e-10, eps_in_sqrt=False)
         return optax.sgd(self.rate, momentum=self.momentum or None, nesterov=True)
+
+
+def without_parts(
+    optimizer: optax.GradientTransformation, frozen: tuple[str, ...]
+) -> optax.GradientTransformation:
+    """The optimizer, leaving alone the parameters under the named paths."""
+    if not frozen:
+        return optimizer
+
+    def labels(params: Any) -> Any:
+        owners = _owners(params, frozen, "train.freeze")
+        return jax.tree.map(lambda owner: "frozen" if owner else "trained", owners)
+
+    return optax.partition({"trained": optimizer, "frozen": optax.set_to_zero()}, labels)
+
+
+def with_plain_state(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """The optimizer, with any random key in its state kept as numbers, which a file can hold."""
+
+    def is_key(leaf: Any) -> bool:
+        return jax.dtypes.issubdtype(getattr(leaf, "dtype", bool), jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, state)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        like = jax.eval_shape(optimizer.init, params)
+        state = jax.tree.map(
+            lambda x, y: jax.random.wrap_key_data(x) if is_key(y) else x, state, like
+        )
+        updates, state = optimizer.update(gradients, state, params)
+        return updates, plain(state)
+
+    return optax.GradientTransformation(lambda params: plain(optimizer.init(params)), update)
 
 
 def _owners(params: Any, names: tuple[str, ...], key: str) -> Any:

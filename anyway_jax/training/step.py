@@ -11,12 +11,11 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
 from anyway_jax import parallel
-from anyway_jax.episodes import sampling
 from anyway_jax.episodes.pool import Pool
-from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.episodes.sampling import Draft
 from anyway_jax.learners.learner import Aux, Learner
 from anyway_jax.records import record
-from anyway_jax.training.curriculum import Curriculum
+from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 
 Metrics = dict[str, Array]
@@ -33,11 +32,11 @@ class Totals:
 def meta_gradient(
     learner: Learner,
     curriculum: Curriculum,
-    shape: EpisodeShape,
+    kind: Kind,
     mesh: Mesh,
     tasks_at_once: int,
     state: TrainState,
-    data: Pool | sampling.Draft,
+    data: Pool | Draft,
 ) -> Totals:
     """Samples the step's episodes and differentiates their mean loss.
 
@@ -50,11 +49,10 @@ def meta_gradient(
 
     def task_loss(params: Any, shared: Any, task: tuple[Array, Any]) -> tuple[Array, Aux]:
         (state, pool), (slot, fetched) = shared, task
-        sampler_key, learner_key = curriculum.task_keys(state.seed, state.step, slot)
         if pool is not None:
-            fetched = sampling.fetch(pool.examples, sampling.draft(sampler_key, pool.index, shape))
-        _, shot = curriculum.draw(state.seed, state.step)
-        episode = curriculum.cut_to_shot(sampling.finish(sampler_key, fetched, shape), shape, shot)
+            fetched = curriculum.draft(kind, state.seed, state.step, slot, pool)
+        episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
+        _, learner_key = curriculum.task_keys(state.seed, state.step, slot)
         loss, aux = learner.loss({**state.variables, "params": params}, learner_key, episode)
         return _weighted(loss, aux, slot, curriculum.meta_batch)
 

@@ -14,12 +14,11 @@ from jaxtyping import Array
 
 from anyway_jax import memory, parallel
 from anyway_jax.episodes.pool import Pool
-from anyway_jax.episodes.shape import EpisodeShape, check_shape
+from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError, RunError, require_at_least
 from anyway_jax.learners.learner import Learner
 from anyway_jax.progress import notice
-from anyway_jax.training.curriculum import Curriculum
-from anyway_jax.training.feeding import Prefetcher, shape_at
+from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 from anyway_jax.training.step import Metrics, apply_update, meta_gradient
 
@@ -70,7 +69,7 @@ class Stepper:
         execution: Execution | None = None,
         mesh: Mesh | None = None,
     ) -> None:
-        for shape in curriculum.shapes:
+        for shape in curriculum.source.shapes:
             check_shape(pool.index, shape)
             if not shape.batch:
                 learner.check_way(shape.way)
@@ -86,12 +85,15 @@ class Stepper:
         on_cpu = parallel.is_cpu(self.mesh)
         stream = execution.stream
         if stream is None:
-            stream = pool.examples.nbytes > 0.4 * memory.device_memory(self.mesh)
+            large = pool.examples.nbytes > 0.4 * memory.device_memory(self.mesh)
+            stream = large and curriculum.source.only_picks
+        if stream and not curriculum.source.only_picks:
+            raise InputError("execution.stream needs an episode source that has only_picks=True.")
         self._feed = Prefetcher(pool, curriculum, seed) if stream else None
         self._pool = None if stream else parallel.place(pool, self.mesh)
         self._at_once = execution.tasks_at_once or (1 if on_cpu else curriculum.meta_batch)
         self._per_dispatch = 1 if stream else execution.steps_per_dispatch or (1 if on_cpu else 50)
-        self._programs: dict[EpisodeShape | None, tuple[jax.stages.Compiled, int]] = {}
+        self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
 
@@ -124,10 +126,10 @@ class Stepper:
         return state, rows
 
     def _dispatch(self, state: TrainState, step: int, stop: int) -> tuple[TrainState, Metrics]:
-        shape = shape_at(self._curriculum, self._seed, step) if self._per_dispatch == 1 else None
-        if shape not in self._programs:
-            self._programs[shape] = self._compile(shape, self._at_once, state, step)
-        program, at_once = self._programs[shape]
+        kind = self._curriculum.kind_at(self._seed, step) if self._per_dispatch == 1 else None
+        if kind not in self._programs:
+            self._programs[kind] = self._compile(kind, self._at_once, state, step)
+        program, at_once = self._programs[kind]
         return program(state, self._data(step, at_once), np.int32(stop))
 
     def _data(self, step: int, at_once: int) -> Any:
@@ -137,37 +139,37 @@ class Stepper:
         return parallel.place(self._feed.take(step, slots), self.mesh, parallel.SPLIT)
 
     def _compile(
-        self, shape: EpisodeShape | None, at_once: int, state: TrainState, step: int
+        self, kind: Kind | None, at_once: int, state: TrainState, step: int
     ) -> tuple[jax.stages.Compiled, int]:
         shared = jax.NamedSharding(self.mesh, parallel.SHARED)
-        jitted = jax.jit(self.function(shape, at_once), donate_argnums=0, out_shardings=shared)
+        jitted = jax.jit(self.function(kind, at_once), donate_argnums=0, out_shardings=shared)
         program = jitted.lower(state, self._data(step, at_once), np.int32(0)).compile()
-        largest = shape or max(self._curriculum.shapes, key=lambda each: each.examples)
+        shapes = [kind.shape] if kind else self._curriculum.source.shapes
+        largest = max(shapes, key=lambda shape: shape.examples)
         try:
             memory.require_fit(program, self.mesh, f"Training on one {largest} episode", _REMEDY)
         except memory.TooLargeError:
             _, size = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
             if size == 1:
                 raise
-            return self._compile(shape, size // 2, state, step)
+            return self._compile(kind, size // 2, state, step)
         return program, at_once
 
-    def function(self, shape: EpisodeShape | None, at_once: int) -> Callable[..., Any]:
-        """`(state, data, stop) -> (state, metrics)`: one update of a shape, or many of any."""
+    def function(self, kind: Kind | None, at_once: int) -> Callable[..., Any]:
+        """`(state, data, stop) -> (state, metrics)`: one update of a kind, or many of any."""
         gradient = functools.partial(meta_gradient, self._learner, self._curriculum)
         update = functools.partial(apply_update, self._learner, self._optimizer)
-        if shape is not None:
+        if kind is not None:
             return lambda state, data, stop: update(
-                state, gradient(shape, self.mesh, at_once, state, data)
+                state, gradient(kind, self.mesh, at_once, state, data)
             )
         branches = [
-            functools.partial(gradient, each, self.mesh, at_once)
-            for each in self._curriculum.shapes
+            functools.partial(gradient, each, self.mesh, at_once) for each in self._curriculum.kinds
         ]
 
         @jax.jit
         def one(state: TrainState, data: Pool) -> tuple[TrainState, Metrics]:
-            position, _ = self._curriculum.draw(state.seed, state.step)
+            position = self._curriculum.position(state.seed, state.step)
             return update(state, jax.lax.switch(position, branches, state, data))
 
         return functools.partial(_repeat, one, self._per_dispatch)

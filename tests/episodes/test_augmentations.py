@@ -5,8 +5,10 @@ from PIL import Image
 
 import anyway_jax
 from anyway_jax import InputError, augmentations
-from anyway_jax.episodes.sampling import sample
+from anyway_jax.episodes.drawing import draw_episode
+from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.training.curriculum import Curriculum
 
 KEY = jax.random.key(0)
@@ -73,7 +75,7 @@ def test_a_plain_batch_draws_each_labelled_example_equally_often_and_once_at_mos
     labels = np.array([2, 0, 0, 1, 2, 2, 2, 2, 2, 1, 1, 1])
     pool = anyway_jax.make_pool(np.arange(12.0)[:, None], labels, labelled_fraction=0.5)
     shape = EpisodeShape(way=1, shot=1, queries=1, batch=3)
-    batches = jax.vmap(lambda key: sample(key, pool, shape))(jax.random.split(KEY, 2000))
+    batches = jax.vmap(lambda key: draw_episode(key, pool, shape))(jax.random.split(KEY, 2000))
     rows = np.asarray(batches.queries[..., 0], int)
     assert np.array_equal(batches.query_labels, labels[rows])
     assert np.all(np.diff(np.sort(rows), axis=1) > 0)
@@ -83,15 +85,9 @@ def test_a_plain_batch_draws_each_labelled_example_equally_often_and_once_at_mos
 
 
 def test_stages_follow_each_other_at_every_way():
-    small, medium = augmentations.resize(4), augmentations.resize(6)
-    curriculum = Curriculum(
-        shape=EpisodeShape(way=2, shot=1, queries=1),
-        ways=(2, 3),
-        shots=(1,),
-        meta_batch=1,
-        stages=((10, small), (20, medium)),
-    )
-    places = jax.vmap(lambda step: curriculum.draw(np.uint32(0), step)[0])(np.arange(40))
-    shapes = [curriculum.shapes[place] for place in np.asarray(places)]
-    assert [shape.augment for shape in shapes] == [small] * 10 + [medium] * 20 + [None] * 10
-    assert len(set(shapes)) == 6
+    small, medium = (Augmenting(augment=augmentations.resize(size)) for size in (4, 6))
+    source = uniform_source(EpisodeShape(way=2, shot=1, queries=1), ways=(2, 3), shots=(1,))
+    curriculum = Curriculum(source=source, meta_batch=1, stages=((10, small), (20, medium)))
+    kinds = [curriculum.kind_at(0, step) for step in range(40)]
+    assert [kind.augmenting for kind in kinds] == [small] * 10 + [medium] * 20 + [Augmenting()] * 10
+    assert len(set(kinds)) == 6

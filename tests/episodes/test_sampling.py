@@ -11,8 +11,8 @@ import pytest
 
 import anyway_jax
 from anyway_jax.augmentations import chain, flip, shift, warp
-from anyway_jax.episodes.augmenting import mix
 from anyway_jax.episodes.drawing import draw_distinct
+from anyway_jax.episodes.sampling import mix
 
 KEY = jax.random.key(0)
 
@@ -180,7 +180,7 @@ def test_a_warp_is_affine_within_its_strength_and_the_same_in_every_colour():
     # Bilinear reading is exact on a ramp, so these two colours return where each pixel came from.
     y, x = np.meshgrid(np.linspace(-1, 1, 9), np.linspace(-1, 1, 13), indexing="ij")
     ramps = np.stack([y, x], -1).astype(np.float32)
-    warped = np.asarray(jax.jit(warp)(KEY, np.tile(ramps, (200, 1, 1, 1)), 0.1))
+    warped = np.asarray(warp(0.1)(KEY, np.tile(ramps, (200, 1, 1, 1))))
     inner = (slice(2, -2), slice(3, -3))
     places = np.c_[ramps[inner].reshape(-1, 2), np.ones(35)]
     moves = np.stack([(one - ramps)[inner].reshape(-1, 2) for one in warped])
@@ -193,7 +193,7 @@ def test_a_warp_is_affine_within_its_strength_and_the_same_in_every_colour():
 
 def test_a_warp_keeps_edges_sharp_and_pixels_in_range():
     strokes = anyway_jax.datasets.load_split("glyphs", "val").images[:50] / np.float32(255)
-    warped = np.asarray(jax.jit(warp)(KEY, strokes, 0.1))
+    warped = np.asarray(warp(0.1)(KEY, strokes))
     energy = [np.mean(np.diff(images, axis=1) ** 2) for images in (warped, strokes)]
     assert energy[0] == pytest.approx(energy[1], rel=0.15)
     assert warped.min() == strokes.min() and warped.max() == strokes.max()

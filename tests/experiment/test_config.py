@@ -12,6 +12,7 @@ from anyway_jax.episodes.pool import make_pool
 from anyway_jax.experiment import building, presets
 from anyway_jax.experiment.config import Typed, complete, flattened, settings_from
 from anyway_jax.experiment.settings import SECTIONS
+from anyway_jax.training.optimizers import without_parts
 from anyway_jax.training.state import TrainState
 from anyway_jax.training.step import apply_update, meta_gradient
 
@@ -173,7 +174,10 @@ def structure(settings):
 def trace_step(settings, learner, curriculum):
     side = {"omniglot": 28, "glyphs": 28, "cifar10": 32, "cifar100": 32}.get(settings.data.name, 84)
     spec = Spec(input_shape=(side, side, 1 if side == 28 else 3), classes=500)
-    optimizer, pool = settings.optimizer.build(settings.train.freeze), numbers_pool()
+    optimizer, pool = (
+        without_parts(settings.optimizer.build(), settings.train.freeze),
+        numbers_pool(),
+    )
 
     def step(examples):
         variables = learner.init(jax.random.key(0), spec)
@@ -187,7 +191,7 @@ def trace_step(settings, learner, curriculum):
         )
         data = type(pool)(examples=examples, index=pool.index)
         totals = meta_gradient(
-            learner, curriculum, curriculum.shapes[-1], parallel.mesh_for(1), 1, state, data
+            learner, curriculum, curriculum.kinds[-1], parallel.mesh_for(1), 1, state, data
         )
         return apply_update(learner, optimizer, state, totals)[1]
 
@@ -209,7 +213,7 @@ def test_every_preset_builds_and_its_training_step_traces(name):
             )
         settings = settings_from(config)
         learner, curriculum = building.build_learner(settings), building.build_curriculum(settings)
-        for shape in (*curriculum.shapes, *building.validation_shapes(settings)):
+        for shape in (*curriculum.source.shapes, *building.validation_shapes(settings)):
             learner.check_way(shape.way)
         tested = building.build_learner(settings, settings.eval_learner)
         for shape in building.evaluation_shapes(settings):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import pytest
 
 import anyway_jax
-from anyway_jax.experiment.factories import BUILT_IN, find_factory
+from anyway_jax.experiment.factories import BUILT_IN
 from anyway_jax.learners.scoring import from_logits
 from anyway_jax.testing import check_learner
 from tests import tiny
@@ -32,7 +32,7 @@ VARIANTS = [
 
 @pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=[name for name, _ in VARIANTS])
 def test_learner_keeps_the_contract(name, settings):
-    check_learner(find_factory("learner", name)(tiny.Tiny(), **settings), input_shape=tiny.SHAPE)
+    check_learner(tiny.learner(name, **settings), input_shape=tiny.SHAPE)
 
 
 def test_every_built_in_learner_is_checked():

@@ -15,7 +15,7 @@ from anyway_jax.learners.gradient.assignments import (
     draw_assignments,
     ensemble_prediction,
 )
-from anyway_jax.learners.gradient.inner_loop import descend
+from anyway_jax.learners.gradient.inner_loop import inner_loop
 from tests import tiny
 
 KEY = jax.random.key(3)
@@ -194,7 +194,7 @@ def test_a_random_head_ignores_the_learned_one():
     ],
 )
 def test_inner_loop_on_a_parabola(options, expected):
-    end = jax.value_and_grad(lambda start: descend(jnp.square, start, 0.25, **options))
+    end = jax.value_and_grad(lambda start: inner_loop(jnp.square, start, 0.25, **options))
     assert [float(x) for x in jax.jit(end)(1.0)] == pytest.approx([expected, expected])
 
 

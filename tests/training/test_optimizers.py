@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from anyway_jax import InputError
-from anyway_jax.training.optimizers import Optimizer
+from anyway_jax.training.optimizers import Optimizer, without_parts
 
 PARAMS = {
     "encoder": {"a": np.ones(2, np.float32), "ab": np.ones(2, np.float32)},
@@ -38,17 +38,18 @@ def test_rmsprop_has_its_epsilon_outside_the_root():
 
 
 def test_frozen_parts_do_not_move_even_under_weight_decay():
-    rule = Optimizer(weight_decay=0.1).build(freeze=("encoder/a", "head"))
+    rule = without_parts(Optimizer(weight_decay=0.1).build(), ("encoder/a", "head"))
     updates, _ = rule.update(PARAMS, rule.init(PARAMS), PARAMS)
     assert not np.any(updates["encoder"]["a"]) and not np.any(updates["head"])
     assert np.all(updates["encoder"]["ab"])
     with pytest.raises(InputError, match=r"train\.freeze 'encodr'\. Did you mean encoder"):
-        Optimizer().build(freeze=("encodr",)).init(PARAMS)
+        without_parts(Optimizer().build(), ("encodr",)).init(PARAMS)
 
 
 def test_each_part_has_its_own_rate_on_the_shared_schedule():
     parts = {"parts": ("encoder", "encoder/ab", "head"), "part_rates": (0.1, 0.2, 0.3)}
-    rule = Optimizer(name="sgd", learning_rate=1.0, warmup_steps=1, **parts).build(freeze=("head",))
+    rule = Optimizer(name="sgd", learning_rate=1.0, warmup_steps=1, **parts).build()
+    rule = without_parts(rule, ("head",))
     params = PARAMS | {"other": np.ones(2, np.float32)}
     updates, _ = rule.update(params, rule.init(params), params)
     found = [-2 * float(leaf[0]) for leaf in jax.tree.leaves(updates)]

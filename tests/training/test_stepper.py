@@ -10,18 +10,44 @@ import pytest
 
 import anyway_jax
 from anyway_jax import memory, parallel
-from anyway_jax.episodes.sampling import sample
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.training.curriculum import Curriculum
-from anyway_jax.training.feeding import shape_at
+from anyway_jax.episodes.sources import uniform_source
+from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import initial_state
 from anyway_jax.training.stepper import Execution, Stepper
 from tests import tiny
 
 SPEC = anyway_jax.Spec(input_shape=tiny.SHAPE, classes=12)
 SHAPE = EpisodeShape(way=2, shot=1, queries=2)
-MIXED = Curriculum(shape=SHAPE, ways=(2, 3), shots=(3, 4), meta_batch=3)
-SINGLE = Curriculum(shape=SHAPE, ways=(3,), shots=(2,), meta_batch=2)
+
+
+def curriculum_of(ways, shots, meta_batch, shape=SHAPE, chance=1.0):
+    return Curriculum(source=uniform_source(shape, ways, shots, chance), meta_batch=meta_batch)
+
+
+def shape_at(curriculum, seed, step):
+    return curriculum.kind_at(seed, step).shape
+
+
+def true_shots(curriculum, seed, steps):
+    """How many support examples of a class are left in each step's episodes."""
+
+    def shot(shape, step):
+        rows = np.zeros((shape.way * shape.shot, 1), np.float32)
+        support = anyway_jax.make_support(rows, np.arange(len(rows)) // shape.shot)
+        episode = anyway_jax.make_episode(support, rows[:1], [0])
+        kind = Kind(shape, curriculum.augmenting)
+
+        def kept(step):
+            return curriculum.finish(kind, np.uint32(seed), step, 0, (episode,)).support.mask.sum()
+
+        return np.asarray(jax.jit(jax.vmap(kept))(step)) // shape.way
+
+    shots = {shape: shot(shape, np.arange(steps)) for shape in curriculum.source.shapes}
+    return [int(shots[shape_at(curriculum, seed, step)][step]) for step in range(steps)]
+
+
+MIXED, SINGLE = curriculum_of((2, 3), (3, 4), 3), curriculum_of((3,), (2,), 2)
 SGD = optax.sgd(0.1)  # Adam would magnify rounding in weights whose true gradient is zero.
 MAML = anyway_jax.maml(tiny.Tiny(), outputs=6)
 
@@ -59,9 +85,9 @@ def test_layouts_agree(one_at_a_time, execution):
 
 
 def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
-    curriculum = dataclasses.replace(MIXED, ways=(2,), shots=(4, 3))
-    shape, pool = curriculum.shapes[0], anyway_jax.make_pool(*tiny.arrays())
-    assert (shape.shot, int(curriculum.draw(np.uint32(1), 0)[1])) == (4, 3)
+    curriculum = curriculum_of((2,), (4, 3), 3)
+    shape, pool = curriculum.source.shapes[0], anyway_jax.make_pool(*tiny.arrays())
+    assert (shape.shot, true_shots(curriculum, 1, 1)[0]) == (4, 3)
     variables = initial_state(MAML, SGD, SPEC, 1).variables
     slope = jax.jit(
         jax.grad(lambda p, *task: MAML.loss({**variables, "params": p}, *task), has_aux=True)
@@ -69,7 +95,9 @@ def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
     found, seen = [], set()
     for task in range(3):
         sampler_key, learner_key = curriculum.task_keys(np.uint32(1), 0, task)
-        episode = jax.tree.map(np.asarray, sample(sampler_key, pool, shape))
+        episode = jax.tree.map(
+            np.asarray, anyway_jax.sample_episode(sampler_key, pool, way=2, shot=4, queries=2)
+        )
         kept = [0, 1, 2, 4, 5, 6]
         support = anyway_jax.make_support(
             episode.support.examples[kept], episode.support.labels[kept]
@@ -91,26 +119,21 @@ def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
 
 
 def test_ways_and_shots_are_drawn_evenly_with_few_programs():
-    curriculum = Curriculum(shape=SHAPE, ways=(3, 5), shots=tuple(range(1, 17)), meta_batch=1)
-    assert [shape.shot for shape in curriculum.shapes] == [1, 2, 4, 8, 16] * 2
-    positions, shots = jax.jit(jax.vmap(lambda step: curriculum.draw(np.uint32(0), step)))(
-        np.arange(16_000)
-    )
-    drawn = [
-        (curriculum.shapes[at], shot)
-        for at, shot in zip(positions.tolist(), shots.tolist(), strict=True)
-    ]
+    curriculum = curriculum_of((3, 5), tuple(range(1, 17)), 1)
+    assert [shape.shot for shape in curriculum.source.shapes] == [1, 2, 4, 8, 16] * 2
+    shots = true_shots(curriculum, 0, 16_000)
+    drawn = [(shape_at(curriculum, 0, step), shot) for step, shot in enumerate(shots)]
     assert all(shape.shot / 2 < shot <= shape.shot for shape, shot in drawn)
     counts = collections.Counter((shape.way, shot) for shape, shot in drawn)
     assert len(counts) == 32
     assert all(abs(count - 500) < 90 for count in counts.values())
-    assert shape_at(curriculum, 0, 5000) == drawn[5000][0]
+    assert curriculum.kinds[curriculum.position(np.uint32(0), 5000)].shape == drawn[5000][0]
 
 
 def test_unlabelled_examples_come_by_chance_whatever_the_way_and_shot():
     shape = dataclasses.replace(SHAPE, unlabelled=2, distractors=1)
-    always = Curriculum(shape=shape, ways=(2, 3), shots=(1, 2), meta_batch=1)
-    sometimes = dataclasses.replace(always, unlabelled_chance=0.25)
+    always = curriculum_of((2, 3), (1, 2), 1, shape)
+    sometimes = curriculum_of((2, 3), (1, 2), 1, shape, 0.25)
     drawn = [(shape_at(always, 0, step), shape_at(sometimes, 0, step)) for step in range(4000)]
     assert all((a.way, a.shot) == (b.way, b.shot) for a, b in drawn)
     assert {(b.unlabelled, b.distractors) for _, b in drawn} == {(2, 1), (0, 0)}
@@ -118,12 +141,12 @@ def test_unlabelled_examples_come_by_chance_whatever_the_way_and_shot():
     assert len(kept) == 4 and all(abs(count - 250) < 60 for count in kept.values())
     for chance in (0, 1.5, np.nan):
         with pytest.raises(anyway_jax.InputError, match="unlabelled_chance must be above 0"):
-            dataclasses.replace(always, unlabelled_chance=chance)
+            curriculum_of((2,), (1,), 1, shape, chance)
 
 
 def test_layouts_agree_when_only_some_updates_have_unlabelled_examples():
     shape = dataclasses.replace(SHAPE, unlabelled=1, distractors=1)
-    some = Curriculum(shape=shape, ways=(2,), shots=(1,), meta_batch=1, unlabelled_chance=0.5)
+    some = curriculum_of((2,), (1,), 1, shape, 0.5)
     assert len({shape_at(some, 1, step) for step in range(6)}) == 2
     learner = anyway_jax.bande(tiny.Tiny())
     assert_close(trained(learner, some, 6, steps_per_dispatch=3), trained(learner, some, 6))

@@ -36,7 +36,8 @@ def pretrained(
     require_at_least(1, image_size=image_size)
     network = read_network(locate(source, revision), image_size)
     network.load()  # From inside a compiled `init`, a damaged file would not give a clear message.
-    return _Pretrained(network, frozen)
+    settings = {"source": source, "revision": revision, "frozen": frozen, "image_size": image_size}
+    return Pretrained(network, frozen, tuple(settings.items()))
 
 
 def names() -> tuple[str, ...]:
@@ -58,9 +59,12 @@ def _published(network: Network) -> dict[str, Any]:
     return jax.pure_callback(network.load, network.shapes)
 
 
-class _Pretrained(nn.Module):
+class Pretrained(nn.Module):
+    """What `pretrained` returns. `settings` are that call's, for a run's config."""
+
     network: Network
     frozen: bool
+    settings: tuple[tuple[str, Any], ...]
 
     def __call__(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool

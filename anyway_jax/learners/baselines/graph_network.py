@@ -19,7 +19,7 @@ from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each
 from anyway_jax.encoders.dropout import drop, require_dropout
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables, built_in
 from anyway_jax.learners.linear import apply_linear, init_linear
 from anyway_jax.learners.metric import SupervisedHead, metric_learner
 from anyway_jax.learners.scoring import accuracy, cross_entropy, from_logits
@@ -140,6 +140,7 @@ class SupportNodes:
     mask: Bool[Array, " labelled"]
 
 
+@built_in
 def graph_network(
     encoder: nn.Module,
     *,

@@ -10,7 +10,7 @@ from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least
 from anyway_jax.learners.heads.prototypes import predict_from_clusters
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables, built_in
 from anyway_jax.learners.metric import SupervisedHead, metric_learner
 from anyway_jax.learners.scoring import masked_mean
 from anyway_jax.records import record
@@ -37,6 +37,7 @@ class Memory:
     ages: Int[Array, " slots"]
 
 
+@built_in
 def memory_network(encoder: nn.Module, *, slots: int = 8192, margin: float = 0.1) -> Learner:
     """Writes the support into a memory, and gives a query the label of its most similar key.
 

@@ -11,12 +11,13 @@ from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_choice
 from anyway_jax.learners.gradient.semantic_classifier import semantic_cross_entropy
 from anyway_jax.learners.heads.protonet import protonet_head
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables, built_in
 from anyway_jax.learners.linear import Linear, apply_linear, init_linear
 from anyway_jax.learners.metric import metric_learner
 from anyway_jax.learners.scoring import accuracy, from_logits
 
 
+@built_in
 def supervised(encoder: nn.Module, *, readout: str = "prototypes") -> Learner:
     """Trains a linear classifier of the training classes on top of the encoder.
 

@@ -8,6 +8,7 @@ import flax.linen as nn
 from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.encoders.calling import blank_padding, encode_each, split_encoder
+from anyway_jax.encoders.foreign import call_module
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.learners.learner import Aux, Learner, Prediction, Task, Variables
 
@@ -25,7 +26,7 @@ def behind_fixed_blocks(
 
     def stem(variables: Variables, examples: Array, mask: Array | None = None) -> Array:
         params, running = variables["params"]["encoder"], variables["state"]["encoder"]
-        return encode_each(first, params, running, blank_padding(examples, mask))
+        return encode_each(first, params, running, blank_padding(examples, mask), call_module)
 
     def through(variables: Variables, support: Support) -> Support:
         maps = stem(variables, support.examples, support.mask)

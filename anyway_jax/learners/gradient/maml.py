@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -18,9 +19,9 @@ from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.learners import linear
 from anyway_jax.learners.gradient import assignments as assigning
 from anyway_jax.learners.gradient.fixed_stem import behind_fixed_blocks
-from anyway_jax.learners.gradient.inner_loop import descend
+from anyway_jax.learners.gradient.inner_loop import StepRule, inner_loop, require_step_rule
 from anyway_jax.learners.gradient.semantic_classifier import semantic_loss
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables, built_in
 from anyway_jax.learners.scoring import accuracy
 from anyway_jax.progress import notice
 from anyway_jax.records import record, static
@@ -44,6 +45,7 @@ class Adapted:
     batch_stats: Any
 
 
+@built_in
 def maml(
     encoder: nn.Module,
     *,
@@ -67,6 +69,7 @@ def maml(
     semantic_weight: float = 0.0,
     remat: bool = False,
     fixed_blocks: int = 0,
+    step_rule: StepRule | optax.GradientTransformation | None = None,
 ) -> Learner:
     """Model-agnostic meta-learning with one head for any number of classes.
 
@@ -75,7 +78,7 @@ def maml(
     `outputs=N, assignments=1`.
 
     Args:
-        encoder: A Linen module called as `(x, *, mask, train)`, such as `Conv4()`.
+        encoder: Any Flax module, such as `Conv4()`.
         outputs: O, the head's width.
         inner_steps: Gradient steps on the support set.
         inner_rate: Their step size.
@@ -103,6 +106,8 @@ def maml(
         remat: Saves memory in long inner loops by recomputing their steps.
         fixed_blocks: The inner loop leaves this many of the first blocks alone, and they use their
             stored batch statistics. For a pre-trained encoder: it makes tests several times faster.
+        step_rule: What takes the place of the plain gradient step: a `StepRule`, which gets the
+            step sizes that the settings above give, or an Optax optimizer, which has its own.
     """
     settings = dict(locals())
     del settings["encoder"], settings["fixed_blocks"]
@@ -144,8 +149,10 @@ class _Maml:
     inner_tolerance: float | None
     semantic_weight: float
     remat: bool
+    step_rule: StepRule | optax.GradientTransformation | None
 
     def __post_init__(self) -> None:
+        require_step_rule(self.step_rule)
         require_choice("reduction", self.reduction, assigning.REDUCTIONS)
         require_choice("ensemble", self.ensemble, assigning.ENSEMBLES)
         require_choice("head_start", self.head_start, _HEAD_STARTS)
@@ -180,6 +187,9 @@ class _Maml:
             if not spec.classes:
                 raise InputError("A semantic loss needs Spec.classes, the training class count.")
             params["semantic"] = linear.init_linear(semantic_key, features, spec.classes)
+        if isinstance(self.step_rule, StepRule) and self.step_rule.init:
+            heads = jax.tree.map(lambda x: x[None, ..., :1], head)
+            params["step_rule"] = self.step_rule.init({"encoder": weights, "heads": heads})
         return {"params": params, "state": {"encoder": running}}
 
     def adapt(self, variables: Variables, key: PRNGKeyArray, support: Support) -> list[Adapted]:
@@ -262,11 +272,13 @@ class _Maml:
             features, width = encode(params["encoder"])[0], heads["bias"].shape[1]
             start = linear.prototype_linear(features, support.labels, support.mask, width)
             heads = jax.tree.map(lambda w, p: w + self.prototype_scale * p[None], heads, start)
-        weights = descend(
+        weights = inner_loop(
             support_loss,
             {"encoder": params["encoder"], "heads": heads},
             {"encoder": self._encoder_rates(variables), "heads": self._head_rate(support.way)},
             steps=self.inner_steps,
+            step_rule=self.step_rule,
+            rule_params=params.get("step_rule"),
             first_order=self.first_order,
             tolerance=self.inner_tolerance,
             remat=self.remat,

@@ -21,7 +21,7 @@ from anyway_jax.learners.gradient.inner_adam import (
     minibatch,
     no_squares,
 )
-from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables, built_in
 from anyway_jax.learners.linear import apply_linear, init_linear, select_outputs
 from anyway_jax.learners.scoring import accuracy, cross_entropy, from_logits
 from anyway_jax.records import record
@@ -43,6 +43,7 @@ class Tuned:
     batch_stats: Any
 
 
+@built_in
 def reptile(
     encoder: nn.Module,
     *,

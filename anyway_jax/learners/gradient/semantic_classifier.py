@@ -4,7 +4,7 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from anyway_jax.episodes.episode import Episode
-from anyway_jax.learners.gradient.inner_loop import descend
+from anyway_jax.learners.gradient.inner_loop import inner_loop
 from anyway_jax.learners.linear import Linear, apply_linear
 from anyway_jax.learners.scoring import cross_entropy
 
@@ -44,6 +44,6 @@ def semantic_loss(
         logits = apply_linear(layer, fixed)
         return semantic_cross_entropy(logits, support.labels, support.mask, episode)
 
-    adapted = descend(support_loss, classifier, rate, steps=steps, first_order=first_order)
+    adapted = inner_loop(support_loss, classifier, rate, steps=steps, first_order=first_order)
     logits = apply_linear(adapted, query_features)
     return semantic_cross_entropy(logits, episode.query_labels, episode.query_mask, episode)

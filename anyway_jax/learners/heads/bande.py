@@ -21,10 +21,11 @@ from anyway_jax.learners.heads.prototypes import (
     Positive,
     cluster_head,
 )
-from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import metric_learner
 
 
+@built_in
 def bande_head(
     *,
     clustering: str = "hard-soft",
@@ -162,22 +163,5 @@ def bande(
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
     """
-    head = bande_head(
-        clustering=clustering,
-        alpha=alpha,
-        threshold=threshold,
-        variance=variance,
-        unlabelled_variance=unlabelled_variance,
-        learn_variance=learn_variance,
-        learn_unlabelled_variance=learn_unlabelled_variance,
-        loss=loss,
-        compare_with=compare_with,
-        epsilon=epsilon,
-        components=components,
-        capacity=capacity,
-        cumulative=cumulative,
-        semantic_weight=semantic_weight,
-        semantic_rate=semantic_rate,
-        schedule=schedule,
-    )
-    return metric_learner(encoder, head)
+    settings = dict(locals())
+    return metric_learner(settings.pop("encoder"), bande_head(**settings))

@@ -13,13 +13,14 @@ from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import require_choice
 from anyway_jax.learners.heads.from_logits import head_of_logits
 from anyway_jax.learners.heads.prototypes import Params, Positive
-from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import SupervisedHead, metric_learner
 from anyway_jax.learners.scoring import ABSENT
 
 FORMS = ("meta-baseline", "simpleshot")
 
 
+@built_in
 def cosine_head(
     *, scale: float = 10.0, learn_scale: bool = True, form: str = "meta-baseline"
 ) -> Learner:

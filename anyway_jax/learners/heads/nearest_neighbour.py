@@ -12,10 +12,11 @@ from anyway_jax.learners.heads.prototypes import (
     at_temperature,
     cluster_head,
 )
-from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import metric_learner
 
 
+@built_in
 def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool = False) -> Learner:
     """`nearest_neighbour` on embeddings. Its `Clusters` are the real labelled examples."""
     scale = Positive("temperature", temperature, learn_temperature)

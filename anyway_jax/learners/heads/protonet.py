@@ -16,10 +16,11 @@ from anyway_jax.learners.heads.prototypes import (
     at_temperature,
     cluster_head,
 )
-from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import metric_learner
 
 
+@built_in
 def protonet_head(
     *,
     temperature: float = 2.0,
@@ -65,12 +66,5 @@ def protonet(
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
     """
-    head = protonet_head(
-        temperature=temperature,
-        learn_temperature=learn_temperature,
-        cumulative=cumulative,
-        semantic_weight=semantic_weight,
-        semantic_rate=semantic_rate,
-        schedule=schedule,
-    )
-    return metric_learner(encoder, head)
+    settings = dict(locals())
+    return metric_learner(settings.pop("encoder"), protonet_head(**settings))

@@ -9,10 +9,11 @@ from anyway_jax.clustering import Clusters, Prior
 from anyway_jax.clustering.means import class_clusters, soft_update
 from anyway_jax.clustering.points import UNLABELLED, Points, require_count
 from anyway_jax.learners.heads.prototypes import ClusterMethod, Params, Positive, cluster_head
-from anyway_jax.learners.learner import Learner
+from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import metric_learner
 
 
+@built_in
 def soft_kmeans_head(
     *,
     distractor: bool = True,
@@ -71,12 +72,5 @@ def soft_kmeans(
         learn_variance: Whether the optimizer trains the first.
         learn_distractor_variance: Whether it trains the second.
     """
-    head = soft_kmeans_head(
-        distractor=distractor,
-        steps=steps,
-        variance=variance,
-        distractor_variance=distractor_variance,
-        learn_variance=learn_variance,
-        learn_distractor_variance=learn_distractor_variance,
-    )
-    return metric_learner(encoder, head)
+    settings = dict(locals())
+    return metric_learner(settings.pop("encoder"), soft_kmeans_head(**settings))

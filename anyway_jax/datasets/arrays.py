@@ -1,0 +1,174 @@
+"""Data that is already in arrays: feature vectors, signals or pixels."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anyway_jax.checksums import checksum
+from anyway_jax.datasets.image_set import ImageSet
+from anyway_jax.datasets.names import natural_order, some
+from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images, split_named
+from anyway_jax.errors import InputError
+
+ARRAYS = "arrays"
+_HOW = "Write it as numpy.savez(path, examples=X, labels=y)."
+
+
+def load_arrays(path: Path, split: str, split_by: str, seed: int) -> ImageSet:
+    """One split of a .npz with "examples" and "labels", and perhaps "splits" and "superclasses"."""
+    arrays = _read(path)
+    examples = _examples(arrays["examples"], path)
+    columns = {
+        name: _column(arrays[name], len(examples), f"{name} in {path}")
+        for name in ("labels", "splits", "superclasses")
+        if name in arrays
+    }
+    labels, parts = columns["labels"], np.full(len(examples), "train")
+    if "splits" in columns:
+        parts = _named_splits(columns["splits"], labels, split_by, path)
+    held_out = [name for name in SPLITS if name not in parts]
+    rows = np.flatnonzero(parts == (split if split in parts else "train"))
+    if held_out and split in ("train", *held_out):
+        rows = _share(rows, labels, split, held_out, split_by, seed)
+    superclasses = columns["superclasses"][rows] if "superclasses" in columns else None
+    return image_set(ARRAYS, split, examples[rows], labels[rows], superclasses)
+
+
+def image_set(
+    name: str, split: str, examples: Any, labels: Any, superclasses: Any = None
+) -> ImageSet:
+    """Checks arrays, and groups them by class."""
+    source = f"the {split} split of {name}"
+    examples = _examples(examples, source)
+    labels = _column(labels, len(examples), f"labels in {source}")
+    names, ids = _numbered(labels)
+    order, sizes = np.argsort(ids, kind="stable"), np.bincount(ids)
+    groups: dict[str, Any] = {}
+    if superclasses is not None:
+        titles, owners = _numbered(_column(superclasses, len(ids), f"superclasses in {source}"))
+        groups = {"superclass_names": titles, "superclass_ids": owners[order[sizes.cumsum() - 1]]}
+        if np.any(owners != groups["superclass_ids"][ids]):
+            raise InputError(f"A class in {source} has two super-classes. Give each class one.")
+    examples = examples[order]
+    content = {
+        "examples": examples,
+        "sizes": sizes,
+        "groups": groups.get("superclass_ids", ids[:0]),
+    }
+    return ImageSet(
+        name=name,
+        split=split,
+        images=examples,
+        class_sizes=sizes,
+        class_names=names,
+        fingerprint=checksum(content, repr(names))[:16],
+        **groups,
+    )
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"data.name=arrays reads data.dir as a .npz file, but {path} is none.")
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if missing := {"examples", "labels"} - set(archive):
+                raise InputError(
+                    f"{path} has {some(archive) or 'nothing'}, but no {some(missing)}. {_HOW}"
+                )
+            return {
+                k: archive[k]
+                for k in archive
+                if k in ("examples", "labels", "splits", "superclasses")
+            }
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds Python objects, which could run code when read. Save names as "
+                "numpy.asarray(names, str), and pad the examples to one shape."
+            ) from error
+        raise InputError(f"{path} is damaged, or is no .npz file ({error}). {_HOW}") from error
+
+
+def _examples(values: Any, source: object) -> np.ndarray:
+    """uint8 with rows and columns is pixels. Any other numbers are taken as they are."""
+    examples = np.asarray(values)
+    if examples.ndim < 2 or not examples.size or examples.dtype.kind not in "biuf":
+        raise InputError(
+            f"The examples in {source} must be numbers, one example per row, but are "
+            f"{examples.dtype} of the shape {examples.shape}."
+        )
+    if examples.dtype == np.uint8 and examples.ndim > 2:
+        return examples[..., None] if examples.ndim == 3 else examples
+    with np.errstate(over="ignore"):
+        examples = examples.astype(np.float32, copy=False)
+    broken = ~np.isfinite(examples).reshape(len(examples), -1).all(1)
+    if broken.any():
+        raise InputError(
+            f"Row {np.argmax(broken)} of the examples in {source} holds NaN or infinity, as "
+            "float32. Fill the gaps, or leave such rows out."
+        )
+    return examples
+
+
+def _column(values: Any, length: int, what: str) -> np.ndarray:
+    """One name for each example."""
+    column = np.asarray(values)
+    if column.shape not in ((length,), (length, 1)):
+        raise InputError(
+            f"The {what} must be one for each of the {length} examples, but have the shape "
+            f"{column.shape}. For a column per class, take numpy.argmax(labels, 1)."
+        )
+    if column.dtype.kind == "f":
+        if not np.isfinite(column).all() or np.any(column % 1):
+            raise InputError(f"The {what} must be names or whole numbers, with none missing.")
+        column = column.astype(np.int64)
+    return (
+        (np.char.decode(column, "utf-8", "replace") if column.dtype.kind == "S" else column)
+        .astype(str)
+        .ravel()
+    )
+
+
+def _numbered(column: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    names = tuple(sorted(set(column.tolist()), key=natural_order))
+    number = {name: index for index, name in enumerate(names)}
+    return names, np.array([number[name] for name in column.tolist()], np.int32)
+
+
+def _named_splits(column: np.ndarray, labels: np.ndarray, split_by: str, path: Path) -> np.ndarray:
+    known = {name: split_named(name) for name in set(column.tolist())}
+    if not all(known.values()) or "train" not in known.values():
+        raise InputError(
+            f'The splits in {path} must be "train", and "val" or "test", but are {some(known)}.'
+        )
+    parts = np.array([known[name] for name in column.tolist()])
+    seen, counts = np.unique(np.unique([labels, parts], axis=1)[0], return_counts=True)
+    if split_by == "class" and counts.max() > 1:
+        raise InputError(
+            f"In {path}, {some(seen[counts > 1].tolist())} would be in two splits, so a test would "
+            "meet training classes. Leave the splits out, or set data.split_by=image."
+        )
+    return parts
+
+
+def _share(
+    rows: np.ndarray, labels: np.ndarray, split: str, held_out: list[str], split_by: str, seed: int
+) -> np.ndarray:
+    """A split's part of the training rows."""
+    names = sorted(set(labels[rows].tolist()), key=natural_order)
+    if split_by == "class":
+        return rows[
+            np.isin(labels[rows], share_of_classes(names, split, held_out=held_out, seed=seed))
+        ]
+    shares = (
+        share_of_images(
+            rows[labels[rows] == name].tolist(), str, split, held_out=held_out, seed=seed
+        )
+        for name in names
+    )
+    return np.array([row for share in shares for row in share], int)

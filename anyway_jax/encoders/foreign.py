@@ -1,0 +1,140 @@
+"""Linen modules that were not written for this library: their signatures, and Flax's own layers."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, count_values, moments_of
+
+_MODE_FLAGS = {
+    **dict.fromkeys(("train", "training", "is_training"), True),
+    **dict.fromkeys(("deterministic", "use_running_average"), False),
+}
+"""Each name's value in training."""
+
+
+class PlainEncoder(nn.Module):
+    """Makes an encoder of any Linen or NNX module, and flattens its output.
+
+    A learner does this by itself. The class is for calling such a module from an encoder of your
+    own. The module's variables lie under "module".
+
+    Examples:
+        >>> import flax.linen as nn
+        >>> learner = anyway_jax.protonet(anyway_jax.PlainEncoder(nn.Dense(8)))
+        >>> variables = learner.init(jax.random.key(0), anyway_jax.Spec(input_shape=(3,)))
+        >>> variables["params"]["encoder"]["module"]["kernel"].shape
+        (3, 8)
+    """
+
+    module: nn.Module
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "module", as_linen(self.module))
+        super().__post_init__()
+
+    def __call__(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n features"]:
+        return flat(call_module(self.module, x, mask, train))
+
+
+def as_linen(module: Any) -> nn.Module:
+    """A Linen module as it is, and an NNX module as one that starts from its present weights."""
+    if isinstance(module, nn.Module):
+        return module
+    from anyway_jax.encoders.from_nnx import from_nnx  # NNX is slow to import.
+
+    return from_nnx(module)
+
+
+def _takes_mask(module: Any) -> bool:
+    """Whether it is called as our encoders are. A `mask` alone may well be an attention mask."""
+    parameters = inspect.signature(module.__call__).parameters
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return {"mask", "train"} <= parameters.keys() or takes_any
+
+
+def call_module(module: Any, x: Array, mask: Array | None, train: bool) -> Array:
+    """Calls a module with the mask and the mode, under whichever names it has for them."""
+    if _takes_mask(module):
+        return module(x, mask=mask, train=train)
+    parameters = inspect.signature(module.__call__).parameters
+    return module(x, **{k: train == on for k, on in _MODE_FLAGS.items() if k in parameters})
+
+
+def flat(x: Array) -> Array:
+    """One row for each example, even if there are none."""
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def spread_mask(mask: Array | None, x: Array) -> Array | None:
+    """The mask in the form of Flax's batch norm. None if the rows of `x` are not the examples."""
+    if mask is None or len(x) != len(mask):
+        return None
+    return jnp.broadcast_to(mask.reshape(-1, *[1] * (x.ndim - 1)), x.shape)
+
+
+def flax_layers(mask: Array | None, train: bool) -> Any:
+    """A context in which Flax's batch norm and dropout behave as an encoder's must.
+
+    Batch norm leaves padding out and reports its moments. Dropout needs a "dropout" key to be on.
+    """
+
+    def intercept(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+        layer = context.module
+        if context.method_name != "__call__":
+            return call(*args, **options)
+        if isinstance(layer, nn.BatchNorm):
+            return _normalise(layer, call, mask, train, *args, **options)
+        drops = train and layer.scope is not None and layer.has_rng("dropout")
+        if isinstance(layer, nn.Dropout):
+            return _drop(layer, call, drops, *args, **options)
+        if isinstance(layer, nn.MultiHeadDotProductAttention) and not drops:
+            object.__setattr__(layer, "dropout_rate", 0.0)
+        return call(*args, **options)
+
+    return nn.intercept_methods(intercept)
+
+
+def _normalise(
+    layer: nn.BatchNorm,
+    call: Callable[..., Array],
+    rows: Array | None,
+    train: bool,
+    x: Array,
+    use_running_average: bool | None = None,
+    *,
+    mask: Array | None = None,
+) -> Array:
+    stored = bool(use_running_average or layer.use_running_average or not train)
+    # The layer is a bound copy, so the user's module does not change.
+    object.__setattr__(layer, "use_running_average", None)
+    reports = not stored and layer.is_mutable_collection(MOMENTS)
+    if reports:
+        object.__setattr__(layer, "momentum", 0.0)  # It then stores the batch's own statistics.
+    before = layer.variables.get(RUNNING, {}).get("mean")
+    y = call(x, use_running_average=stored, mask=spread_mask(rows, x) if mask is None else mask)
+    mean, var = (layer.variables[RUNNING][name] for name in ("mean", "var"))
+    if reports and mean is not before:  # An inner context may have frozen the layer.
+        for name, value in moments_of(count_values(x.astype(mean.dtype), rows), mean, var).items():
+            layer.put_variable(MOMENTS, name, value)
+    return y
+
+
+def _drop(
+    layer: nn.Dropout,
+    call: Callable[..., Array],
+    drops: bool,
+    inputs: Array,
+    deterministic: bool | None = None,
+    rng: Array | None = None,
+) -> Array:
+    if not drops or deterministic or layer.deterministic:
+        return inputs
+    return call(inputs, deterministic=None if layer.deterministic is False else False, rng=rng)
