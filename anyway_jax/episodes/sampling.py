@@ -125,7 +125,10 @@ class Augmenting:
         """Draws what `finish` needs."""
         streams = (_ROWS, _PARTNER) if self.mixup else (_ROWS,)
         drawn = tuple(draw(jax.random.fold_in(key, stream), pool, shape) for stream in streams)
-        if not isinstance(drawn[0], Episode) or drawn[0].support.way != shape.way:
+        # A plain batch has the way of all the pool's classes.
+        if not isinstance(drawn[0], Episode) or not (
+            shape.batch or drawn[0].support.way == shape.way
+        ):
             raise InputError(f"A source's draw must return an Episode of its {shape} shape.")
         return drawn
 
