@@ -52,6 +52,11 @@ def names() -> tuple[str, ...]:
     return (*_READERS, ARRAYS)
 
 
+def inverts(name: str) -> bool:
+    """Whether loading changes this data set's black and white round."""
+    return name in _READERS and _READERS[name].recipe.invert
+
+
 def load_split(
     name: str,
     split: str,

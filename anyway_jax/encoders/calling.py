@@ -34,17 +34,17 @@ def init_encoder(
         features, variables = encoder.init_with_output(
             key, jnp.zeros((1, *input_shape)), None, False, method=_features
         )
-    if np.ndim(features) != 2 or not features.size:
+    if features.ndim != 2 or not features.size:
         raise InputError(
             f"An encoder must return [examples, features], but for one input of shape "
-            f"{input_shape} {type(encoder).__name__} returns {jax.tree.map(np.shape, features)}."
+            f"{input_shape} {type(encoder).__name__} returns {features.shape}."
         )
     return variables.get("params", {}), _running(variables), features.shape[1]
 
 
 def _features(module: nn.Module, x: Array, mask: Array | None, train: bool) -> Array:
     y = call_module(module, x, mask, train)
-    return flat(y) if isinstance(y, jax.Array) and y.ndim > 2 else y
+    return flat(y) if y.ndim > 2 else y
 
 
 def _running(variables: Any) -> Any:

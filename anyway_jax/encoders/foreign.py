@@ -6,10 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, count_values, moments_of
+from anyway_jax.errors import InputError
 
 _MODE_FLAGS = {
     **dict.fromkeys(("train", "training", "is_training"), True),
@@ -53,19 +56,25 @@ def as_linen(module: Any) -> nn.Module:
     return from_nnx(module)
 
 
-def _takes_mask(module: Any) -> bool:
-    """Whether it is called as our encoders are. A `mask` alone may well be an attention mask."""
-    parameters = inspect.signature(module.__call__).parameters
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    return {"mask", "train"} <= parameters.keys() or takes_any
-
-
-def call_module(module: Any, x: Array, mask: Array | None, train: bool) -> Array:
+def call_module(module: Any, x: Array, mask: Array | None, train: bool, **more: Any) -> Array:
     """Calls a module with the mask and the mode, under whichever names it has for them."""
-    if _takes_mask(module):
-        return module(x, mask=mask, train=train)
-    parameters = inspect.signature(module.__call__).parameters
-    return module(x, **{k: train == on for k, on in _MODE_FLAGS.items() if k in parameters})
+    y = module(x, **_keywords(module, mask, train), **more)
+    if not isinstance(y, jax.Array | np.ndarray):
+        raise InputError(
+            f"An encoder must return one array of features, but {type(module).__name__} returns "
+            f"{type(y).__name__}. Call it from a module that returns only the features."
+        )
+    return y
+
+
+def _keywords(layer: Any, mask: Array | None, train: bool) -> dict[str, Any]:
+    if layer.__call__.__qualname__ == "Sequential.__call__":  # Linen's, or NNX's.
+        return _keywords(layer.layers[0], mask, train)  # Which alone gets the keywords.
+    taken = inspect.signature(layer.__call__ if isinstance(layer, nn.Module) else layer).parameters
+    # A `mask` without `train` may well be an attention mask.
+    if {"mask", "train"} <= taken.keys() or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+        return {"mask": mask, "train": train}
+    return {name: train == on for name, on in _MODE_FLAGS.items() if name in taken}
 
 
 def flat(x: Array) -> Array:
@@ -113,6 +122,7 @@ def _normalise(
     mask: Array | None = None,
 ) -> Array:
     stored = bool(use_running_average or layer.use_running_average or not train)
+    own = layer.use_running_average
     # The layer is a bound copy, so the user's module does not change.
     object.__setattr__(layer, "use_running_average", None)
     reports = not stored and layer.is_mutable_collection(MOMENTS)
@@ -120,6 +130,7 @@ def _normalise(
         object.__setattr__(layer, "momentum", 0.0)  # It then stores the batch's own statistics.
     before = layer.variables.get(RUNNING, {}).get("mean")
     y = call(x, use_running_average=stored, mask=spread_mask(rows, x) if mask is None else mask)
+    object.__setattr__(layer, "use_running_average", own)  # A shared layer is called again.
     mean, var = (layer.variables[RUNNING][name] for name in ("mean", "var"))
     if reports and mean is not before:  # An inner context may have frozen the layer.
         for name, value in moments_of(count_values(x.astype(mean.dtype), rows), mean, var).items():

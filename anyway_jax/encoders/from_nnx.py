@@ -1,6 +1,7 @@
 """An NNX module as a Linen encoder, whose variables are then pure values as any other's."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 import flax.linen as nn
@@ -47,7 +48,10 @@ class FromNNX(nn.Module):
         layers = dict(nnx.iter_graph(model))
         for layer in layers.values():
             _prepare(layer, mask, train, drops)
-        y = call_module(model, x, mask, train)
+        streams = {}
+        if "rngs" in inspect.signature(model).parameters:
+            streams["rngs"] = nnx.Rngs(self.make_rng("dropout") if drops else 0)
+        y = call_module(model, x, mask, train, **streams)
         if self.is_mutable_collection(MOMENTS) and not self.is_initializing():
             moments = {
                 tuple(map(str, path)): moments_of(layer.count, layer.mean[...], layer.var[...])

@@ -123,10 +123,8 @@ def most_ways(index: ClassIndex, subclasses: int) -> int:
 
 def _check_way(index: ClassIndex, shape: EpisodeShape) -> None:
     source = index.summary.source
-    kind, count = (
-        "super-classes" if shape.subclasses else "classes",
-        most_ways(index, shape.subclasses),
-    )
+    kind = "super-classes" if shape.subclasses else "classes"
+    count = most_ways(index, shape.subclasses)
     if not count:
         raise ShapeError(f"There are no {kind} in {source}: set subclasses=0.", ("subclasses",))
     if shape.way + shape.distractors > count:

@@ -79,12 +79,19 @@ def complete(*pieces: ConfigLike, folder: Path | None = None) -> Flat:
 
 
 def pretraining_of(config: Flat) -> Flat | None:
-    """The config of the run that comes first, if there is one. It is not tested."""
+    """The config of the run that comes first, if there is one. It is not tested.
+
+    It never sees labels that the run itself must do without.
+    """
     prefix = f"{PRETRAIN}."
     own = {key.removeprefix(prefix): v for key, v in config.items() if key.startswith(prefix)}
     apart = (*_OWN_TO_PRETRAINING, "eval.", prefix)
     shared = {key: value for key, value in config.items() if not key.startswith(apart)}
-    return complete(shared, own, {"eval.protocols": (), "eval.split": "val"}) if own else None
+    if not own or config["train.init_from"]:
+        return None
+    share = "train.labelled_fraction"
+    own[share] = min(own[share], config[share])
+    return complete(shared, own, {"eval.protocols": (), "eval.split": "val"})
 
 
 def _split_stages(pieces: list[Flat], folder: Path) -> tuple[list[Flat], list[Flat]]:
@@ -156,11 +163,7 @@ def settings_from(config: Flat) -> Settings:
         for name, section in SECTIONS.items()
     }
     sections |= {section.replace(".", "_"): _under(section, config) for section in PARTS}
-    return Settings(
-        seed=config["seed"],
-        eval_learner=_under("eval.learner", config),
-        **sections,
-    )
+    return Settings(seed=config["seed"], eval_learner=_under("eval.learner", config), **sections)
 
 
 def with_absolute_folders(config: Flat) -> Flat:

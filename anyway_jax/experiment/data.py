@@ -12,6 +12,7 @@ from anyway_jax import datasets
 from anyway_jax.checksums import checksum
 from anyway_jax.datasets.arrays import ARRAYS, image_set
 from anyway_jax.datasets.image_set import ImageSet, joined
+from anyway_jax.datasets.loading import inverts
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.errors import InputError
@@ -92,6 +93,11 @@ def members(data: Data) -> list[Data]:
         )
     pairs = zip(names, folders, strict=True)
     return [dataclasses.replace(data, name=name, dir=folder or None) for name, folder in pairs]
+
+
+def is_inverted(data: Data) -> bool:
+    """Whether all its images are loaded with black and white changed round."""
+    return all(map(inverts, mixed_names(data.name)))
 
 
 def _images(data: Data, split: str, input_shape: tuple[int, ...] | None) -> ImageSet:

@@ -18,10 +18,7 @@ from anyway_jax.evaluation.evaluator import Evaluator, evaluator_on
 from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import results, run_folder, shipped
-from anyway_jax.experiment.building import (
-    evaluation_shapes,
-    naming_keys,
-)
+from anyway_jax.experiment.building import evaluation_shapes, naming_keys
 from anyway_jax.experiment.config import ConfigLike, flattened
 from anyway_jax.experiment.data import Pools, Split, evaluation_data, load_split, members
 from anyway_jax.experiment.factories import OBJECT, short
@@ -50,15 +47,9 @@ def plan_evaluations(
     settings: Settings, learner: Learner, input_shape: tuple[int, ...], pools: Pools | None
 ) -> list["Evaluation"]:
     """One for each data set that is tested."""
+    load = functools.partial(load_split, given=pools, input_shape=input_shape)
     tested = members(evaluation_data(settings))
-    return [
-        Evaluation(
-            settings,
-            learner,
-            functools.partial(load_split, data, given=pools, input_shape=input_shape),
-        )
-        for data in tested
-    ]
+    return [Evaluation(settings, learner, functools.partial(load, data)) for data in tested]
 
 
 class Evaluation:

@@ -94,6 +94,12 @@ def code_keys(config: Mapping[str, Any]) -> list[str]:
     return [key for key, name in config.items() if isinstance(name, str) and runs_code(key, name)]
 
 
+def keys_of_own_code(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """How the keys begin that only the user's own code can check. A loader has none."""
+    own = [key.removesuffix("name") for key in code_keys(config) if not key.endswith("data.name")]
+    return (*own, *["eval.learner."] * ("learner." in own))
+
+
 def short(name: str) -> str:
     """The name without its files' folders, which change when a project moves."""
     return "+".join(

@@ -9,8 +9,8 @@ import jax
 from anyway_jax import memory
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
-from anyway_jax.experiment.factories import code_keys
-from anyway_jax.learners.learner import Learner, Spec
+from anyway_jax.experiment.factories import keys_of_own_code
+from anyway_jax.learners.learner import Learner, Spec, layout_of
 
 LIMITS = {
     **dict.fromkeys(("image_size", "stage_sizes", "crop"), 2048),
@@ -29,10 +29,10 @@ _COPIES = 5  # The variables, their gradients, two moments of the optimizer, and
 
 def require_within_limits(config: Mapping[str, Any]) -> None:
     """Checks every whole number but the seeds and the settings of the user's own factories."""
-    own = tuple(key.removesuffix("name") for key in code_keys(config) if "data." not in key)
+    own = keys_of_own_code(config)
     for key, value in config.items():
         name = key.rpartition(".")[2]
-        if "seed" in name or key.replace("eval.learner.", "learner.").startswith(own):
+        if "seed" in name or key.startswith(own):
             continue
         limit = LIMITS.get(name, _LARGEST_COUNT)
         for number in value if isinstance(value, tuple) else (value,):
@@ -45,8 +45,7 @@ def require_room(learner: Learner, spec: Spec, shapes: Sequence[EpisodeShape], c
 
     This is a floor. Each compiled program is checked too, but compiling these would take for ever.
     """
-    layout = jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
-    weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(layout))
+    weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(layout_of(learner, spec)))
     memory.require_bytes(
         4 * _COPIES * weights,
         f"Training a model of {weights:,} weights",

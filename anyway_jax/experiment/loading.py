@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from anyway_jax import parallel
+from anyway_jax import atomic, parallel
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import results, run_folder, shipped
 from anyway_jax.experiment.building import build_head, build_learner
@@ -23,11 +23,12 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
+from anyway_jax.experiment.data import is_inverted
 from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.objects import with_objects
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.weights import Weights, read_weights, write_weights
-from anyway_jax.learners.learner import Learner, Spec, Variables
+from anyway_jax.learners.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.learners.metric import with_head
 from anyway_jax.training import named_arrays
 
@@ -46,6 +47,8 @@ class Model:
         config: The run's config.
         step: The update that the variables are from.
         digest: Tells these variables from any others.
+        inverted: Whether it was trained on images with black and white changed round, and so
+            needs `255 - pixels`.
     """
 
     learner: Learner
@@ -54,6 +57,7 @@ class Model:
     config: ConfigDict
     step: int
     digest: str
+    inverted: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.learner, self.variables))
@@ -87,6 +91,8 @@ def open_run(
     config = complete(with_objects(run_folder.read_config(folder)[0], learner), overrides)
     settings, path = settings_from(config), folder / run_folder.WEIGHTS
     weights = read_weights(path)
+    if weights.inverted is None:  # An earlier release wrote them.
+        weights = dataclasses.replace(weights, inverted=is_inverted(settings.data))
     tested = build_tested_learner(settings, weights.spec, learner)
     return assemble(tested, config, weights, path), settings
 
@@ -119,23 +125,25 @@ def save(
     """
     unknown = {"data.name": OBJECT, "optimizer.name": OBJECT, "train.steps": 0}
     flat = with_absolute_folders(with_objects(complete(unknown, config or {}), learner))
-    settings_from(flat)
-    spec = dataclasses.replace(spec, input_shape=tuple(map(int, spec.input_shape)))
-    arrays = named_arrays.flatten(parallel.to_host(variables))
-    if spare := arrays.keys() - named_arrays.flatten(_layout(learner, spec)).keys():
+    inverted = is_inverted(settings_from(flat).data)
+    spec = Spec(input_shape=tuple(map(int, spec.input_shape)), classes=int(spec.classes))
+    arrays, layout = named_arrays.flatten(parallel.to_host(variables)), layout_of(learner, spec)
+    if spare := arrays.keys() - named_arrays.flatten(layout).keys():
         raise InputError(f"The variables have {min(spare)}, which this learner has no place for.")
-    named_arrays.unflatten(arrays, _layout(learner, spec), "The dictionary of variables")
+    named_arrays.unflatten(arrays, layout, "The dictionary of variables")
     if not parallel.is_leader():
         return
     folder = Path(folder).expanduser()
     with run_folder.locked(folder):
         if run_folder.has_work(folder) and run_folder.read_stored(folder)[1].get("train"):
             raise InputError(f"{folder} holds a run that was trained there. Save somewhere else.")
-        weights = Weights(arrays=arrays, spec=spec, step=flat["train.steps"])
-        run_folder.write_config(folder, flat, {"train": ""})
-        write_weights(folder / run_folder.WEIGHTS, weights)
-        if (folder / run_folder.RESULTS).exists():
-            results.add_to_run(folder / run_folder.RESULTS, [], weights.digest)
+        weights = Weights(arrays=arrays, spec=spec, step=flat["train.steps"], inverted=inverted)
+        # Both are written before either is replaced, so that a full disk leaves the earlier save.
+        with atomic.replacing(folder / run_folder.WEIGHTS) as scratch:
+            write_weights(scratch, weights)
+            if (folder / run_folder.RESULTS).exists():
+                results.write_call(folder / run_folder.RESULTS, [])
+            run_folder.write_config(folder, flat, {"train": ""})
 
 
 def model_from(
@@ -161,6 +169,13 @@ def find_run(run: Run) -> Path:
     return folder
 
 
+def require_images(model: Model, name: str) -> None:
+    """Refuses a model of vectors or signals."""
+    shape = model.spec.input_shape
+    if len(shape) != 3 or shape[2] not in (1, 3):
+        raise InputError(f"{name} takes examples of the shape {shape}, which are not images.")
+
+
 def build_tested_learner(settings: Settings, spec: Spec, trained: Learner | None = None) -> Learner:
     """The learner under `eval.learner` and `eval.head`."""
     tested = (
@@ -173,9 +188,11 @@ def _changed(settings: Settings, spec: Spec) -> Learner:
     """Refuses a change that the trained values would undo."""
     tested = build_learner(settings, settings.eval_learner)
     trained = build_learner(settings)
-    shapes = named_arrays.flatten(_layout(trained, spec))
+    shapes = named_arrays.flatten(layout_of(trained, spec))
     stand_ins = {name: np.broadcast_to(0, like.shape) for name, like in shapes.items()}
-    named_arrays.unflatten(stand_ins, _layout(tested, spec), "With eval.learner, the trained model")
+    named_arrays.unflatten(
+        stand_ins, layout_of(tested, spec), "With eval.learner, the trained model"
+    )
     before, after = (jax.jit(functools.partial(_scalars, one, spec))() for one in (trained, tested))
     for name, value in after.items():
         if value != before[name]:
@@ -188,7 +205,7 @@ def _changed(settings: Settings, spec: Spec) -> Learner:
 
 def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -> Model:
     """A learner with those of the weights that it has a place for."""
-    variables = named_arrays.unflatten(weights.arrays, _layout(learner, weights.spec), source)
+    variables = named_arrays.unflatten(weights.arrays, layout_of(learner, weights.spec), source)
     return Model(
         learner=learner,
         variables=jax.device_put(variables),
@@ -196,11 +213,8 @@ def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -
         config=as_config_dict(config),
         step=weights.step,
         digest=weights.digest,
+        inverted=bool(weights.inverted),
     )
-
-
-def _layout(learner: Learner, spec: Spec) -> Variables:
-    return jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
 
 
 def _scalars(learner: Learner, spec: Spec) -> dict[str, Any]:

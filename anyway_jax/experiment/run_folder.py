@@ -85,7 +85,8 @@ def locked(folder: Path) -> Iterator[None]:
 def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterator[None]:
     """Holds the folder for one trainer, after checking that the config may continue it."""
     with locked(folder):
-        code = [*_FACTORIES, *(key for key in code_keys(identity(config)) if key != "data.name")]
+        unused = ("data.", "pretrain.") if config["train.init_from"] else "data."
+        code = [*_FACTORIES, *(k for k in code_keys(identity(config)) if not k.startswith(unused))]
         fingerprints = fingerprints | {key: source_digest(config[key]) for key in code}
         if has_work(folder):
             config, fingerprints = _continued(folder, config, fingerprints)
@@ -122,7 +123,9 @@ def _continued(
     """What `config.json` holds from now on, if this config and data may continue the run."""
     stored, stored_fingerprints = read_stored(folder)
     _require_same_config(folder, stored, config)
-    changed = [name for name, old in stored_fingerprints.items() if fingerprints[name] != old]
+    changed = [
+        name for name, old in stored_fingerprints.items() if fingerprints.get(name, old) != old
+    ]
     if splits := [name for name in changed if name in SPLITS]:
         raise InputError(
             f"The data has changed since {folder} was started: the fingerprint of its "

@@ -5,9 +5,11 @@ import dataclasses
 import functools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import flax.linen as nn
+import jax
 import optax
 
 from anyway_jax import parallel
@@ -29,7 +31,7 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.data import Pools, load_split
+from anyway_jax.experiment.data import Pools, is_inverted, load_split
 from anyway_jax.experiment.evaluating import Evaluation, plan_evaluations
 from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.limits import require_room
@@ -37,12 +39,13 @@ from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
 from anyway_jax.experiment.objects import is_built_in, with_objects
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
-from anyway_jax.experiment.warm_start import warm_started, with_measured_features
+from anyway_jax.experiment.warm_start import matching, warm_started, with_measured_features
 from anyway_jax.experiment.weights import Weights, write_weights
-from anyway_jax.learners.learner import Learner, Spec, Variables
+from anyway_jax.learners.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.progress import notice
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
+from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.loop import Cadence, Loop
 from anyway_jax.training.optimizers import with_frozen_statistics, with_plain_state, without_parts
 from anyway_jax.training.state import TrainState, initial_state
@@ -117,6 +120,8 @@ def train(
         validate = _Validation(settings, learner, splits["val"].pool, runner)
     evaluations = plan_evaluations(settings, tested, spec.input_shape, data)
     state = initial_state(learner, optimizer, spec, settings.seed)
+    if first := pretraining_of(flat):
+        _check_pretraining(first, state.variables, spec)
 
     fingerprints = {name: split.fingerprint for name, split in splits.items()}
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
@@ -130,12 +135,21 @@ def train(
             results.require_usable(folder / run_folder.RESULTS)
         # A run that has a checkpoint no longer needs what it started from.
         if not parallel.anywhere(leads and bool(Checkpoints(folder / "checkpoints").steps()))[0]:
-            state = _starting_state(state, flat, learner, folder, pool, data)
+            source = settings.train.init_from
+            if first:
+                notice("Pre-training comes first.")
+                with _blaming_pretraining():
+                    source = str(train(first, folder / PRETRAIN, data=data).workdir)
+            state = _starting_state(state, settings, learner, source, pool) if leads else state
         elif opaque:
             notice(f"Note: nothing can check that the {opaque} is the one that began this run.")
-        export = functools.partial(_export, folder, spec)
+        weights = functools.partial(_weights, spec, is_inverted(settings.data))
+
+        def export(best: Best) -> None:
+            write_weights(folder / run_folder.WEIGHTS, weights(best))
+
         loop = Loop(stepper, _cadence(settings), folder, validate=validate, export=export)
-        model = assemble(tested, flat, _weights(spec, loop.run(state)), folder)
+        model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
         return Outcome(workdir=folder, model=model, results=rows)
 
@@ -180,11 +194,11 @@ class _Validation:
 
 def _fitted_to_data(settings: Settings, training: Pool, validation: Pool) -> Settings:
     subclasses, val = settings.train.subclasses, building.resolved_validation(settings)
-    return dataclasses.replace(
-        settings,
-        train=fitted("train", settings.train, training.index, subclasses),
-        val=fitted("val", val, validation.index, subclasses),
-    )
+    train = settings.train
+    if not settings.source:  # A source has sizes of its own.
+        train = fitted("train", train, training.index, subclasses)
+    val = fitted("val", val, validation.index, subclasses)
+    return dataclasses.replace(settings, train=train, val=val)
 
 
 def _stepper(
@@ -196,13 +210,53 @@ def _stepper(
 ) -> Stepper:
     curriculum, encoder = building.build_curriculum(settings), _encoder_of(learner)
     require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
+    if learner.origin and encoder is None and len(spec.input_shape) > 1:
+        raise InputError(
+            f"This learner is a head, which takes vectors, but the examples have the shape "
+            f"{spec.input_shape}. Put it behind an encoder: metric_learner(Conv4(), head)."
+        )
     if encoder is not None and not is_built_in(encoder):
         padded = bool(settings.source or curriculum.source.trim)
         require_separate_rows(encoder, spec.input_shape, not learner.transductive, padded)
-    learner = with_frozen_statistics(learner, settings.train.freeze)
-    return Stepper(
-        learner, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
+    trained = with_frozen_statistics(learner, settings.train.freeze)
+    stepper = Stepper(
+        trained, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
     )
+    _require_suitable_examples(settings, curriculum, learner, pool, spec)
+    return stepper
+
+
+def _require_suitable_examples(
+    settings: Settings, curriculum: Curriculum, learner: Learner, pool: Pool, spec: Spec
+) -> None:
+    """Stages, sources and augmentations may change the examples' size, if no variable's follows."""
+    resized = {kind.augmenting: kind for kind in curriculum.kinds if kind.augmenting.augment}
+    kinds = curriculum.kinds if settings.source else resized.values()
+    for shape in {curriculum.example_shape(kind, pool) for kind in kinds} - {spec.input_shape}:
+        both = spec, dataclasses.replace(spec, input_shape=shape)
+        if len({tuple(jax.tree.leaves(layout_of(learner, one))) for one in both}) > 1:
+            raise InputError(
+                f"Training would see examples of the shape {shape}, but the model's variables fit "
+                f"only {spec.input_shape}. With train.stage_sizes, set features.pool=mean or "
+                "windows. A source or an augmentation of your own should keep the data's shape."
+            )
+
+
+@contextlib.contextmanager
+def _blaming_pretraining() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the pre-training (see the keys pretrain.*): {error}") from error
+
+
+def _check_pretraining(config: Flat, variables: Variables, spec: Spec) -> None:
+    """Finds what would otherwise fail only after the hours that it takes."""
+    with _blaming_pretraining():
+        settings = settings_from(config)
+        building.build_curriculum(settings)
+        layout = layout_of(building.build_learner(settings), spec)
+    matching(*map(named_arrays.flatten, (layout, variables)), "The pre-training")
 
 
 def _encoder_of(learner: Learner) -> nn.Module | None:
@@ -252,30 +306,21 @@ def _cadence(settings: Settings) -> Cadence:
 
 
 def _starting_state(
-    state: TrainState, config: Flat, learner: Learner, folder: Path, pool: Pool, data: Pools | None
+    state: TrainState, settings: Settings, learner: Learner, source: str | None, pool: Pool
 ) -> TrainState:
-    """The state with the weights of `train.init_from`, or else of the config's pre-training."""
-    source, first = config["train.init_from"], pretraining_of(config)
-    if first and not source:
-        notice("Pre-training comes first.")
-        source = str(train(first, folder / PRETRAIN, data=data).workdir)
-    if not parallel.is_leader():
-        return state
+    """The state with the weights of the run `source`, and with its features measured."""
     state = warm_started(state, source) if source else state
     encoder = _encoder_of(learner)
-    if encoder is None and config["encoder.name"] != OBJECT:
-        encoder = building.build_encoder(settings_from(config))
+    if encoder is None and (settings.features.centre or settings.features.whiten):
+        encoder = building.build_encoder(settings)
     if isinstance(encoder, Features) and (encoder.centre or encoder.whiten):
         return with_measured_features(state, encoder, pool)
     return state
 
 
-def _weights(spec: Spec, best: Best) -> Weights:
-    return Weights(arrays=named_arrays.flatten(best.variables), spec=spec, step=int(best.step))
-
-
-def _export(folder: Path, spec: Spec, best: Best) -> None:
-    write_weights(folder / run_folder.WEIGHTS, _weights(spec, best))
+def _weights(spec: Spec, inverted: bool, best: Best) -> Weights:
+    arrays = named_arrays.flatten(best.variables)
+    return Weights(arrays=arrays, spec=spec, step=int(best.step), inverted=inverted)
 
 
 def _test(

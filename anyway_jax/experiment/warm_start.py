@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,13 +23,19 @@ _MEASURED_IMAGES, _PER_CLASS, _AT_ONCE = 2048, 32, 16
 
 
 def warm_started(state: TrainState, run: str) -> TrainState:
-    """Takes every array whose path and shape match. The encoder must match whole.
-
-    The rest, such as a head for another way, keeps its fresh values.
-    """
+    """Takes the run's matching arrays. The rest, such as a head for another way, stays fresh."""
     weights = read_weights(find_run(run) / run_folder.WEIGHTS)
-    stored = weights.arrays
     fresh = named_arrays.flatten(state.variables)
+    taken = matching(weights.arrays, fresh, f"train.init_from: {run}")
+    left = sorted(fresh.keys() - taken.keys())
+    anew = f", with new {', '.join(left)}" if left else ""
+    notice(f"Starting from step {weights.step} of {run}{anew}.")
+    variables = named_arrays.unflatten({**fresh, **taken}, state.variables, run)
+    return dataclasses.replace(state, variables=variables)
+
+
+def matching(stored: Mapping[str, Any], fresh: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The stored arrays whose path and shape match. The encoder must match whole."""
     taken = {
         name: stored[name]
         for name, x in fresh.items()
@@ -38,18 +46,15 @@ def warm_started(state: TrainState, run: str) -> TrainState:
     spare = [name for name in stored if name.startswith("params/encoder/") and name not in fresh]
     if spare:
         raise InputError(
-            f"train.init_from: {run} has {spare[0]}, for which this encoder has no place. "
+            f"{source} has {spare[0]}, for which this encoder has no place. "
             "Both runs need the same encoder."
         )
     if missing or not taken:
         raise InputError(
-            f"train.init_from: {run} has no {(missing or left)[0]} of the right shape. "
+            f"{source} has no {(missing or left)[0]} of the right shape. "
             "Both runs need the same encoder and number of colours."
         )
-    anew = f", with new {', '.join(left)}" if left else ""
-    notice(f"Starting from step {weights.step} of {run}{anew}.")
-    variables = named_arrays.unflatten({**fresh, **taken}, state.variables, run)
-    return dataclasses.replace(state, variables=variables)
+    return taken
 
 
 def with_measured_features(state: TrainState, encoder: Features, pool: Pool) -> TrainState:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
 import flax.linen as nn
+import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.encoders.foreign import as_linen
@@ -151,6 +152,11 @@ class Learner:
                 object.__setattr__(self, name, None)
         names = set(_STANDS_FOR).union(*_STANDS_FOR.values())
         object.__setattr__(self, "_as_made", {name: getattr(self, name) for name in names})
+
+
+def layout_of(learner: Learner, spec: Spec) -> Variables:
+    """The shapes and types of the learner's variables, without making them."""
+    return jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
 
 
 def built_in(factory: Callable[P, Learner]) -> Callable[P, Learner]:

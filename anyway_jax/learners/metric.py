@@ -15,7 +15,16 @@ from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
 from anyway_jax.encoders.foreign import as_linen
 from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.learners.learner import Aux, Learner, Origin, Prediction, Spec, Task, Variables
+from anyway_jax.learners.learner import (
+    Aux,
+    Learner,
+    Origin,
+    Prediction,
+    Spec,
+    Task,
+    Variables,
+    layout_of,
+)
 
 _IMAGES_AT_ONCE = 256
 
@@ -99,9 +108,8 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
 
 def with_head(learner: Learner, head: Learner, spec: Spec) -> Learner:
     """Tests a head on any learner's embeddings. The head keeps its initial values throughout."""
-    layout = jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
     example = jax.ShapeDtypeStruct((1, *spec.input_shape), jnp.float32)
-    width = jax.eval_shape(learner.embed, layout, example).shape[1:]
+    width = jax.eval_shape(learner.embed, layout_of(learner, spec), example).shape[1:]
     own = head.init(jax.random.key(0), replace(spec, input_shape=width))
 
     def on(head: Learner, embed: Callable[[Variables, Array], Array]) -> Learner:

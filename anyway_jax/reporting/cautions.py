@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from anyway_jax.experiment.factories import short
 from anyway_jax.reporting.comparison import Cell, Result
 from anyway_jax.reporting.runs import Variant
 
@@ -11,9 +12,10 @@ _MOST_NAMED = 4
 _WITHIN_A_CONDITION: dict[str, Callable[[Cell, Result], object]] = {
     "use of other queries": lambda _, row: "transductive" if row["transductive"] else "inductive",
     "eval.seed, so their episodes cannot be paired": lambda _, row: row["seed"],
-    "training data": lambda cell, _: cell.variant.config["data.name"],
+    "training data": lambda cell, _: short(cell.variant.config["data.name"]),
     "share of training labels": lambda cell, _: cell.variant.config["train.labelled_fraction"],
     "number of updates": lambda cell, _: cell.variant.updates,
+    "the weights that they start from": lambda cell, _: _start(cell.variant),
 }
 _MAKE_UP = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "split")
 
@@ -28,6 +30,13 @@ def cautions(variants: Sequence[Variant], cells: Sequence[Cell]) -> list[str]:
     if any(row["quick_start"] for cell in cells for row in cell.rows):
         found.append("Figures on the built-in glyphs are from a quick start, not a benchmark.")
     return list(dict.fromkeys(found))
+
+
+def _start(variant: Variant) -> str:
+    if variant.config["train.init_from"]:
+        return "another run's"
+    steps = variant.config.get("pretrain.train.steps")
+    return f"{steps} updates of pre-training" if steps else "the encoder's own"
 
 
 def _unfinished(variants: Sequence[Variant]) -> Iterator[str]:

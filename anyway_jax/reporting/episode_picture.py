@@ -13,9 +13,8 @@ from matplotlib.patches import Patch, Rectangle
 from anyway_jax.clustering import Clusters
 from anyway_jax.episodes.episode import Episode
 from anyway_jax.episodes.sampling import sample_episode
-from anyway_jax.errors import InputError
 from anyway_jax.experiment.data import evaluation_data, load_split
-from anyway_jax.experiment.loading import open_run
+from anyway_jax.experiment.loading import open_run, require_images
 from anyway_jax.learners.learner import Learner, Variables
 
 _FRAMES = {
@@ -34,8 +33,7 @@ def picture_of_run(folder: Path) -> Figure:
     """A small episode of the kind that the run is tested on."""
     model, settings = open_run(folder, {}, None)
     test, shape = settings.eval, model.spec.input_shape
-    if len(shape) != 3 or shape[2] not in (1, 3):
-        raise InputError("its examples are not images.")
+    require_images(model, "The run")
     pool = load_split(evaluation_data(settings), test.split, None, shape).pool
     key = jax.random.key(test.seed)
     episode = sample_episode(

@@ -11,9 +11,9 @@ from typing import Any
 
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder, shipped
-from anyway_jax.experiment.config import Flat, complete
+from anyway_jax.experiment.config import PRETRAIN, Flat, complete
 from anyway_jax.experiment.evaluating import tested_settings
-from anyway_jax.experiment.factories import code_keys
+from anyway_jax.experiment.factories import keys_of_own_code
 from anyway_jax.experiment.results import Results, read_results
 from anyway_jax.reporting.names import one_line
 from anyway_jax.training.metrics_log import read_metrics
@@ -66,7 +66,9 @@ def _run_folders(root: Path) -> list[Path]:
         return [root]
     marks = (_METRICS, run_folder.RESULTS, run_folder.WEIGHTS)
     folders = sorted(path.parent for path in root.rglob(run_folder.CONFIG))
-    return [folder for folder in folders if any((folder / mark).exists() for mark in marks)]
+    stages = {folder / PRETRAIN for folder in folders}
+    started = (folder for folder in folders if any((folder / mark).exists() for mark in marks))
+    return [folder for folder in started if folder not in stages]
 
 
 def _read(folder: Path) -> RecordedRun:
@@ -86,8 +88,7 @@ def _read(folder: Path) -> RecordedRun:
 
 def _with_defaults(stored: Flat, path: Path) -> Flat:
     """Fills the keys that later releases added, but for those of the user's own factories."""
-    own = [key.removesuffix("name") for key in code_keys(stored) if key.endswith(".name")]
-    prefixes = tuple(f"{at}{kind}" for kind in own for at in ("", "eval.") if "data." not in kind)
+    prefixes = keys_of_own_code(stored)
     try:
         filled = complete({k: v for k, v in stored.items() if not k.startswith(prefixes)})
     except InputError as error:

@@ -115,8 +115,8 @@ def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:
         if not (folder / run_folder.WEIGHTS).exists():
             continue
         try:
-            if set(code_keys(variant.config)) - {"train.augment"}:
-                raise InputError("its config names code of your own, which a report does not run.")
+            if any(not key.endswith("train.augment") for key in code_keys(variant.config)):
+                raise InputError("its config names code that a report does not run.")
             figure = picture_of_run(folder)
         except InputError as error:
             notice(f"No episode picture for {variant.label}: {error}")

@@ -59,11 +59,8 @@ class Curriculum:
 
     def position(self, seed: Array, step: Array) -> Array:
         """A step's place in `kinds`."""
-        key, count, choose = (
-            stream_key(seed, SHAPES, step),
-            len(self.source.shapes),
-            self.source.choose,
-        )
+        key = stream_key(seed, SHAPES, step)
+        count, choose = len(self.source.shapes), self.source.choose
         choice = jnp.clip(choose(key), 0, count - 1) if choose else jax.random.choice(key, count)
         ends = itertools.accumulate(updates for updates, _ in self.stages)
         return choice + sum(count * (step >= end) for end in ends)
@@ -86,11 +83,17 @@ class Curriculum:
 
     def finish(self, kind: Kind, seed: Array, step: Array, slot: Any, draft: Draft) -> Episode:
         """The episode that the learner gets."""
-        episode, trim = (
-            kind.augmenting.finish(self.task_keys(seed, step, slot)[0], draft),
-            self.source.trim,
-        )
+        episode = kind.augmenting.finish(self.task_keys(seed, step, slot)[0], draft)
+        trim = self.source.trim
         return trim(stream_key(seed, SHAPES, step), episode, kind.shape) if trim else episode
+
+    def example_shape(self, kind: Kind, pool: Pool) -> tuple[int, ...]:
+        """The shape in which the learner gets each example. Tracing finds a faulty part early."""
+
+        def episode(seed: Array, step: Array, pool: Pool) -> Episode:
+            return self.finish(kind, seed, step, 0, self.draft(kind, seed, step, 0, pool))
+
+        return jax.eval_shape(episode, np.uint32(0), np.int32(0), pool).queries.shape[1:]
 
 
 @functools.lru_cache(maxsize=8)

@@ -70,7 +70,8 @@ class Stepper:
         mesh: Mesh | None = None,
     ) -> None:
         for shape in curriculum.source.shapes:
-            check_shape(pool.index, shape)
+            if curriculum.source.only_picks:  # Any other may make examples of its own.
+                check_shape(pool.index, shape)
             if not shape.batch:
                 learner.check_way(shape.way)
             elif not learner.takes_batches:
@@ -90,7 +91,7 @@ class Stepper:
         if stream and not curriculum.source.only_picks:
             raise InputError("execution.stream needs an episode source that has only_picks=True.")
         self._feed = Prefetcher(pool, curriculum, seed) if stream else None
-        self._pool = None if stream else parallel.place(pool, self.mesh)
+        self._host_pool = pool
         self._at_once = execution.tasks_at_once or (1 if on_cpu else curriculum.meta_batch)
         self._per_dispatch = 1 if stream else execution.steps_per_dispatch or (1 if on_cpu else 50)
         self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
@@ -131,6 +132,11 @@ class Stepper:
             self._programs[kind] = self._compile(kind, self._at_once, state, step)
         program, at_once = self._programs[kind]
         return program(state, self._data(step, at_once), np.int32(stop))
+
+    @functools.cached_property
+    def _pool(self) -> Pool:
+        """Placed late, so that it leaves the device to a pre-training."""
+        return parallel.place(self._host_pool, self.mesh)
 
     def _data(self, step: int, at_once: int) -> Any:
         if self._feed is None:

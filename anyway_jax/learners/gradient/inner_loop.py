@@ -93,7 +93,7 @@ def inner_loop(
         gradients = jax.lax.stop_gradient(gradients) if first_order else gradients
         if isinstance(rule, StepRule):
             return (rule.step(rule_params, weights, gradients, rates, index), state), value
-        updates, state = rule.update(gradients, state, weights)
+        updates, state = rule.update(jax.tree.map(_safe_at_zero, gradients), state, weights)
         return (optax.apply_updates(weights, updates), state), value
 
     step = jax.checkpoint(step, prevent_cse=False) if remat else step
@@ -115,6 +115,18 @@ def inner_loop(
     # Two different infinities, so that the first two steps are always taken.
     unsettled = (start, jnp.asarray(-jnp.inf), jnp.asarray(jnp.inf))
     return jax.lax.scan(unless_settled, unsettled, jnp.arange(steps))[0][0][0]
+
+
+@jax.custom_vjp
+def _safe_at_zero(gradient: Array) -> Array:
+    """Adam and its kin take the root of a gradient's square, whose derivative at zero is NaN."""
+    return gradient
+
+
+_safe_at_zero.defvjp(
+    lambda gradient: (gradient, jnp.abs(gradient) < 1e-15),
+    lambda zero, slope: (jnp.where(zero & ~jnp.isfinite(slope), 0, slope),),
+)
 
 
 def _plain_step(params: Any, weights: Any, gradients: Any, rates: Any, index: Array) -> Any:
