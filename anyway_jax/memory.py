@@ -11,6 +11,8 @@ from jax.sharding import Mesh
 from anyway_jax import parallel
 from anyway_jax.errors import InputError
 
+_CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
+
 
 class TooLargeError(InputError):
     """A compiled program that needs more memory than a device has."""
@@ -26,10 +28,13 @@ def host_memory(root: Path = Path("/")) -> int:
     """The machine's memory, or the lower limit that a container or a scheduler has set."""
     limits = [psutil.virtual_memory().total]
     with contextlib.suppress(OSError):
-        own = Path((root / "proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
-        files = [root / "sys/fs/cgroup" / group / "memory.max" for group in (own, *own.parents)]
-        texts = [file.read_text().strip() for file in files if file.exists()]
-        limits += [int(text) for text in texts if text.isdecimal()]
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if name := _CGROUP_LIMITS.get(controller):
+                top, own = root / "sys/fs/cgroup" / controller, Path(group.lstrip("/"))
+                files = [top / folder / name for folder in (own, *own.parents)]
+                texts = [file.read_text().strip() for file in files if file.exists()]
+                limits += [int(text) for text in texts if text.isdecimal()]
     if hasattr(psutil, "RLIMIT_AS"):  # As `ulimit -v` sets it. No limit reads as -1.
         limits += [cap for cap in psutil.Process().rlimit(psutil.RLIMIT_AS) if cap > 0]
     return min(limits)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import IO, Any
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
+from anyway_jax.cli.interrupts import INTERRUPTED, interruptible
 from anyway_jax.errors import REMEDIES, InputError, RunError
 from anyway_jax.progress import Forgiving
 
@@ -28,7 +28,8 @@ def status_of(command: Callable[[], None]) -> int:
         _forgiving(sys.stdout, contextlib.redirect_stdout) as output,
     ):
         try:
-            command()
+            with interruptible():
+                command()
         except (Exception, KeyboardInterrupt) as error:
             return _fail(error)
         output.flush()
@@ -81,8 +82,8 @@ def _explain(error: BaseException) -> tuple[str, int] | None:
         case RunError():
             return f"Error: {error}", _FAILURE
         case KeyboardInterrupt():
-            return "Interrupted.", _SIGNALLED + signal.SIGINT
-        case MemoryError():
+            return INTERRUPTED
+        case _ if isinstance(error, MemoryError) or _is_device_full(error):
             return "Error: Out of memory. Use smaller settings, or free some memory.", _FAILURE
         case OSError() if error.errno in REMEDIES:
             where = f": {error.filename}" if error.filename else ""
@@ -94,6 +95,11 @@ def _explain(error: BaseException) -> tuple[str, int] | None:
                 _MISTAKE,
             )
     return None
+
+
+def _is_device_full(error: BaseException) -> bool:
+    """XLA tells it only in words, and the type of its error varies."""
+    return str(error).startswith("RESOURCE_EXHAUSTED: Out of memory")
 
 
 def _is_distributed() -> bool:

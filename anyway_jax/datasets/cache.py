@@ -11,14 +11,14 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from anyway_jax import atomic, checksums
+from anyway_jax import atomic, checksums, locks
 from anyway_jax.datasets.building import build, digest_of
 from anyway_jax.datasets.decoding import may_be_deep
 from anyway_jax.datasets.image_set import ImageSet
@@ -65,23 +65,13 @@ def _slot(request: Request, recipe: Recipe) -> Path:
     return cache_dir() / "datasets" / f"{title}-{_digest(FORMAT, place, settings)[:16]}"
 
 
-@contextlib.contextmanager
-def _locked(slot: Path, request: Request) -> Iterator[None]:
-    """The system releases this lock when its holder dies, so a crash never blocks a restart."""
+def _locked(slot: Path, request: Request) -> contextlib.AbstractContextManager[None]:
     try:
         atomic.require_writable(slot, "the decoded images")
     except InputError as error:
         raise InputError(f"{error} {_MOVE_CACHE}") from error
-    lock = filelock.FileLock(slot / _LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        notice(f"Waiting for another run that is decoding {request.name} {request.split}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    waiting = f"Waiting for another run that is decoding {request.name} {request.split}."
+    return locks.held(slot / _LOCK, waiting=waiting)
 
 
 def _read(
@@ -159,12 +149,15 @@ def _make(
         raise InputError(f"{request.tree.root} has too few images to give a {request.split} split.")
     _discard_others(entry)
     pixels, journal = entry.with_suffix(".pixels"), entry.with_suffix(".journal")
-    title = f"Decoding {request.name} {request.split}"
+    size = math.prod(manifest["shape"])
+    title = f"Decoding {request.name} {request.split}" + f" ({size / 1e9:.1f} GB)" * (size > 1e9)
     try:
         if entry.with_suffix(".json").exists():
             notice(f"The cached {request.name} {request.split} is damaged or out of date.")
             entry.with_suffix(".json").unlink()
             pixels.unlink(missing_ok=True)  # Not overwritten, since a run may have it mapped.
+        if not journal.exists():  # An interrupted build already has a part of its room.
+            _require_space(entry.parent, size)
         digest = build(selection, recipe, pixels, journal, title)
         sums = {"state": checksums.state(pixels), "blocks": checksums.block_sums(pixels)}
         manifest |= {
@@ -177,13 +170,22 @@ def _make(
         journal.unlink()
     except OSError as error:
         raise InputError(
-            f"Cannot write {math.prod(manifest['shape']) / 1e9:.2g} GB of decoded images in "
-            f"{entry.parent}: {error.strerror}. {_MOVE_CACHE}"
+            f"Cannot write {size / 1e9:.3g} GB of decoded images in {entry.parent}: "
+            f"{error.strerror}. {_MOVE_CACHE}"
         ) from error
     found = _read(entry, request, recipe)
     if found is None:
         raise InputError(f"Cannot map the decoded images in {entry.parent}. {_MOVE_CACHE}")
     return found
+
+
+def _require_space(folder: Path, size: int) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.total and size > disk.free:  # Some network mounts report no sizes.
+        raise InputError(
+            f"The decoded images need {size / 1e9:,.1f} GB, but {folder} has "
+            f"{disk.free / 1e9:,.1f} GB free. Lower data.image_size, or make room. {_MOVE_CACHE}"
+        )
 
 
 def _describe(selection: Selection, recipe: Recipe) -> Manifest:

@@ -5,9 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import filelock
-
-from anyway_jax import atomic
+from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
 from anyway_jax.progress import Advance, notice, progress
 
@@ -35,7 +33,8 @@ def fetch(dataset: str, remotes: Sequence[Remote], folder: Path) -> None:
         atomic.require_writable(folder, dataset)
     except InputError as error:
         raise InputError(f"{error} ANYWAY_DATA_DIR sets where data sets go.") from error
-    with filelock.FileLock(folder / ".download.lock"):
+    waiting = f"Waiting for another run that is downloading {dataset}."
+    with locks.held(folder / ".download.lock", waiting=waiting):
         for remote in remotes:
             for leftover in folder.glob(f".{remote.name}.*.tmp"):
                 leftover.unlink()

@@ -13,12 +13,15 @@ from anyway_jax.experiment.factories import keys_of_own_code
 from anyway_jax.learners.learner import Learner, Spec, layout_of
 
 LIMITS = {
-    **dict.fromkeys(("image_size", "stage_sizes", "crop"), 2048),
-    **dict.fromkeys(("meta_batch", "batch", "tasks_at_once", "inner_batch"), 65_536),
+    **dict.fromkeys(("image_size", "stage_sizes"), 2048),
+    "crop": 256,
+    "meta_batch": 4096,
+    "outputs": 100_000,
+    **dict.fromkeys(("batch", "tasks_at_once", "inner_batch"), 65_536),
     **dict.fromkeys(("channels", "features", "hidden", "growth", "edge_width"), 16_384),
     **dict.fromkeys(("blocks", "layers", "width"), 64),
     **dict.fromkeys(("depth", "ensemble_size"), 1000),
-    **dict.fromkeys(("outputs", "inner_steps", "steps_per_dispatch"), 1_000_000),
+    **dict.fromkeys(("inner_steps", "steps_per_dispatch"), 1_000_000),
     **dict.fromkeys(("episodes", "slots"), 10_000_000),
 }
 """By the last part of a key. docs/configs.md lists them."""

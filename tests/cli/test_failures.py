@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -90,6 +91,7 @@ def test_what_the_locale_cannot_show_is_escaped(monkeypatch):
         (OSError(errno.EDQUOT, "Disk quota exceeded", "a.txt"), 1, "exceeded: a.txt. Free some"),
         (UnicodeEncodeError("ascii", "café/x", 3, 4, ""), 2, "'café/x'. Set PYTHONUTF8=1"),
         (MemoryError(), 1, "Out of memory"),
+        (RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes."), 1, "Use smaller"),
     ],
 )
 def test_a_failure_of_the_machine_is_one_line(error, status, message, capsys, monkeypatch):
@@ -105,3 +107,26 @@ def test_a_failure_of_the_machine_is_one_line(error, status, message, capsys, mo
 def test_a_bug_keeps_its_traceback(tmp_path):
     with pytest.raises(FileNotFoundError):
         status_of((tmp_path / "absent").read_text)
+
+
+DEAF = """
+import ctypes, signal
+from anyway_jax.cli import failures, interrupts
+
+def command():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    print("Busy", flush=True)
+    ctypes.CDLL(None).sleep(60)  # As in a compilation, Python gets no turn in this thread.
+
+interrupts._PATIENCE_SECONDS = 0.01
+failures.status_of(command)
+"""
+
+
+def test_a_second_ctrl_c_ends_a_command_that_cannot_hear_it():
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([sys.executable, "-c", DEAF], **options) as process:
+        for expected in ("Busy", "Press Ctrl-C again"):
+            assert expected in process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == ("Interrupted.\n", 130)

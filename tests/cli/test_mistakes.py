@@ -47,10 +47,10 @@ def train(refusal, tiny_data, tmp_path):
         ("--config.train.stage_sizes=2", "train.stage_steps needs a number"),
         ("--config.pretrain.data.name=cars", "shares the run's seed, data"),
         ("--config.pretrain.train.stpes=1", "Did you mean pretrain.train.steps"),
-        ("--config.learner.outputs=1000000000", "learner.outputs must be at most 1,000,000"),
+        ("--config.learner.outputs=1000000000", "learner.outputs must be at most 100,000"),
         ("--config.data.image_size=20000", "data.image_size must be at most 2,048"),
-        ("--config.train.meta_batch=1000000000", "train.meta_batch must be at most 65,536"),
-        ("--config.train.crop=100000", "train.crop must be at most 2,048"),
+        ("--config.train.meta_batch=1000000000", "train.meta_batch must be at most 4,096"),
+        ("--config.train.crop=100000", "train.crop must be at most 256"),
         ("--config.optimizer.warmup_steps=10000000000", "must be at most 2,147,483,647"),
         ("--config.encoder.features=100000000000", "Training a model of"),
         ("--config.eval.learner.ensemble=vote", "Unknown ensemble"),
@@ -65,6 +65,13 @@ def train(refusal, tiny_data, tmp_path):
 )
 def test_bad_arguments(train, word, cause):
     assert cause in train(word)
+
+
+def test_sizes_are_refused_from_numbers_and_shapes(train, monkeypatch):
+    wide = train("--config.encoder.name=conv4", "--config.encoder.channels=100000")
+    assert "encoder.channels must be at most 16,384" in wide
+    monkeypatch.setattr("anyway_jax.memory.host_memory", lambda: 10**6)
+    assert "Holding the images of one" in train("--config.train.crop=256")
 
 
 def test_a_run_folder_that_cannot_be_made(train, tmp_path):

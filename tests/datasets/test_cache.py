@@ -196,7 +196,7 @@ def test_a_killed_build_goes_on_and_redoes_rows_that_missed_the_disk(root, decod
 
 def test_of_two_runs_at_once_one_builds_and_the_other_waits(root, decoded, monkeypatch):
     waiting, prepare = threading.Event(), building.prepare
-    monkeypatch.setattr("anyway_jax.datasets.cache.notice", lambda message: waiting.set())
+    monkeypatch.setattr("anyway_jax.locks.notice", lambda message: waiting.set())
     monkeypatch.setattr(building, "prepare", lambda *a: waiting.wait(30) and prepare(*a))
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results = list(pool.map(load, [root, root]))
@@ -235,3 +235,15 @@ def test_an_unwritable_cache_is_named(root, monkeypatch):
     monkeypatch.setenv("ANYWAY_CACHE_DIR", str(root / "train/a/00.png"))
     with pytest.raises(InputError, match=r"Cannot write.*ANYWAY_CACHE_DIR"):
         load(root)
+
+
+def test_images_that_the_disk_cannot_hold_are_refused_before_any_is_decoded(root, decoded):
+    with pytest.raises(InputError, match=r"need 12,000,000.0 GB.*Lower data.image_size"):
+        load(root, image_size=10**7, channels=3)
+    assert not decoded
+
+
+@pytest.mark.usefixtures("no_locks")
+def test_a_file_system_without_locks_holds_a_cache(root, capsys):
+    assert numbers(load(root)) == EXPECTED
+    assert "has no locks" in capsys.readouterr().err

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+import anyway_jax
 from anyway_jax.datasets.readers.cifar_classes import CIFAR10, CIFAR100, SUPERCLASSES
 from anyway_jax.errors import InputError
 from anyway_jax.locations import data_dir
@@ -127,3 +128,10 @@ def test_a_faulty_copy_is_refused(tmp_path, change, message):
     change(files := binary(TEN, 10))
     with pytest.raises(InputError, match=message):
         load(write(tmp_path, files), "test", "cifar10")
+
+
+def test_whole_super_classes_of_cifar_100_are_referred_to_fc100(tmp_path):
+    data = write(tmp_path / "data", binary(HUNDRED, 100))
+    config = {"data.name": "cifar100", "data.dir": data, "train.subclasses": 5}
+    with pytest.raises(InputError, match=r"as fc100 does.*See train\.subclasses\.$"):
+        anyway_jax.train(config, tmp_path / "run")

@@ -116,3 +116,9 @@ def test_an_unwritable_data_folder_is_named(server, tmp_path, monkeypatch):
     monkeypatch.setenv("ANYWAY_DATA_DIR", str(tmp_path / "cub.zip"))
     with pytest.raises(InputError, match=r"Cannot write cub.*ANYWAY_DATA_DIR"):
         download("cub")
+
+
+@pytest.mark.usefixtures("no_locks")
+def test_a_file_system_without_locks_takes_a_download(server):
+    download("cub")
+    assert kept() == ["cub.zip"]
