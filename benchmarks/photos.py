@@ -22,12 +22,12 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from anyway_jax.evaluation.protocols import mean_and_ci95
-from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder
-from anyway_jax.photos.examples import Examples, of_images
-from anyway_jax.photos.groups import group_unknown
-from anyway_jax.photos.model import fit_model
-from anyway_jax.photos.settings import Settings
+from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder
+from anyway_jax.photos.model.choosing import SorterOptions
+from anyway_jax.photos.model.examples import Examples, of_images
+from anyway_jax.photos.model.groups import group_unknown
+from anyway_jax.photos.model.training import fit_model
 
 KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
 PENALTIES = (1, 100)
@@ -60,7 +60,7 @@ def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str,
     known = np.isin(truth, classes)
     given = [*labels[shots].tolist(), *[None] * len(pile)]
     examples = dataclasses.replace(data.take([*shots, *pile]), labels=given)
-    model, _ = fit_model(examples, encoder, Settings())
+    model, _ = fit_model(examples, encoder, SorterOptions())
     verdicts = model.sorter.judge(data.features[pile])
     cosines = x[pile] @ normalize([x[shots][labels[shots] == c].mean(0) for c in classes]).T
 
@@ -78,13 +78,13 @@ def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str,
     apart = np.where(dense < 0, -1 - np.arange(len(dense)), dense)
     for name, found in {"sorter": groups, "HDBSCAN": dense, "HDBSCAN, noise apart": apart}.items():
         figures[f"NMI: {name}"] = normalized_mutual_info_score(truth[~known], found)
-    figures["chose the pile"] = model.evidence.uses_unlabelled
-    figures["chose the linear head"] = model.evidence.head == "linear"
+    figures["chose the pile"] = model.summary.uses_unlabelled
+    figures["chose the linear head"] = model.summary.head == "linear"
 
     for rate in (model.settings.reject_rate, *RATES) if shot == 5 else ():
         if rate != model.settings.reject_rate:  # The rate plays no part in the choice.
-            chosen = {"head": model.evidence.head, "use_unlabelled": model.evidence.uses_unlabelled}
-            model, _ = fit_model(examples, encoder, Settings(reject_rate=rate, **chosen))
+            chosen = {"head": model.summary.head, "use_unlabelled": model.summary.uses_unlabelled}
+            model, _ = fit_model(examples, encoder, SorterOptions(reject_rate=rate, **chosen))
         for name, rows in {"pile": pile[known], "fresh": fresh}.items():
             lost = ~model.sorter.judge(data.features[rows]).known
             figures[f"lost at {rate:.0%}: {name}"] = lost.mean()

@@ -25,8 +25,8 @@ from PIL import Image
 
 from anyway_jax.encoders.pretrained.module import download
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, open_encoder
+from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
 
 IMAGES, ROUNDS = 32, 3
 

@@ -9,8 +9,8 @@ from PIL import Image
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
 from anyway_jax.photos.fitting import FitRequest, fit_files
+from anyway_jax.photos.model.candidates import HEADS
 from anyway_jax.photos.reports import fit_report, show
-from anyway_jax.photos.settings import HEADS
 
 SUMMARY = """Learns classes from a few labelled photos, and writes one model file.
 

@@ -14,16 +14,22 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, Source, open_encoder
-from anyway_jax.photos.examples import Examples, extended, of_embeddings, of_images
-from anyway_jax.photos.groups import group_unknown
-from anyway_jax.photos.images import as_images
-from anyway_jax.photos.labels import as_labels, number_classes
-from anyway_jax.photos.model import PhotoModel, fit_model
-from anyway_jax.photos.model_file import changing, read_model, stamp, write_model
-from anyway_jax.photos.outputs import MODEL, writing
-from anyway_jax.photos.settings import Settings
+from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, Source, open_encoder
+from anyway_jax.photos.embedding.images import as_images
+from anyway_jax.photos.model.choosing import SorterOptions
+from anyway_jax.photos.model.examples import (
+    Examples,
+    as_labels,
+    extended,
+    number_classes,
+    of_embeddings,
+    of_images,
+)
+from anyway_jax.photos.model.file import changing, read_model, stamp, write_model
+from anyway_jax.photos.model.groups import group_unknown
+from anyway_jax.photos.model.training import PhotoModel, fit_model
+from anyway_jax.photos.outputs.replacing import MODEL, writing
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -186,8 +192,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.two_d_array = self.encoder is None
         return tags
 
-    def _settings(self) -> Settings:
-        return Settings(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Settings)})
+    def _settings(self) -> SorterOptions:
+        return SorterOptions(
+            **{f.name: getattr(self, f.name) for f in dataclasses.fields(SorterOptions)}
+        )
 
     def _examples(self, encoder: Encoder | None, X: Any, y: Any, *, first: bool) -> Examples:
         if encoder is None:
@@ -211,28 +219,28 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("\n".join([*embedded.failures.values(), "Take them out of X."]))
         return embedded.features
 
-    def _learn(self, examples: Examples, encoder: Encoder | None, settings: Settings) -> Self:
+    def _learn(self, examples: Examples, encoder: Encoder | None, settings: SorterOptions) -> Self:
         model, copies = fit_model(examples, encoder, settings)
         for same in copies.conflicts:
             listed = ", ".join(f"{name} ({label})" for name, label in same)
             message = f"One image has conflicting labels, and counts as unlabelled: {listed}."
             warnings.warn(message, stacklevel=3)
-        if model.evidence.warning:
-            warnings.warn(model.evidence.warning, stacklevel=3)
+        if model.summary.warning:
+            warnings.warn(model.summary.warning, stacklevel=3)
         return self._adopt(model)
 
     def _adopt(self, model: PhotoModel) -> Self:
-        self._model, self._fitted_with, evidence = model, self.encoder, model.evidence
+        self._model, self._fitted_with, summary = model, self.encoder, model.summary
         if model.encoder is None:
             self.n_features_in_ = model.examples.features.shape[1]
         elif hasattr(self, "n_features_in_"):
             del self.n_features_in_
         self.classes_ = model.classes
-        self.head_ = evidence.head
-        self.uses_unlabelled_ = evidence.uses_unlabelled
-        self.choice_ = evidence.reason
+        self.head_ = summary.head
+        self.uses_unlabelled_ = summary.uses_unlabelled
+        self.choice_ = summary.reason
         self.n_prototypes_ = np.bincount(model.sorter.head.owners)
-        self.cv_accuracy_ = evidence.accuracy
-        self.cv_interval_ = None if evidence.interval is None else tuple(evidence.interval)
+        self.cv_accuracy_ = summary.accuracy
+        self.cv_interval_ = None if summary.interval is None else tuple(summary.interval)
         self.threshold_ = model.sorter.threshold
         return self

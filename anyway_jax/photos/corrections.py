@@ -12,14 +12,14 @@ from anyway_jax.datasets.names import composed, some
 from anyway_jax.datasets.tables.table import Row
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.photos.cache import EmbeddingCache
-from anyway_jax.photos.embedding import embed_images, keys_of
-from anyway_jax.photos.encoder import Encoder
-from anyway_jax.photos.examples import Examples
+from anyway_jax.photos.embedding.batches import embed_images, keys_of
+from anyway_jax.photos.embedding.cache import EmbeddingCache
+from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.folders import find_images
 from anyway_jax.photos.label_table import LabelTable
-from anyway_jax.photos.model import PhotoModel
-from anyway_jax.photos.prediction_table import key_in
+from anyway_jax.photos.model.examples import Examples
+from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.outputs.table import key_in
 from anyway_jax.photos.spelling import meant_class
 
 _SEARCH_DEPTH = 4

@@ -9,9 +9,8 @@ import numpy as np
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.corrections import CorrectionReader, forget
-from anyway_jax.photos.embedding import embed_images
-from anyway_jax.photos.encoder import DEFAULT_ENCODER, Encoder, open_encoder, reopen
-from anyway_jax.photos.examples import Copies, Examples, extended, of_images
+from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder, reopen
 from anyway_jax.photos.folders import (
     Skipped,
     describe_skipped,
@@ -20,10 +19,11 @@ from anyway_jax.photos.folders import (
     require_images,
 )
 from anyway_jax.photos.label_table import LabelTable, read_label_table
-from anyway_jax.photos.model import PhotoModel, fit_model
-from anyway_jax.photos.model_file import DamagedModelError, changing, read_stored, write_model
-from anyway_jax.photos.outputs import MODEL, explaining_paths, require_outputs, writing
-from anyway_jax.photos.settings import Settings
+from anyway_jax.photos.model.choosing import SorterOptions
+from anyway_jax.photos.model.examples import Copies, Examples, extended, of_images
+from anyway_jax.photos.model.file import DamagedModelError, changing, read_stored, write_model
+from anyway_jax.photos.model.training import PhotoModel, fit_model
+from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, require_outputs, writing
 from anyway_jax.photos.spelling import meant_class, slips
 
 
@@ -36,7 +36,7 @@ class FitRequest:
         labelled: Folders of class folders, tables of labels, and corrected prediction tables.
         unlabelled: Images, or folders of them, without labels.
         encoder: None takes the existing model's, or else the default.
-        settings: The fields of `Settings` that the user has chosen.
+        settings: The fields of `SorterOptions` that the user has chosen.
         images: The folder that holds the tables' images.
         path_column: The tables' column of images.
         label_column: Their column of labels.
@@ -130,7 +130,7 @@ def _gather(request: FitRequest) -> _Sources:
 def _fit(request: FitRequest, sources: _Sources) -> tuple[PhotoModel, Copies]:
     notes, earlier = sources.notes, _earlier_model(request, sources)
     base = None if sources.labelled else earlier
-    settings = dataclasses.replace(base.settings if base else Settings(), **request.settings)
+    settings = dataclasses.replace(base.settings if base else SorterOptions(), **request.settings)
     encoder = _encoder(request, earlier, base is not None, notes)
 
     # The labels come first, so that a fault in them does not wait for the pile.

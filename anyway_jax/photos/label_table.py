@@ -11,7 +11,7 @@ from anyway_jax.datasets.tables.columns import plain
 from anyway_jax.datasets.tables.matching import locate, locate_folders
 from anyway_jax.datasets.tables.table import Row, Table, parse_table
 from anyway_jax.errors import InputError
-from anyway_jax.photos.prediction_table import correction_in, from_text, key_in, read_bytes
+from anyway_jax.photos.outputs.table import correction_in, from_text, key_in, read_bytes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from anyway_jax.errors import InputError
-from anyway_jax.photos.contact_sheet import write_contact_sheet
-from anyway_jax.photos.embedding import Embedded, embed_images
+from anyway_jax.photos.embedding.batches import Embedded, embed_images
 from anyway_jax.photos.folders import Skipped, describe_skipped, find_images, require_images
-from anyway_jax.photos.groups import group_unknown
 from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.model import PhotoModel
-from anyway_jax.photos.model_file import read_model
-from anyway_jax.photos.outputs import (
+from anyway_jax.photos.model.file import read_model
+from anyway_jax.photos.model.groups import group_unknown
+from anyway_jax.photos.model.scorer import Verdicts
+from anyway_jax.photos.model.suggestions import worth_labelling
+from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
+from anyway_jax.photos.outputs.replacing import (
     CONTACT_SHEET,
     PREDICTIONS,
     explaining_paths,
@@ -22,9 +24,7 @@ from anyway_jax.photos.outputs import (
     require_replaceable,
     writing,
 )
-from anyway_jax.photos.prediction_table import SortedPhoto, write_predictions
-from anyway_jax.photos.sorter import Verdicts
-from anyway_jax.photos.suggestions import worth_labelling
+from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ def predict_files(
     if page is not None:
         with writing(CONTACT_SHEET, page):
             write_contact_sheet(page, rows, classes=classes, table=table, problems=skipped.lines)
-    return Predicted(rows=rows, classes=classes, skipped=skipped, warning=model.evidence.warning)
+    return Predicted(rows=rows, classes=classes, skipped=skipped, warning=model.summary.warning)
 
 
 def _sorted_photos(

@@ -10,13 +10,13 @@ from rich.cells import cell_len
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.photos.fitting import Fitted
 from anyway_jax.photos.folders import Skipped
-from anyway_jax.photos.model import PhotoModel
+from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.predicting import Predicted
 
 
 def fit_report(fitted: Fitted) -> Iterator[str]:
     """The counts, whatever was wrong with the files and labels, and how well the model does."""
-    model, evidence, names = fitted.model, fitted.model.evidence, fitted.model.examples.names
+    model, summary, names = fitted.model, fitted.model.summary, fitted.model.examples.names
     labels = model.examples.labels
     counts = collections.Counter(labels)
     looks = collections.Counter(model.sorter.head.owners.tolist())
@@ -34,32 +34,32 @@ def fit_report(fitted: Fitted) -> Iterator[str]:
     )
     yield from _section(
         "Near-duplicates, kept in one fold",
-        (" ~ ".join(f"{names[row]} ({labels[row]})" for row in rows) for rows in evidence.bursts),
+        (" ~ ".join(f"{names[row]} ({labels[row]})" for row in rows) for rows in summary.bursts),
     )
     yield from _section(
         "Likely mislabels",
         (
             f"{names[row]} is labelled {labels[row]} but looks like {model.label(number)} ({p:.0%})"
-            for row, number, p in evidence.suspects
+            for row, number, p in summary.suspects
         ),
     )
-    yield from ("", *textwrap.wrap(evidence.reason, 100), _accuracy(model))
+    yield from ("", *textwrap.wrap(summary.reason, 100), _accuracy(model))
     rate = f"{100 * model.settings.reject_rate:g}%"
     yield (
-        f"Warning: {evidence.warning}"
-        if evidence.warning
+        f"Warning: {summary.warning}"
+        if summary.warning
         else f"About {rate} of known photos will be called unknown; --reject-rate changes that."
     )
 
 
 def _accuracy(model: PhotoModel) -> str:
-    evidence = model.evidence
-    if evidence.accuracy is None or evidence.interval is None:
+    summary = model.summary
+    if summary.accuracy is None or summary.interval is None:
         return "No cross-validated accuracy: it needs two classes, and two unlike photos of one."
-    low, high = evidence.interval
+    low, high = summary.interval
     return (
-        f"Cross-validated accuracy: {evidence.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}),"
-        f" on {evidence.held_out:,} held-out photos."
+        f"Cross-validated accuracy: {summary.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}),"
+        f" on {summary.held_out:,} held-out photos."
     )
 
 

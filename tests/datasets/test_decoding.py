@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from anyway_jax.datasets.decoding import is_image_name, open_image
 from anyway_jax.errors import InputError
-from anyway_jax.photos.images import content_key, pixels_of
+from anyway_jax.photos.embedding.images import content_key, pixels_of
 from tests.datasets.samples import encode, load, write
 
 GREY = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((16, 16), np.uint8))

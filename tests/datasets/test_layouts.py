@@ -13,7 +13,7 @@ from anyway_jax.datasets.names import natural_order
 from anyway_jax.errors import InputError
 from anyway_jax.photos.folders import find_images, find_labelled
 from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.prediction_table import write_rows
+from anyway_jax.photos.outputs.table import write_rows
 from tests.datasets.samples import SPLITS, class_files, load, numbers, pack, png, write
 
 

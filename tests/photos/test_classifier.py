@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.evidence import wilson_interval
+from anyway_jax.photos.model.training import wilson_interval
 from tests.photos.pictures import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")

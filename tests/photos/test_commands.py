@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from anyway_jax.photos import contact_sheet, fitting, predicting
+from anyway_jax.photos import fitting, predicting
 from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.outputs import contact_sheet
 from anyway_jax.photos.spelling import meant_class
 from tests.photos.commands import CLASSES, FIT, PREDICT, correct, rows_of
 from tests.photos.pictures import picture

@@ -11,7 +11,7 @@ from anyway_jax import locks
 from anyway_jax.errors import InputError
 from anyway_jax.photos import fitting
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.model_file import read_stored
+from anyway_jax.photos.model.file import read_stored
 from anyway_jax.photos.spelling import slips
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.commands import FIT, PREDICT, as_format_1, correct, rows_of, type_over

@@ -10,12 +10,12 @@ import pytest
 from PIL import Image
 
 from anyway_jax.errors import InputError
-from anyway_jax.photos import embedding
-from anyway_jax.photos.cache import EmbeddingCache
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.embedding import BATCH, embed_images
-from anyway_jax.photos.encoder import open_encoder
-from anyway_jax.photos.images import pixels_of
+from anyway_jax.photos.embedding import batches
+from anyway_jax.photos.embedding.batches import BATCH, embed_images
+from anyway_jax.photos.embedding.cache import EmbeddingCache
+from anyway_jax.photos.embedding.encoder import open_encoder
+from anyway_jax.photos.embedding.images import pixels_of
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.pictures import picture, save_pictures
 
@@ -25,13 +25,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
 @pytest.fixture
 def passes(monkeypatch):
     """Grows by one for each image that goes through the network."""
-    seen, encode = [], embedding._encode
+    seen, encode = [], batches._encode
 
     def counting(encoder, pixels, threads):
         seen.extend([None] * len(pixels))
         return encode(encoder, pixels, threads)
 
-    monkeypatch.setattr(embedding, "_encode", counting)
+    monkeypatch.setattr(batches, "_encode", counting)
     return seen
 
 
@@ -83,7 +83,7 @@ def test_an_interruption_loses_at_most_a_batch(network, tmp_path, passes, monkey
         return pixels_of(image, *args, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(embedding, "pixels_of", interrupted)
+        patch.setattr(batches, "pixels_of", interrupted)
         embed_images(encoder, paths)
     passes.clear()
     embed_images(encoder, paths)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.prediction_table import as_text, from_text
+from anyway_jax.photos.outputs.table import as_text, from_text
 
 PLAIN = "path,label\nsub/été 1.jpg,café\nb.JPG,dog\nc.png,\n"
 

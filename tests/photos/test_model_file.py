@@ -12,8 +12,8 @@ from anyway_jax.experiment.building import build_learner
 from anyway_jax.experiment.config import complete, settings_from
 from anyway_jax.experiment.weights import Weights, write_weights
 from anyway_jax.learners.learner import Spec
-from anyway_jax.photos import encoder
 from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.embedding import encoder
 from anyway_jax.training import named_arrays
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.pictures import blobs, picture

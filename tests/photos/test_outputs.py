@@ -6,9 +6,14 @@ import pytest
 
 from anyway_jax.errors import InputError
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.contact_sheet import write_contact_sheet
-from anyway_jax.photos.outputs import CONTACT_SHEET, MODEL, PREDICTIONS, require_replaceable
-from anyway_jax.photos.prediction_table import SortedPhoto, write_predictions
+from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
+from anyway_jax.photos.outputs.replacing import (
+    CONTACT_SHEET,
+    MODEL,
+    PREDICTIONS,
+    require_replaceable,
+)
+from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
 from tests.photos.pictures import blobs
 
 HEADER = "path,label,confidence,known,group,corrected,second,label_next"

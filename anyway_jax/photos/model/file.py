@@ -14,15 +14,11 @@ import safetensors.numpy
 from anyway_jax import atomic, locks
 from anyway_jax.checksums import checksum
 from anyway_jax.errors import InputError
-from anyway_jax.photos.encoder import Encoder, Source, reopen
-from anyway_jax.photos.evidence import Evidence
-from anyway_jax.photos.examples import Examples
-from anyway_jax.photos.heads import Head
-from anyway_jax.photos.labels import number_classes
-from anyway_jax.photos.model import PhotoModel
-from anyway_jax.photos.settings import Settings
-from anyway_jax.photos.sorter import Sorter
-from anyway_jax.photos.space import Space
+from anyway_jax.photos.embedding.encoder import Encoder, Source, reopen
+from anyway_jax.photos.model.choosing import SorterOptions
+from anyway_jax.photos.model.examples import Examples, number_classes
+from anyway_jax.photos.model.scorer import Sorter, Space, StoredHead
+from anyway_jax.photos.model.training import FitSummary, PhotoModel
 
 FORMAT = 1
 
@@ -47,9 +43,9 @@ def write_model(path: Path, model: PhotoModel) -> None:
         if not isinstance(label, str | int | float):
             raise InputError(f"Cannot save the label {label!r}. Use strings or numbers as labels.")
     examples = vars(model.examples) | {"keys": [key.hex() for key in model.examples.keys]}
-    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter", "evidence")}
+    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter")}
     arrays: dict[str, np.ndarray] = {}
-    document = _packed(parts | {"examples": examples}, "", arrays)
+    document = _packed(parts | {"evidence": model.summary, "examples": examples}, "", arrays)
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": checksum(arrays)}
     with atomic.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
@@ -139,12 +135,12 @@ def _model(parts: dict[str, Any]) -> PhotoModel:
     encoder, examples, sorter = parts["encoder"], parts["examples"], parts["sorter"]
     if encoder is not None:
         encoder = Encoder(**encoder | {"input_shape": tuple(encoder["input_shape"])})
-    inner = {"space": Space(**sorter["space"]), "head": Head(**sorter["head"])}
+    inner = {"space": Space(**sorter["space"]), "head": StoredHead(**sorter["head"])}
     return PhotoModel(
         encoder=encoder,
-        settings=Settings(**parts["settings"]),
+        settings=SorterOptions(**parts["settings"]),
         examples=Examples(**examples | {"keys": [bytes.fromhex(key) for key in examples["keys"]]}),
         classes=number_classes(examples["labels"])[0],
         sorter=Sorter(**sorter | inner),
-        evidence=Evidence(**parts["evidence"]),
+        summary=FitSummary(**parts["evidence"]),
     )

@@ -7,10 +7,10 @@ from pathlib import Path
 from anyway_jax import atomic
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
-from anyway_jax.photos.contact_sheet import is_contact_sheet
 from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.model_file import is_model_file
-from anyway_jax.photos.prediction_table import is_as_written
+from anyway_jax.photos.model.file import is_model_file
+from anyway_jax.photos.outputs.contact_sheet import is_contact_sheet
+from anyway_jax.photos.outputs.table import is_as_written
 
 MODEL, PREDICTIONS, CONTACT_SHEET = "the model", "the predictions", "the contact sheet"
 

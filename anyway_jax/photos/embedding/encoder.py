@@ -137,7 +137,7 @@ def _of_run(run: Source, name: str) -> Encoder:
             kept[key] = flat[key]
     invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
     weights = jax.device_get(named_arrays.flatten(model.variables))
-    # Settings without weights change the features too. A factory's file may move with its run.
+    # SorterOptions without weights change the features too. A factory's file may move with its run.
     recipe = {k: Path(v).name if k.endswith(".name") else v for k, v in sorted(kept.items())}
     return Encoder(
         name=name,

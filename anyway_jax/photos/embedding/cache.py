@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from anyway_jax.locations import cache_dir
-from anyway_jax.photos.encoder import Encoder, arithmetic
+from anyway_jax.photos.embedding.encoder import Encoder, arithmetic
 from anyway_jax.progress import notice
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from anyway_jax.photos.sorter import Verdicts
+from anyway_jax.photos.model.scorer import Verdicts
 
 SUGGESTIONS = 16
 

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Float
 
 from anyway_jax.errors import InputError
-from anyway_jax.photos.cache import EmbeddingCache
-from anyway_jax.photos.encoder import Encoder
-from anyway_jax.photos.images import ImageLike, content_key, file_key, name_of, pixels_of
+from anyway_jax.photos.embedding.cache import EmbeddingCache
+from anyway_jax.photos.embedding.encoder import Encoder
+from anyway_jax.photos.embedding.images import ImageLike, content_key, file_key, name_of, pixels_of
 from anyway_jax.progress import progress
 
 BATCH = 32

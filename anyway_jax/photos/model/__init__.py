@@ -1,0 +1,1 @@
+"""From embeddings and labels to a sorter, and the file that holds it."""

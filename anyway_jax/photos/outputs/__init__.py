@@ -1,0 +1,1 @@
+"""The files that the commands write for people."""
