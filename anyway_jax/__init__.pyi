@@ -31,9 +31,12 @@ from .learners.gradient.reptile import reptile
 from .learners.heads.bande import bande, bande_head
 from .learners.heads.cosine import cosine, cosine_head
 from .learners.heads.from_logits import make_head
+from .learners.heads.lda import lda_head
+from .learners.heads.looks import looks_head
 from .learners.heads.memories import with_semantic_memory
 from .learners.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .learners.heads.protonet import protonet, protonet_head
+from .learners.heads.refined import refined_head
 from .learners.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
 from .learners.learner import Aux, Learner, Prediction, Spec
 from .learners.metric import metric_learner
@@ -77,8 +80,10 @@ __all__ = [
     "evaluation",
     "graph_network",
     "inner_loop",
+    "lda_head",
     "load",
     "load_config",
+    "looks_head",
     "make_config",
     "make_episode",
     "make_head",
@@ -93,6 +98,7 @@ __all__ = [
     "pretraining",
     "protonet",
     "protonet_head",
+    "refined_head",
     "report",
     "reptile",
     "sample_episode",

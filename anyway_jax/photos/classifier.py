@@ -49,9 +49,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     Args:
         encoder: "dinov2-small", "dinov2-base", "resnet18", "resnet50", a Hugging Face repository,
             a folder with such a network, or a trained run. None takes embeddings.
-        head: "centroid", "bande" (a prototype for each look of a class) or "linear". "auto"
-            chooses by cross-validation.
-        use_unlabelled: Whether unlabelled rows move the prototypes. "auto" decides from the data.
+        head: "linear" is `lda_head`, "centroid" the nearest class mean, and "bande" is
+            `looks_head`. "auto" chooses by cross-validation.
+        use_unlabelled: Whether unlabelled rows move the prototypes, as in `refined_head`. "auto"
+            decides from the data.
         reject_rate: The share of known images that `is_known` may call unknown.
         metric: "cosine" or "euclidean". "auto" is cosine from 32 dimensions up.
 
@@ -98,6 +99,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         A new label for an earlier image replaces its old one. `classes` is there for scikit-learn's
         sake and is ignored: a class exists from its first example on.
+
+            >>> classifier = FewShotClassifier(encoder=None, reject_rate=0)
+            >>> classifier = classifier.fit([[0, 0], [9, 9]], ["cat", "dog"])
+            >>> classifier.partial_fit([[0, 9]], ["fox"]).predict([[1, 8]]).tolist()
+            ['fox']
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
@@ -131,7 +137,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self._model.sorter.judge(features).known
 
     def discover(self, X: Any) -> np.ndarray:
-        """Groups the unknown rows, from 0 for the largest group. A known row gets -1."""
+        """Groups the unknown rows, from 0 for the largest group. A known row gets -1.
+
+        >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8]]
+        >>> classifier = FewShotClassifier(encoder=None, reject_rate=0.2).fit(X, list("aaabbb"))
+        >>> new = [[0.3, 0.3], [20, -20], [21, -20], [20, -21], [-20, 20], [-20, 21]]
+        >>> classifier.discover(new).tolist()
+        [-1, 0, 0, 0, 1, 1]
+        """
         features = self._features(X)
         sorter = self._model.sorter
         return group_unknown(sorter, features, sorter.judge(features).known)
@@ -151,6 +164,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Writes the model file that `load` and `anyway-jax predict` read.
 
         The file that the model was loaded from is not replaced if it has changed since.
+
+            >>> import tempfile
+            >>> classifier = FewShotClassifier(encoder=None, reject_rate=0)
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     classifier.fit([[0, 0], [9, 9]], ["cat", "dog"]).save(f"{folder}/pets.model")
+            ...     FewShotClassifier.load(f"{folder}/pets.model").classes_.tolist()
+            ['cat', 'dog']
         """
         check_is_fitted(self)
         file = Path(path).expanduser()

@@ -39,6 +39,19 @@ def test_every_built_in_learner_is_checked():
     assert {name for name, _ in VARIANTS} == set(BUILT_IN["learner"])
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        anyway_jax.lda_head(learn_shrinkage=True),
+        anyway_jax.looks_head(),
+        anyway_jax.refined_head(),
+    ],
+    ids=["lda", "looks", "refined"],
+)
+def test_a_head_that_compares_by_angle_keeps_the_contract(head):
+    check_learner(anyway_jax.metric_learner(tiny.Tiny(), head), input_shape=tiny.SHAPE)
+
+
 def leaks_between_queries(sound):
     def predict(variables, task, queries, mask=None):
         return sound.predict(variables, task, queries - queries.mean(0, keepdims=True), mask)

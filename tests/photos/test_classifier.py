@@ -1,5 +1,6 @@
 """The estimator on embeddings: its contract with scikit-learn, and what it learns."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -8,8 +9,10 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+from anyway_jax import make_support, refined_head
 from anyway_jax.errors import InputError
 from anyway_jax.photos.classifier import FewShotClassifier
+from anyway_jax.photos.model.candidates import HEADS
 from anyway_jax.photos.model.training import wilson_interval
 from tests.photos.pictures import blobs
 
@@ -159,6 +162,30 @@ def test_a_saved_model_judges_a_row_alone_exactly_as_in_a_batch(head, tmp_path):
     for method in ("predict", "predict_proba", "is_known", "score_samples"):
         alone = np.concatenate([getattr(loaded, method)(row[None]) for row in x[::7]])
         np.testing.assert_array_equal(alone, getattr(fitted, method)(np.asfortranarray(x))[::7])
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_the_stored_head_scores_as_the_librarys_does_without_padding(name):
+    x, kinds = blobs([0, 1, 2, 3], 4, noise=0.5, width=40)
+    y, pile = kinds % 3, blobs(range(6), 8, noise=0.5, seed=1, width=40)[0]
+    head, variables = refined_head(HEADS[name]), {"params": {}, "state": {}}
+    task = head.adapt(variables, jax.random.key(0), make_support(x, y, unlabelled=pile))
+    expected = np.max((task.view(np.float32(pile)) @ task.means.T)[:, task.mask], 1)
+    found = fit(x, y, pile, head=name, use_unlabelled=True).score_samples(pile)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_another_number_of_examples_compiles_nothing(caplog):
+    def fit_all_heads(each):
+        x, kinds = blobs([0, 1, 2, 3], each, noise=0.5)
+        return fit(x, kinds % 3, blobs(range(6), 2 * each, seed=1)[0])
+
+    fit_all_heads(4)
+    with jax.log_compiles():
+        assert "bande + unlabelled" in fit_all_heads(7).choice_
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1)
+        assert "Compiling" in caplog.text
 
 
 def test_bursts_stay_in_one_fold():
