@@ -36,6 +36,18 @@ def check_learner(
         learner: Use a tiny encoder without dropout: the time goes into compiling.
         input_shape: The shape of one example.
         tolerance: The absolute and relative difference that counts as rounding.
+
+    Examples:
+        This head scores a class by its examples' inner products, and forgets `support.mask`:
+
+        >>> import jax
+        >>> from anyway_jax import make_head, testing
+        >>> def logits(params, support, queries):
+        ...     members = jax.nn.one_hot(support.labels, support.way)
+        ...     return jax.nn.sigmoid(queries @ support.examples.T) @ members
+        >>> testing.check_learner(make_head(logits), input_shape=(2,))
+        Traceback (most recent call last):
+        AssertionError: The learner breaks its contract: padding must not change predictions.
     """
     checks = _Checks(learner, input_shape, tolerance)
     checks.predictions()

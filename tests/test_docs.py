@@ -1,5 +1,6 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere, and its reference is complete."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -7,13 +8,26 @@ import jax
 import numpy as np
 import pytest
 
+import anyway_jax
+
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_blocks(page):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     return re.findall(r'```python(?: title="(.+?)")?\n(.*?)```', text, re.DOTALL)
+
+
+def public_objects(package=anyway_jax):
+    """What `__all__` names, there and in the sub-packages that it names."""
+    found = {}
+    for name in package.__all__:
+        one = getattr(package, name)
+        found |= (
+            public_objects(one) if inspect.ismodule(one) else {f"{package.__name__}.{name}": one}
+        )
+    return found
 
 
 def test_the_library_examples_run(tmp_path, monkeypatch):

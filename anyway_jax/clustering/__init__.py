@@ -2,11 +2,6 @@
 
 The functions work under `jit`, `vmap` and `grad`. A label of -1 means unlabelled; in a mask, True
 means real and False means padding.
-
-    >>> import numpy as np
-    >>> points = np.array([[0.0], [0.2], [9.0], [9.2]])
-    >>> dp_means(points, threshold=4.0, capacity=4).assignments.tolist()
-    [0, 0, 1, 1]
 """
 
 from anyway_jax.clustering.chinese_restaurant import crp

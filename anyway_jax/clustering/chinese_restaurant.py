@@ -70,6 +70,16 @@ def crp(
             mean with its first σ_c, and a new cluster at its point with σ + σ₀. Afterwards the
             means become weighted averages.
         prior: Earlier evidence on the classes.
+
+    Examples:
+        One unlabelled point joins class 0, and the other opens a cluster without a label:
+
+        >>> import numpy as np
+        >>> from anyway_jax.clustering import crp
+        >>> points = np.array([[0.0], [0.2], [9.0], [30.0]])
+        >>> clusters = crp(points, [0, -1, 1, -1], way=2, capacity=4, base_variance=100.0)
+        >>> clusters.labels[clusters.assignments].tolist()
+        [0, 0, 1, -1]
     """
     require_positive(alpha=alpha, variance=variance, base_variance=base_variance)
     checked = as_points(points, labels, mask, way, variance, base_variance)

@@ -58,6 +58,16 @@ class Prior:
     Attributes:
         means: Where each class was seen.
         counts: How many points that is worth; 0 for no evidence.
+
+    Examples:
+        One point at 4, and earlier evidence at 0 that is worth three points:
+
+        >>> import numpy as np
+        >>> from anyway_jax.clustering import Prior, dp_means
+        >>> prior = Prior(means=np.array([[0.0]]), counts=np.array([3.0]))
+        >>> clusters = dp_means([[4.0]], [0], way=1, threshold=100.0, capacity=1, prior=prior)
+        >>> clusters.means[0].tolist()
+        [1.0]
     """
 
     means: Float[Array, "way d"]
@@ -97,6 +107,15 @@ def cluster_logits(clusters: Clusters, points: ArrayLike) -> Float[Array, "n slo
     """Each point's weighted log-density under each cluster; -inf in empty slots.
 
     This is the whole matrix. For many points, call it on slices, or use `assign`.
+
+    Examples:
+        A point halfway between two clusters is shared evenly. Two slots are empty:
+
+        >>> import jax
+        >>> from anyway_jax.clustering import cluster_logits, dp_means
+        >>> clusters = dp_means([[0.0], [1.0], [9.0], [10.0]], threshold=4.0, capacity=4)
+        >>> jax.nn.softmax(jax.jit(cluster_logits)(clusters, jax.numpy.array([[5.0]]))).tolist()
+        [[0.5, 0.5, 0.0, 0.0]]
     """
     values, dimensions = widened(as_matrix(points)), clusters.means.shape[1]
     if values.shape[1] != dimensions:
@@ -113,6 +132,12 @@ def assign(clusters: Clusters, points: ArrayLike) -> Int[Array, " n"]:
     """The slot of each point's most probable cluster, or -1 if there is no cluster.
 
     A point that holds NaN, or is too large to measure, is refused. Under tracing it gets -1.
+
+    Examples:
+        >>> from anyway_jax.clustering import assign, dp_means
+        >>> clusters = dp_means([[0.0], [1.0], [9.0], [10.0]], threshold=4.0, capacity=4)
+        >>> assign(clusters, [[8.0], [2.0]]).tolist()
+        [1, 0]
     """
     values = as_matrix(points)
     require_measurable(values, True)
@@ -133,12 +158,14 @@ def with_enough_capacity(cluster: Callable[..., Clusters], *, start: int = 256) 
 
     Each capacity compiles once. A batch of clusterings from `vmap` grows until all of them fit.
 
+    Examples:
         >>> from functools import partial
-        >>> from anyway_jax.clustering import dp_means
-        >>> points = 10.0 * np.eye(5)
-        >>> clusters = with_enough_capacity(partial(dp_means, points, threshold=1.0), start=4)
-        >>> int(clusters.mask.sum())
-        5
+        >>> from anyway_jax.clustering import dp_means, with_enough_capacity
+        >>> cluster = partial(dp_means, [[0.0], [10.0], [20.0], [30.0]], threshold=4.0)
+        >>> bool(cluster(capacity=2).overflow)
+        True
+        >>> with_enough_capacity(cluster, start=2).assignments.tolist()
+        [0, 1, 2, 3]
     """
     require_count(1, start=start)
     capacity = start

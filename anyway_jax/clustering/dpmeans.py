@@ -51,6 +51,13 @@ def creation_threshold(
         mask: Which means are real.
         alpha: α, the concentration. A larger one opens more clusters.
         variance: σ, the variance within a cluster.
+
+    Examples:
+        With ρ = 2, σ = 1 and α = 0.1, that is 2 ln 10 + ln 3:
+
+        >>> from anyway_jax.clustering import creation_threshold
+        >>> round(float(creation_threshold([[0.0], [2.0]], alpha=0.1, variance=1.0)), 2)
+        5.7
     """
     require_positive(alpha=alpha, variance=variance)
     real = as_points(means, None, mask, 0, variance)
@@ -106,6 +113,12 @@ def dp_means(
             its class, as in the paper, or only the "class-mean", as in the authors' code.
         passes: How often to repeat creation, assignment and the update of the means; static.
         prior: Earlier evidence on the classes.
+
+    Examples:
+        >>> from anyway_jax.clustering import dp_means
+        >>> clusters = dp_means([[0.0], [1.0], [9.0], [10.0]], threshold=4.0, capacity=4)
+        >>> clusters.assignments.tolist(), clusters.means[clusters.mask].tolist()
+        ([0, 0, 1, 1], [[0.5], [9.5]])
     """
     unlabelled_variance = variance if unlabelled_variance is None else unlabelled_variance
     require_positive(alpha=alpha, variance=variance, unlabelled_variance=unlabelled_variance)

@@ -21,7 +21,14 @@ Totals = tuple[Float[Array, "slots d"], Float[Array, " slots"]]
 def class_means(
     points: ArrayLike, labels: ArrayLike, mask: ArrayLike | None = None, *, way: int
 ) -> tuple[Float[Array, "way d"], Float[Array, " way"]]:
-    """Each class's mean and its number of points. A class without any has the mean 0."""
+    """Each class's mean and its number of points. A class without any has the mean 0.
+
+    Examples:
+        >>> from anyway_jax.clustering import class_means
+        >>> means, counts = class_means([[0.0], [2.0], [9.0], [50.0]], [0, 0, 1, -1], way=2)
+        >>> means.tolist(), counts.tolist()
+        ([[1.0], [9.0]], [2.0, 1.0])
+    """
     clusters = class_clusters(as_points(points, labels, mask, way), way=way)
     return clusters.means, clusters.counts
 

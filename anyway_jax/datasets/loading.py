@@ -48,7 +48,13 @@ _READERS = {
 
 
 def names() -> tuple[str, ...]:
-    """The names that `load_split` takes, besides `tfds:<name>`."""
+    """The names that `load_split` takes, besides `tfds:<name>`.
+
+    Examples:
+        >>> from anyway_jax import datasets
+        >>> [name for name in datasets.names() if "imagenet" in name]
+        ['mini_imagenet', 'tiered_imagenet']
+    """
     return (*_READERS, ARRAYS)
 
 
@@ -82,6 +88,12 @@ def load_split(
 
     Raises:
         InputError: The data is missing, damaged, or not what `name` says.
+
+    Examples:
+        >>> from anyway_jax import datasets
+        >>> glyphs = datasets.load_split("glyphs", "test")
+        >>> glyphs.images.shape, len(glyphs.class_names), glyphs.labels[18:22].tolist()
+        ((2040, 28, 28, 1), 102, [0, 0, 1, 1])
     """
     require_choice("split", split, SPLITS)
     require_choice("data.split_by", split_by, ("class", "image"))
@@ -110,6 +122,13 @@ def download(name: str) -> Path:
     """Makes a data set ready for use without a network, and returns its folder.
 
     A copy that is already there is checked by its contents, and kept.
+
+    Examples:
+        The glyphs are drawn on this machine, so they need no connection even now:
+
+        >>> from anyway_jax import datasets
+        >>> datasets.download("glyphs").is_dir()
+        True
     """
     if name in ("folder", ARRAYS):
         raise InputError(f"There is nothing to download for {name}: it reads data.dir.")

@@ -25,6 +25,16 @@ class LeakyConvNet(nn.Module, kw_only=True):
     Attributes:
         channels: The number of filters in each convolution.
         features: The width of the dense layer.
+
+    Examples:
+        >>> from functools import partial
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import LeakyConvNet
+        >>> init = partial(LeakyConvNet().init_with_output, mask=None, train=False)
+        >>> features, _ = jax.eval_shape(init, jax.random.key(0), np.ones((5, 28, 28, 1)))
+        >>> features.shape
+        (5, 64)
     """
 
     channels: int = 64
@@ -63,6 +73,16 @@ class PairedConvNet(nn.Module, kw_only=True):
         channels: The number of filters in the first pair. The second has twice as many.
         features: The width of the dense layer.
         dropout: The share of features dropped in training.
+
+    Examples:
+        >>> from functools import partial
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import PairedConvNet
+        >>> init = partial(PairedConvNet().init_with_output, mask=None, train=False)
+        >>> features, _ = jax.eval_shape(init, jax.random.key(0), np.ones((5, 28, 28, 1)))
+        >>> features.shape
+        (5, 128)
     """
 
     channels: int = 64

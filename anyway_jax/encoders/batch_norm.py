@@ -76,6 +76,17 @@ class BatchNorm(Normaliser):
 
     Unlike Flax's layer, it never moves its running averages. It reports sums, which can be added
     over tasks and devices before one update.
+
+    Examples:
+        The last row is padding, so the mean is 2 and the deviation 1:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import BatchNorm
+        >>> x, mask = np.array([[1.0], [3.0], [500.0]]), np.array([True, True, False])
+        >>> y, _ = BatchNorm().init_with_output(jax.random.key(0), x, mask=mask, train=True)
+        >>> y[:2].round(3).tolist()
+        [[-1.0], [1.0]]
     """
 
     @nn.compact

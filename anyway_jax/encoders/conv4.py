@@ -33,6 +33,18 @@ class Conv4(BlockEncoder, kw_only=True):
             derivatives. "auto" chooses by JAX's default platform.
         growth: Each block has this many times the filters of the one before. `channels=32` with
             `growth=2` takes about as many operations as the usual 64 throughout.
+
+    Examples:
+        The features of five 84×84 photos, worked out from the shapes alone:
+
+        >>> from functools import partial
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Conv4
+        >>> init = partial(Conv4().init_with_output, mask=None, train=False)
+        >>> features, variables = jax.eval_shape(init, jax.random.key(0), np.ones((5, 84, 84, 3)))
+        >>> features.shape, variables["params"]["conv_0"]["kernel"].shape
+        ((5, 1600), (3, 3, 3, 64))
     """
 
     channels: int = 64

@@ -39,6 +39,16 @@ class Features(nn.Module):
         mirror: Outside training, averages the features of an image and of its mirror image.
         frozen_statistics: Batch norm uses its stored statistics in training too, and keeps them.
             This also turns dropout off.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Features, Spec, protonet
+        >>> learner = protonet(Features(MLP(hidden=()), length=3.0))
+        >>> variables = learner.init(jax.random.key(0), Spec(input_shape=(2,)))
+        >>> features = jax.jit(learner.embed)(variables, np.array([[1.0, 0.0], [50.0, 9.0]]))
+        >>> np.linalg.norm(features, axis=1).round(3).tolist()
+        [3.0, 3.0]
     """
 
     encoder: nn.Module

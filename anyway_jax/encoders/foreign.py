@@ -29,10 +29,12 @@ class PlainEncoder(nn.Module):
 
     Examples:
         >>> import flax.linen as nn
-        >>> learner = anyway_jax.protonet(anyway_jax.PlainEncoder(nn.Dense(8)))
-        >>> variables = learner.init(jax.random.key(0), anyway_jax.Spec(input_shape=(3,)))
+        >>> import jax
+        >>> from anyway_jax import PlainEncoder, Spec, protonet
+        >>> learner = protonet(PlainEncoder(nn.Dense(64)))
+        >>> variables = learner.init(jax.random.key(0), Spec(input_shape=(2,)))
         >>> variables["params"]["encoder"]["module"]["kernel"].shape
-        (3, 8)
+        (2, 64)
     """
 
     module: nn.Module

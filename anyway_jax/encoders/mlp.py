@@ -20,9 +20,12 @@ class MLP(nn.Module, kw_only=True):
         dropout: The share of each hidden layer's activations that training drops.
 
     Examples:
-        >>> learner = anyway_jax.protonet(anyway_jax.MLP(hidden=(32,), features=8))
-        >>> variables = learner.init(jax.random.key(0), anyway_jax.Spec(input_shape=(100,)))
-        >>> learner.embed(variables, np.ones((5, 100))).shape
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, protonet
+        >>> learner = protonet(MLP(hidden=(64,), features=8))
+        >>> variables = learner.init(jax.random.key(0), Spec(input_shape=(2,)))
+        >>> jax.jit(learner.embed)(variables, np.ones((5, 2))).shape
         (5, 8)
     """
 

@@ -31,6 +31,16 @@ class ResNet12(BlockEncoder, kw_only=True):
         block_size: The side of those squares.
         dtype: "float32" or "bfloat16", as in `Conv4`.
         path: "auto", "matmul" or "native", as in `Conv4`.
+
+    Examples:
+        >>> from functools import partial
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import ResNet12
+        >>> init = partial(ResNet12(channels=16).init_with_output, mask=None, train=False)
+        >>> features, _ = jax.eval_shape(init, jax.random.key(0), np.ones((5, 32, 32, 3)))
+        >>> features.shape
+        (5, 160)
     """
 
     channels: int = 64

@@ -48,6 +48,16 @@ class WideResNet(nn.Module, kw_only=True):
         dropout: The share of activations dropped before each block's second convolution.
         dtype: "float32" or "bfloat16", for the convolutions. Parameters, batch statistics and
             features keep full precision.
+
+    Examples:
+        >>> from functools import partial
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import WideResNet
+        >>> init = partial(WideResNet(depth=10, width=2).init_with_output, mask=None, train=False)
+        >>> features, _ = jax.eval_shape(init, jax.random.key(0), np.ones((5, 32, 32, 3)))
+        >>> features.shape
+        (5, 128)
     """
 
     depth: int = 28

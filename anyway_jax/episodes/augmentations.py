@@ -23,7 +23,17 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @functools.cache
 def chain(*parts: Augmentation) -> Augmentation:
-    """Applies the parts in turn, each with a key of its own."""
+    """Applies the parts in turn, each with a key of its own.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import chain, resize
+        >>> augment = chain(resize(4), lambda key, images: 1 - images)
+        >>> changed = jax.jit(augment)(jax.random.key(0), np.zeros((16, 8, 8, 3)))
+        >>> changed.shape, float(changed.min())
+        ((16, 4, 4, 3), 1.0)
+    """
 
     def apply(key: PRNGKeyArray, images: Array) -> Array:
         for index, part in enumerate(parts):
@@ -42,7 +52,20 @@ def chain(*parts: Augmentation) -> Augmentation:
 
 @functools.cache
 def shift(pixels: int) -> Augmentation:
-    """Moves each image by up to this many pixels along both axes, reflecting at the edges."""
+    """Moves each image by up to this many pixels along both axes, reflecting at the edges.
+
+    Examples:
+        A dot in row 4 ends up in rows 3 to 5:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import shift
+        >>> dots = np.zeros((16, 8, 8, 1))
+        >>> dots[:, 4, 4] = 1
+        >>> changed = jax.jit(shift(1))(jax.random.key(0), dots)
+        >>> sorted(set(np.argwhere(changed)[:, 1].tolist()))
+        [3, 4, 5]
+    """
     require_at_least(0, pixels=pixels)
 
     def apply(key: PRNGKeyArray, images: Array) -> Array:
@@ -58,7 +81,17 @@ def shift(pixels: int) -> Augmentation:
 
 @functools.cache
 def flip() -> Augmentation:
-    """Mirrors half of the images from left to right."""
+    """Mirrors half of the images from left to right.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import flip
+        >>> images = np.tile([0.0, 1.0], 16).reshape(16, 1, 2, 1)  # Black, then white.
+        >>> changed = jax.jit(flip())(jax.random.key(0), images)
+        >>> np.unique(changed.reshape(16, 2), axis=0).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+    """
 
     def apply(key: PRNGKeyArray, images: Array) -> Array:
         mirrored = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
@@ -77,6 +110,13 @@ def resized_crop(min_area: float, size: int | None = None) -> Augmentation:
     Args:
         min_area: The smallest share.
         size: The side of the result. By default, it has the image's own shape.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import resized_crop
+        >>> jax.jit(resized_crop(0.5, size=4))(jax.random.key(0), np.ones((16, 8, 8, 3))).shape
+        (16, 4, 4, 3)
     """
     if not 0 < min_area <= 1:
         raise InputError(f"A resized crop's smallest area must lie in (0, 1], but is {min_area}.")
@@ -94,7 +134,15 @@ def resized_crop(min_area: float, size: int | None = None) -> Augmentation:
 
 @functools.cache
 def resize(size: int) -> Augmentation:
-    """Brings each whole image to `size` by `size` pixels, bicubically."""
+    """Brings each whole image to `size` by `size` pixels, bicubically.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import resize
+        >>> jax.jit(resize(4))(jax.random.key(0), np.ones((16, 8, 6, 3))).shape
+        (16, 4, 4, 3)
+    """
     require_at_least(1, size=size)
 
     def apply(key: PRNGKeyArray, images: Array) -> Array:
@@ -106,7 +154,17 @@ def resize(size: int) -> Augmentation:
 
 @functools.cache
 def colour_jitter(strength: float) -> Augmentation:
-    """Scales each image's saturation, contrast and brightness by factors within 1 ± `strength`."""
+    """Scales each image's saturation, contrast and brightness by factors within 1 ± `strength`.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import colour_jitter
+        >>> grey = np.full((16, 8, 8, 3), 0.5)
+        >>> changed = np.asarray(jax.jit(colour_jitter(0.2))(jax.random.key(0), grey))
+        >>> bool(0.4 <= changed.min() < 0.5 < changed.max() <= 0.6)
+        True
+    """
     if not 0 <= strength <= 1:
         raise InputError(f"The strength of colour jitter must lie in [0, 1], but is {strength}.")
 
@@ -131,6 +189,17 @@ def warp(strength: float) -> Augmentation:
     With the centre at 0 and the edges at ±1, the pixel at x is read from (I + A)x + b. Each entry
     of A and b is uniform within ±`strength`. Reading is bilinear, and repeats the edges.
     It would blur, and test images are sharp, so the image is sharpened to match beforehand.
+
+    Examples:
+        Sixteen copies of a diagonal line become sixteen different images:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax.augmentations import warp
+        >>> lines = np.tile(np.eye(8)[:, :, None], (16, 1, 1, 1))
+        >>> changed = jax.jit(warp(0.1))(jax.random.key(0), lines)
+        >>> np.unique(changed, axis=0).shape
+        (16, 8, 8, 1)
     """
     if not 0 <= strength < 0.5:
         raise InputError(

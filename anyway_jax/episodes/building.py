@@ -32,6 +32,14 @@ def make_support(
         mask: True for real rows and False for padding. By default, all are real.
         unlabelled: Examples without a label.
         unlabelled_mask: The same as `mask`, for those.
+
+    Examples:
+        >>> import numpy as np
+        >>> from anyway_jax import make_support
+        >>> names, labels = np.unique(["dog", "cat", "dog"], return_inverse=True)
+        >>> support = make_support([[0.0], [9.0], [1.0]], labels, unlabelled=[[0.5], [30.0]])
+        >>> support.way, support.labels.tolist(), len(support.unlabelled)
+        (2, [1, 0, 1], 2)
     """
     examples, mask = _rows("examples", examples, mask, like=None)
     if not mask.any():
@@ -71,6 +79,18 @@ def make_episode(
         mask: True for real queries and False for padding.
         class_ids: For each label, its class in the training set, below `Spec.classes`. Only
             semantic losses and cumulative memory read these.
+
+    Examples:
+        The second query lies beside the other class, so half of the answers are right:
+
+        >>> import jax
+        >>> from anyway_jax import Spec, make_episode, make_support, protonet_head
+        >>> support = make_support([[0.0], [2.0], [9.0]], [0, 0, 1])
+        >>> episode = make_episode(support, [[1.0], [8.0]], [0, 0])
+        >>> key, head = jax.random.key(0), protonet_head()
+        >>> loss, aux = jax.jit(head.loss)(head.init(key, Spec(input_shape=(1,))), key, episode)
+        >>> float(aux.metrics["accuracy"])
+        0.5
     """
     queries, mask = _rows("queries", queries, mask, like=support.examples)
     labels = _integers("query labels", labels, len(queries))

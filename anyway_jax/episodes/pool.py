@@ -74,6 +74,13 @@ def make_pool(
         superclasses: Each example's super-class, for episodes with `subclasses`.
         labelled_fraction: The share of each class, chosen once, that supports and queries are
             drawn from. Below 1, unlabelled examples come from the rest.
+
+    Examples:
+        >>> import numpy as np
+        >>> from anyway_jax import make_pool
+        >>> pool = make_pool(np.zeros((5, 8, 8, 1), np.uint8), ["cat", "dog", "cat", "dog", "cat"])
+        >>> pool.examples.shape, pool.index.sizes.tolist()
+        ((5, 8, 8, 1), [3, 2])
     """
     examples = checked_examples("examples", examples)
     labels = np.asarray(labels)

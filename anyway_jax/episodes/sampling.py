@@ -68,6 +68,15 @@ def sample_episode(
 
     Raises:
         InputError: If the pool has too few classes, or a class too few examples.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import make_pool, sample_episode
+        >>> pool = make_pool(np.eye(30), np.arange(30) // 10)
+        >>> episode = sample_episode(jax.random.key(0), pool, way=3, shot=4, queries=2)
+        >>> episode.support.examples.shape, episode.query_labels.tolist()
+        ((12, 30), [0, 0, 1, 1, 2, 2])
     """
     shape = EpisodeShape(
         way=way,

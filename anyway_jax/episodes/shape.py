@@ -25,7 +25,8 @@ class EpisodeShape:
     `mirror` must stay unset: images are changed by `sample_episode`, or by a config's `train.*`.
 
     Examples:
-        >>> shape = anyway_jax.EpisodeShape(way=5, shot=1, queries=15)
+        >>> from anyway_jax import EpisodeShape
+        >>> shape = EpisodeShape(way=5, shot=1, queries=15)
         >>> str(shape), shape.examples
         ('5-way 1-shot', 80)
     """

@@ -33,16 +33,21 @@ class EpisodeSource:
     Examples:
         Each support example but the first of its class is left out half of the time:
 
+        >>> from dataclasses import replace
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import EpisodeShape, EpisodeSource, make_pool, sample_episode
         >>> def draw(key, pool, shape):
         ...     key, mask_key = jax.random.split(key)
-        ...     episode = anyway_jax.sample_episode(key, pool, way=3, shot=4, queries=2)
+        ...     episode = sample_episode(key, pool, way=3, shot=4, queries=2)
         ...     mask = jax.random.bernoulli(mask_key, shape=(12,)) | (np.arange(12) % 4 == 0)
         ...     return replace(episode, support=replace(episode.support, mask=mask))
-        >>> shape = anyway_jax.EpisodeShape(way=3, shot=4, queries=2)
-        >>> source = anyway_jax.EpisodeSource(shapes=(shape,), draw=draw, only_picks=True)
-        >>> pool = anyway_jax.make_pool(np.eye(30), np.arange(30) // 10)
-        >>> bool(source.draw(jax.random.key(0), pool, shape).support.mask[::4].all())
-        True
+        >>> shape = EpisodeShape(way=3, shot=4, queries=2)
+        >>> source = EpisodeSource(shapes=[shape], draw=draw, only_picks=True)
+        >>> pool = make_pool(np.eye(30), np.arange(30) // 10)
+        >>> mask = source.draw(jax.random.key(0), pool, shape).support.mask
+        >>> mask.tolist()[::4], bool(mask.all())
+        ([True, True, True], False)
     """
 
     shapes: Sequence[EpisodeShape]

@@ -29,6 +29,19 @@ def clustering(
 
     λ and σ are those with the best NMI on `validation`'s classes. Purity alone would reward
     giving every image its own cluster, so read it with the count.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> def blobs(seed):
+        ...     points = np.random.default_rng(seed).normal(np.eye(4)[labels], 0.05)
+        ...     return evaluation.make_evaluator(head, variables, make_pool(points, labels))
+        >>> row = evaluation.clustering(blobs(0), blobs(1), way=4, images=3, episodes=4, seed=0)
+        >>> row["purity"], row["clusters"]
+        (1.0, 4.0)
     """
     require_at_least(2, images=images)
     tuning_way = min(way, len(validation.pool.index.sizes))

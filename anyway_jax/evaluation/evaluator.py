@@ -124,7 +124,23 @@ class Evaluator:
 
 
 def make_evaluator(learner: Learner, variables: Variables, pool: Pool) -> Evaluator:
-    """Prepares to score `variables`, which are copied and never changed, on `pool`."""
+    """Prepares to score `variables`, which are copied and never changed, on `pool`.
+
+    Examples:
+        One evaluator serves any number of tests:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> for shot in (1, 5):
+        ...     row = evaluation.all_classes(evaluator, shot=shot, queries=2, episodes=4, seed=0)
+        ...     print(row["shot"], row["accuracy"])
+        1 1.0
+        5 1.0
+    """
     return evaluator_on(TaskRunner(), learner, variables, pool)
 
 

@@ -67,7 +67,20 @@ def describe(protocol: str, evaluator: Evaluator, shape: EpisodeShape, seed: int
 
 
 def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: int) -> Result:
-    """Mean accuracy, with its interval, over episodes that are the same for every learner."""
+    """Mean accuracy, with its interval, over episodes that are the same for every learner.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> shape = evaluation.EpisodeShape(way=4, shot=1, queries=2)
+        >>> row = evaluation.episodic(evaluator, shape, episodes=4, seed=0)
+        >>> row["accuracy"], row["ci95"], row["scores"]
+        (1.0, 0.0, [1.0, 1.0, 1.0, 1.0])
+    """
     scores = evaluator.score(shape, measure_accuracy, episodes=episodes, seed=seed)
     return {
         **describe("episodic", evaluator, shape, seed),
@@ -79,7 +92,19 @@ def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: 
 def all_classes(
     evaluator: Evaluator, *, shot: int, queries: int, episodes: int, seed: int
 ) -> Result:
-    """Episodes over every class of the pool, such as Omniglot's 1,692 test classes."""
+    """Episodes over every class of the pool, such as Omniglot's 1,692 test classes.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> row = evaluation.all_classes(evaluator, shot=1, queries=2, episodes=4, seed=0)
+        >>> row["way"], row["accuracy"]
+        (4, 1.0)
+    """
     shape = EpisodeShape(way=len(evaluator.pool.index.sizes), shot=shot, queries=queries)
     return episodic(evaluator, shape, episodes=episodes, seed=seed) | {"protocol": "all_classes"}
 
@@ -88,6 +113,18 @@ def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Result:
     """One task: all of `support` classifies all of the evaluator's pool, of the same classes.
 
     Labels are the classes' own ids. The interval is over queries, since there is one episode.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> support = make_pool(np.eye(4)[labels] + 0.1, labels)
+        >>> row = evaluation.many_shot(evaluator, support, seed=0)
+        >>> row["shot"], row["accuracy"]
+        (10, 1.0)
     """
     queries, way = evaluator.pool, len(support.index.sizes)
     if len(queries.index.sizes) != way:
@@ -153,6 +190,19 @@ def discovery(
         images: Unlabelled images per class, known or not.
         episodes: How many episodes to average.
         seed: Decides the episodes.
+
+    Examples:
+        ProtoNet never rejects, so it is wrong about every image of an unknown class:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
+        >>> head, labels = protonet_head(), np.arange(40) // 10
+        >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
+        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> row = evaluation.discovery(evaluator, way=2, shot=1, images=3, episodes=4, seed=0)
+        >>> row["known_accuracy"], row["unknown_accuracy"], row["accuracy"]
+        (1.0, 0.0, 0.5)
     """
     shape = EpisodeShape(way=way, shot=shot, queries=1, unlabelled=images, distractors=way)
     scores = evaluator.score(

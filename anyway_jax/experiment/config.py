@@ -54,6 +54,8 @@ def make_config(*pieces: ConfigLike) -> ConfigDict:
     A piece is a config or a dictionary, with nested or dotted keys. One that names another learner
     or encoder drops the settings of the one before.
 
+    Examples:
+        >>> from anyway_jax import make_config
         >>> config = make_config({"learner.name": "maml"}, {"train": {"ways": (3, 5)}})
         >>> config.train.ways, config.learner.outputs
         ((3, 5), 30)

@@ -175,11 +175,13 @@ def evaluate(
         data: Pools by split, as for `train`, to test on in place of the config's data.
 
     Examples:
-        A model of handwriting, under another head, on printed characters:
+        A model of handwriting, under another head, on five printed characters:
 
-        >>> changes = {"data.name": "glyphs", "head.name": "cosine", "episodes": 4}
-        >>> changes |= {"ways": 5, "shots": 1, "queries": 2}
-        >>> [row] = anyway_jax.evaluate("variadic-omniglot", {"eval": changes})
+        >>> from anyway_jax import datasets, evaluate, make_pool
+        >>> glyphs = datasets.load_split("glyphs", "test")
+        >>> pool = make_pool(glyphs.images[:100:5], glyphs.labels[:100:5])
+        >>> test = {"head.name": "cosine", "ways": 5, "shots": 1, "queries": 2, "episodes": 4}
+        >>> [row] = evaluate("variadic-omniglot", {"eval": test}, data={"test": pool})
         >>> row["settings"]["head"], row["accuracy"] > 0.5
         ('cosine', True)
     """

@@ -76,7 +76,8 @@ def load(run: Run, overrides: ConfigLike | None = None, *, learner: Learner | No
             learner that a config cannot describe.
 
     Examples:
-        >>> model = anyway_jax.load("bande-omniglot")
+        >>> from anyway_jax import load
+        >>> model = load("bande-omniglot")
         >>> model.spec.input_shape, model.config.learner.name
         ((28, 28, 1), 'bande')
         >>> learner, variables = model
@@ -117,11 +118,13 @@ def save(
         config: What else the run should know, such as `data.name`, `train.steps` and `eval.*`.
 
     Examples:
-        >>> learner = anyway_jax.protonet(anyway_jax.MLP(features=4))
-        >>> spec = anyway_jax.Spec(input_shape=(3,))
-        >>> anyway_jax.save("runs/mine", learner, learner.init(jax.random.key(0), spec), spec)
-        >>> anyway_jax.load("runs/mine").config.encoder.features
-        4
+        >>> import jax
+        >>> from anyway_jax import MLP, Spec, load, protonet, save
+        >>> learner, spec = protonet(MLP(hidden=()), temperature=1.0), Spec(input_shape=(2,))
+        >>> save("runs/mine", learner, learner.init(jax.random.key(0), spec), spec)
+        >>> config = load("runs/mine").config
+        >>> config.encoder.name, config.learner.name, config.learner.temperature
+        ('mlp', 'protonet', 1.0)
     """
     unknown = {"data.name": OBJECT, "optimizer.name": OBJECT, "train.steps": 0}
     flat = with_absolute_folders(with_objects(complete(unknown, config or {}), learner))

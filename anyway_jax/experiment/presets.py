@@ -21,8 +21,11 @@ Presets = Mapping[str, Sequence[ConfigLike]]
 def load_config(source: str, *overrides: ConfigLike) -> ConfigDict:
     """Reads "path/to/file.py[:preset]", or "name[:preset]" for a config in the package.
 
-    >>> load_config("amaml:omniglot", {"train.steps": 600}).train.steps
-    600
+    Examples:
+        >>> from anyway_jax import load_config
+        >>> config = load_config("amaml:omniglot", {"train.steps": 600})
+        >>> config.learner.name, config.data.name, config.train.steps
+        ('maml', 'omniglot', 600)
     """
     path, preset = split_source(source)
     module = _import_config(path)

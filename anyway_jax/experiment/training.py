@@ -85,18 +85,24 @@ def train(
         optimizer: Any Optax optimizer, in place of `optimizer.*`.
 
     Examples:
-        >>> draws = np.random.default_rng(0).normal(size=(3, 60, 4))
-        >>> labels = np.arange(60) // 10
-        >>> pools = [anyway_jax.make_pool(x + 9 * x[labels], labels) for x in draws]
-        >>> outcome = anyway_jax.train(
-        ...     {"train.steps": 20, "eval.episodes": 20},
+        Each split has six classes of ten vectors, scattered around centres of their own:
+
+        >>> import numpy as np
+        >>> import optax
+        >>> from anyway_jax import MLP, make_pool, protonet, train
+        >>> random, labels = np.random.default_rng(0), np.arange(60) // 10
+        >>> def pool():
+        ...     centres = random.normal(0, 9, (6, 4))
+        ...     return make_pool(random.normal(centres[labels]), labels)
+        >>> outcome = train(
+        ...     {"train.steps": 20, "val.episodes": 20, "eval.episodes": 20},
         ...     "runs/vectors",
-        ...     learner=anyway_jax.protonet(anyway_jax.MLP(hidden=())),
-        ...     data=dict(zip(["train", "val", "test"], pools)),
-        ...     optimizer=optax.lion(1e-3),
+        ...     learner=protonet(MLP(hidden=())),
+        ...     data={"train": pool(), "val": pool(), "test": pool()},
+        ...     optimizer=optax.sgd(0.01),
         ... )
-        >>> outcome.results[0]["accuracy"] > 0.8
-        True
+        >>> outcome.model.step, outcome.results[0]["accuracy"] > 0.8
+        (20, True)
     """
     flat = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
     settings = settings_from(flat)

@@ -30,6 +30,13 @@ class Spec:
     Attributes:
         input_shape: The shape of one example, such as `(28, 28, 1)`.
         classes: The number of training classes, for methods that keep something per class.
+
+    Examples:
+        >>> import jax
+        >>> from anyway_jax import MLP, Spec, protonet
+        >>> variables = protonet(MLP(hidden=())).init(jax.random.key(0), Spec(input_shape=(2,)))
+        >>> sorted(variables), sorted(variables["params"])
+        (['params', 'state'], ['encoder', 'head'])
     """
 
     input_shape: tuple[int, ...]
@@ -47,6 +54,23 @@ class Prediction:
             unlabelled cluster. A rejected query counts as an error in `accuracy`.
         cluster: The winning cluster. Without clusters, it is the winning class.
         overflow: Whether a fixed capacity was too small. Then ask `learner.grow()` again.
+
+    Examples:
+        What a `predict` of your own returns, if it has logits and never rejects a query:
+
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> from anyway_jax import Prediction
+        >>> logits = jnp.array([[2.0, 0.0], [0.0, 1.0]])
+        >>> prediction = Prediction(
+        ...     log_probs=jax.nn.log_softmax(logits),
+        ...     unknown=jnp.zeros(2),
+        ...     rejected=jnp.zeros(2, bool),
+        ...     cluster=logits.argmax(1),
+        ...     overflow=jnp.array(False),
+        ... )
+        >>> prediction.cluster.tolist()
+        [0, 1]
     """
 
     log_probs: Float[Array, "queries way"]
@@ -65,6 +89,21 @@ class Aux:
             "overflow" says that a fixed capacity was too small.
         statistics: A pytree that is summed over tasks and devices and handed to `update`. Its
             structure and shapes do not depend on the way or the shot.
+
+    Examples:
+        A loss that logs one more number:
+
+        >>> import jax
+        >>> from anyway_jax import Aux, Spec, make_episode, make_support, protonet_head
+        >>> key, head = jax.random.key(0), protonet_head()
+        >>> def loss(variables, key, episode):
+        ...     value, aux = head.loss(variables, key, episode)
+        ...     metrics = aux.metrics | {"largest": episode.queries.max()}
+        ...     return value, Aux(metrics=metrics, statistics=aux.statistics)
+        >>> episode = make_episode(make_support([[0.0], [9.0]], [0, 1]), [[1.0], [8.0]], [0, 1])
+        >>> _, aux = jax.jit(loss)(head.init(key, Spec(input_shape=(1,))), key, episode)
+        >>> float(aux.metrics["accuracy"]), float(aux.metrics["largest"])
+        (1.0, 8.0)
     """
 
     metrics: dict[str, Float[Array, ""]]
@@ -128,6 +167,23 @@ class Learner:
         takes_batches: Whether `loss` can learn from a plain batch, which has queries of all the
             training classes and no support.
         origin: How the library made it, so that `train` and `save` can write its config.
+
+    Examples:
+        A ProtoNet head that rejects a query unless it is 90% sure:
+
+        >>> from dataclasses import replace
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, make_support, protonet_head
+        >>> key, head = jax.random.key(0), protonet_head()
+        >>> def predict(variables, task, queries, mask=None):
+        ...     found = head.predict(variables, task, queries, mask)
+        ...     return replace(found, rejected=found.log_probs.max(1) < np.log(0.9))
+        >>> cautious = replace(head, predict=predict)
+        >>> variables = cautious.init(key, Spec(input_shape=(1,)))
+        >>> task = jax.jit(cautious.adapt)(variables, key, make_support([[0.0], [8.0]], [0, 1]))
+        >>> jax.jit(cautious.predict)(variables, task, np.array([[1.0], [4.0]])).rejected.tolist()
+        [False, True]
     """
 
     init: Callable[[PRNGKeyArray, Spec], Variables]

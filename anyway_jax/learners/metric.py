@@ -47,6 +47,17 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
 
     Returns:
         A learner whose "params" and "state" each hold an "encoder" and a "head".
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, cosine_head, make_support, metric_learner
+        >>> key, learner = jax.random.key(0), metric_learner(MLP(hidden=()), cosine_head())
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     encoder, inner = as_linen(encoder), _on_whole_variables(head)
     skips_unlabelled = isinstance(head, SupervisedHead)

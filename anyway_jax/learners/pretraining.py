@@ -49,6 +49,19 @@ def pretraining(
         learn_scale: Whether the optimizer trains it.
         rotation_weight: If positive, half of the images are turned by 90, 180 or 270 degrees, and
             a linear layer must tell by how much (Gidaris et al., 2019). This weighs its loss.
+
+    Examples:
+        It trains on ten classes, and then tells any others apart by their means:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, pretraining
+        >>> key, learner = jax.random.key(0), pretraining(MLP(hidden=()))
+        >>> variables = learner.init(key, Spec(input_shape=(2,), classes=10))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     require_choice("loss", loss, LOSSES)
     require_at_least(0, rotation_weight=rotation_weight)

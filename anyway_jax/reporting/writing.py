@@ -42,6 +42,15 @@ def report(
         episodes: Whether to draw an episode of each run, which needs its weights and data.
         reference: The run that all differences are taken from: its folder, or its name in the
             table. By default, the first.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from anyway_jax import report
+        >>> table = report("amaml-omniglot", "report", episodes=False)
+        >>> "amaml-omniglot" in table
+        True
+        >>> sorted(path.name for path in Path("report").glob("report.*"))
+        ['report.csv', 'report.md', 'report.tex']
     """
     variants = group_by_seed(find_runs([runs] if isinstance(runs, str | os.PathLike) else runs))
     cells = cells_of(variants)

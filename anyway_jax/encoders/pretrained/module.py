@@ -32,6 +32,32 @@ def pretrained(
         frozen: Whether the weights and the batch statistics stay as published. They are then part
             of a learner's "state", where no optimizer, weight decay or inner loop reaches them.
         image_size: The side of the square that the whole frame is resized to.
+
+    Examples:
+        `pretrained(source="resnet18")` downloads that network on first use. A folder needs no
+        connection. This one holds the smallest ResNet, a stem of 8 filters without any block:
+
+        >>> import json
+        >>> from pathlib import Path
+        >>> import jax
+        >>> import numpy as np
+        >>> from safetensors.numpy import save_file
+        >>> from anyway_jax import Spec, pretrained, protonet
+        >>> folder = Path("tiny_resnet")
+        >>> folder.mkdir(exist_ok=True)
+        >>> config = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [], "depths": []}
+        >>> _ = (folder / "config.json").write_text(json.dumps(config))
+        >>> shapes = {"convolution.weight": (8, 3, 7, 7)}
+        >>> for name in ("weight", "bias", "running_mean", "running_var"):
+        ...     shapes[f"normalization.{name}"] = (8,)
+        >>> weights = {f"embedder.embedder.{name}": np.ones(shapes[name]) for name in shapes}
+        >>> save_file(weights, folder / "model.safetensors")
+        >>> learner = protonet(pretrained(source="tiny_resnet", image_size=32))
+        >>> variables = learner.init(jax.random.key(0), Spec(input_shape=(28, 28, 1)))
+        >>> jax.jit(learner.embed)(variables, np.ones((5, 28, 28, 1))).shape
+        (5, 8)
+        >>> jax.tree.leaves(variables["params"])  # Frozen, so there is nothing to train.
+        []
     """
     require_at_least(1, image_size=image_size)
     network = read_network(locate(source, revision), image_size)

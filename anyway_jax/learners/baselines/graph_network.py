@@ -168,6 +168,20 @@ def graph_network(
         dropout: The share dropped in the last edge perceptron.
         output_only: Trains the output layer alone, and runs the other layers as in testing. This
             fine-tunes for a new way, in bounded memory.
+
+    Examples:
+        Any way up to `outputs` has probabilities. They mean something only after training.
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, graph_network, make_support
+        >>> learner = graph_network(MLP(hidden=()), outputs=5, layers=1, growth=4, edge_width=4)
+        >>> def classify(key, support, queries):
+        ...     variables = learner.init(key, Spec(input_shape=(2,)))
+        ...     return learner.predict(variables, learner.adapt(variables, key, support), queries)
+        >>> support = make_support(np.eye(2), [0, 1])
+        >>> jax.eval_shape(classify, jax.random.key(0), support, np.ones((7, 2))).log_probs.shape
+        (7, 2)
     """
     method = _GraphHead(outputs, layers, growth, edge_width, dropout, output_only)
     parts = ("init", "adapt", "predict", "loss", "update", "check_way")

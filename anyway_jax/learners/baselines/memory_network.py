@@ -49,6 +49,17 @@ def memory_network(encoder: nn.Module, *, slots: int = 8192, margin: float = 0.1
         encoder: The embedding network. The authors' is `PairedConvNet()`.
         slots: The most keys that the memory holds.
         margin: α, by which the best right key should be more similar than the best wrong one.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, memory_network
+        >>> key, learner = jax.random.key(0), memory_network(MLP(hidden=()), slots=8)
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     require_at_least(1, slots=slots)
     require_at_least(0, margin=margin)

@@ -29,6 +29,19 @@ def supervised(encoder: nn.Module, *, readout: str = "prototypes") -> Learner:
         readout: How to predict. "prototypes" discards the classifier and picks the nearest class
             mean of the support. "classifier" ignores the support's examples, and takes label i to
             be training class i, as the many_shot protocol arranges.
+
+    Examples:
+        It trains on ten classes, and then tells any others apart by their means:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, supervised
+        >>> key, learner = jax.random.key(0), supervised(MLP(hidden=()))
+        >>> variables = learner.init(key, Spec(input_shape=(2,), classes=10))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     require_choice("readout", readout, ("prototypes", "classifier"))
     head = replace(protonet_head(), init=_init, loss=_loss)

@@ -28,12 +28,14 @@ class StepRule:
     Examples:
         A rule that learns a factor for every weight's step size:
 
+        >>> import jax
+        >>> import optax
+        >>> from anyway_jax import MLP, Spec, StepRule, maml
         >>> def step(params, weights, gradients, rates, index):
         ...     trees = weights, gradients, rates, params
         ...     return jax.tree.map(lambda w, g, rate, factor: w - factor * rate * g, *trees)
-        >>> rule = anyway_jax.StepRule(step, init=optax.tree.ones_like)
-        >>> learner = anyway_jax.maml(anyway_jax.MLP(hidden=()), step_rule=rule)
-        >>> sorted(learner.init(jax.random.key(0), anyway_jax.Spec(input_shape=(3,)))["params"])
+        >>> learner = maml(MLP(hidden=()), step_rule=StepRule(step, init=optax.tree.ones_like))
+        >>> sorted(learner.init(jax.random.key(0), Spec(input_shape=(2,)))["params"])
         ['encoder', 'head', 'step_rule']
     """
 
@@ -79,8 +81,10 @@ def inner_loop(
     Examples:
         Each step halves the distance to the minimum, so three leave an eighth of the start:
 
+        >>> import jax
+        >>> from anyway_jax import inner_loop
         >>> def adapted(start):
-        ...     return anyway_jax.inner_loop(lambda w: w**2, start, 0.25, steps=3)
+        ...     return inner_loop(lambda w: w**2, start, 0.25, steps=3)
         >>> float(adapted(8.0)), float(jax.grad(adapted)(8.0))
         (1.0, 0.125)
     """

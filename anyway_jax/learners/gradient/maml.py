@@ -108,6 +108,19 @@ def maml(
             stored batch statistics. For a pre-trained encoder: it makes tests several times faster.
         step_rule: What takes the place of the plain gradient step: a `StepRule`, which gets the
             step sizes that the settings above give, or an Optax optimizer, which has its own.
+
+    Examples:
+        A 2-way task on 30 outputs, where 15 assignments adapt and vote:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, maml
+        >>> key, learner = jax.random.key(0), maml(MLP(hidden=()), outputs=30, inner_steps=3)
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     settings = dict(locals())
     del settings["encoder"], settings["fixed_blocks"]

@@ -73,6 +73,17 @@ def reptile(
         head_start: "learned", or "random": a new head for every task, of any way.
         transductive: Normalises queries by their own batch statistics, as published. If False,
             by the support's, so each query is scored alone.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, reptile
+        >>> key, learner = jax.random.key(0), reptile(MLP(hidden=()), inner_rate=0.01)
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     method = _Reptile(**locals())
     parts = ("init", "adapt", "predict", "loss", "update", "embed", "transductive", "check_way")

@@ -45,7 +45,22 @@ def bande_head(
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
 ) -> Learner:
-    """`bande` on embeddings. Its task is a `Clusters`."""
+    """`bande` on embeddings. Its task is a `Clusters`.
+
+    Examples:
+        Class 0 lies at 0 and at 20, and keeps a cluster at each. Its mean would be at class 1:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, bande_head, make_support
+        >>> key, head = jax.random.key(0), bande_head(threshold=4.0, capacity=4)
+        >>> variables = head.init(key, Spec(input_shape=(1,)))
+        >>> support = make_support([[0.0], [20.0], [10.0]], [0, 0, 1])
+        >>> clusters = jax.jit(head.adapt)(variables, key, support)
+        >>> prediction = jax.jit(head.predict)(variables, clusters, np.array([[19.0], [11.0]]))
+        >>> prediction.log_probs.argmax(1).tolist()
+        [0, 1]
+    """
     require_choice("loss", loss, LOSSES)
     require_count(1, capacity=capacity)
     cluster = _clustering(clustering, alpha, threshold, compare_with, epsilon, components)
@@ -162,6 +177,20 @@ def bande(
         schedule: The optimizer's learning rate at each step. The cumulative memory weighs
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
+
+    Examples:
+        The last query is far from both classes, and beside an unlabelled example:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, bande, make_support
+        >>> key, learner = jax.random.key(0), bande(MLP(hidden=()), capacity=4)
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> support = make_support(np.eye(2), [0, 1], unlabelled=[[9.0, 9.0]])
+        >>> task = jax.jit(learner.adapt)(variables, key, support)
+        >>> queries = np.array([[0.1, 0.9], [8.0, 9.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).rejected.tolist()
+        [False, True]
     """
     settings = dict(locals())
     return metric_learner(settings.pop("encoder"), bande_head(**settings))

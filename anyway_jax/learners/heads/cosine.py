@@ -24,7 +24,20 @@ FORMS = ("meta-baseline", "simpleshot")
 def cosine_head(
     *, scale: float = 10.0, learn_scale: bool = True, form: str = "meta-baseline"
 ) -> Learner:
-    """`cosine` on embeddings."""
+    """`cosine` on embeddings.
+
+    Examples:
+        Only the direction counts. The query is nearer to class 0, but points towards class 1:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, cosine_head, make_support
+        >>> key, head = jax.random.key(0), cosine_head()
+        >>> variables = head.init(key, Spec(input_shape=(2,)))
+        >>> task = head.adapt(variables, key, make_support([[1.0, 0.0], [0.0, 9.0]], [0, 1]))
+        >>> jax.jit(head.predict)(variables, task, np.array([[0.5, 1.0]])).cluster.tolist()
+        [1]
+    """
     require_choice("form", form, FORMS)
     tau = Positive("scale", scale, learn_scale)
 
@@ -58,5 +71,16 @@ def cosine(
         learn_scale: Whether the optimizer trains it.
         form: "meta-baseline" is the formula above. "simpleshot" scales each embedding to length 1
             first, and the logit is −τ‖h − μ‖² / 2. At one shot the two agree.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, cosine, make_support
+        >>> key, learner = jax.random.key(0), cosine(MLP(hidden=()))
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     return metric_learner(encoder, cosine_head(scale=scale, learn_scale=learn_scale, form=form))

@@ -34,6 +34,22 @@ def make_head(
         transductive: Whether a query's scores may depend on the other queries. If so, `logits`
             gets the mask of the real queries as a fourth argument. If not, `init` tries the
             function on random embeddings, and refuses one that lets the queries interact.
+
+    Examples:
+        The nearest class mean, by the city-block distance:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, clustering, make_head, make_support
+        >>> def logits(params, support, queries):
+        ...     rows = support.examples, support.labels, support.mask
+        ...     means, _ = clustering.class_means(*rows, way=support.way)
+        ...     return -params["scale"] * abs(queries[:, None] - means[None]).sum(-1)
+        >>> key, head = jax.random.key(0), make_head(logits, params={"scale": 1.0})
+        >>> variables = head.init(key, Spec(input_shape=(1,)))
+        >>> task = head.adapt(variables, key, make_support([[0.0], [2.0], [9.0]], [0, 0, 1]))
+        >>> jax.jit(head.predict)(variables, task, np.array([[3.0], [8.0]])).cluster.tolist()
+        [0, 1]
     """
     head = head_of_logits(logits, params, transductive)
     if transductive:

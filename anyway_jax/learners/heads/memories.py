@@ -139,6 +139,22 @@ def with_semantic_memory(head: Learner, *, weight: float, rate: float = 0.01) ->
         head: A learner whose examples are embeddings.
         weight: The penalty's factor. 0 returns the head itself.
         rate: The step of the moving average, above 0 and at most 1.
+
+    Examples:
+        Both classes come back 2 away from where they were, which costs 2² = 4:
+
+        >>> import jax
+        >>> from anyway_jax import Spec, make_episode, make_support
+        >>> from anyway_jax import protonet_head, with_semantic_memory
+        >>> def episode(points):
+        ...     return make_episode(make_support(points, [0, 1]), points, [0, 1], class_ids=[3, 7])
+        >>> key, head = jax.random.key(0), with_semantic_memory(protonet_head(), weight=0.1)
+        >>> variables, loss = head.init(key, Spec(input_shape=(1,), classes=10)), jax.jit(head.loss)
+        >>> _, aux = loss(variables, key, episode([[0.0], [9.0]]))
+        >>> variables = jax.jit(head.update)(variables, aux.statistics, 0)
+        >>> _, aux = loss(variables, key, episode([[2.0], [11.0]]))
+        >>> float(aux.metrics["semantic_loss"])
+        4.0
     """
     if not 0 <= weight < math.inf:
         raise InputError(f"The semantic weight must be finite and at least 0, but is {weight}.")

@@ -18,7 +18,20 @@ from anyway_jax.learners.metric import metric_learner
 
 @built_in
 def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool = False) -> Learner:
-    """`nearest_neighbour` on embeddings. Its `Clusters` are the real labelled examples."""
+    """`nearest_neighbour` on embeddings. Its `Clusters` are the real labelled examples.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, make_support, nearest_neighbour_head
+        >>> key, head = jax.random.key(0), nearest_neighbour_head()
+        >>> variables = head.init(key, Spec(input_shape=(1,)))
+        >>> support = make_support([[0.0], [20.0], [10.0]], [0, 0, 1])
+        >>> task = jax.jit(head.adapt)(variables, key, support)
+        >>> prediction = jax.jit(head.predict)(variables, task, np.array([[19.0], [11.0]]))
+        >>> prediction.log_probs.argmax(1).tolist(), prediction.cluster.tolist()
+        ([0, 1], [1, 2])
+    """
     scale = Positive("temperature", temperature, learn_temperature)
 
     def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
@@ -52,6 +65,17 @@ def nearest_neighbour(
         encoder: The embedding network.
         temperature: It sets the loss and the probabilities, but not which class wins.
         learn_temperature: Whether the optimizer trains it.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, nearest_neighbour
+        >>> key, learner = jax.random.key(0), nearest_neighbour(MLP(hidden=()))
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     head = nearest_neighbour_head(temperature=temperature, learn_temperature=learn_temperature)
     return metric_learner(encoder, head)

@@ -30,7 +30,21 @@ def protonet_head(
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
 ) -> Learner:
-    """`protonet` on embeddings. Its task is a `Clusters` with one cluster per class."""
+    """`protonet` on embeddings. Its task is a `Clusters` with one cluster per class.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import Spec, make_support, protonet_head
+        >>> key, head = jax.random.key(0), protonet_head()
+        >>> variables = head.init(key, Spec(input_shape=(1,)))
+        >>> support = make_support([[0.0], [2.0], [9.0]], [0, 0, 1])
+        >>> task = jax.jit(head.adapt)(variables, key, support)
+        >>> task.means.tolist()
+        [[1.0], [9.0]]
+        >>> jax.jit(head.predict)(variables, task, np.array([[3.0], [8.0]])).cluster.tolist()
+        [0, 1]
+    """
     scale = Positive("temperature", temperature, learn_temperature)
 
     def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
@@ -65,6 +79,17 @@ def protonet(
         schedule: The optimizer's learning rate at each step. The cumulative memory weighs
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, protonet
+        >>> key, learner = jax.random.key(0), protonet(MLP(hidden=()))
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> task = jax.jit(learner.adapt)(variables, key, make_support(np.eye(2), [0, 1]))
+        >>> queries = np.array([[0.1, 0.9], [0.8, 0.0]])
+        >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
+        [1, 0]
     """
     settings = dict(locals())
     return metric_learner(settings.pop("encoder"), protonet_head(**settings))

@@ -23,7 +23,19 @@ def soft_kmeans_head(
     learn_variance: bool = False,
     learn_distractor_variance: bool = True,
 ) -> Learner:
-    """`soft_kmeans` on embeddings. Its `Clusters` are the classes, then the distractor."""
+    """`soft_kmeans` on embeddings. Its `Clusters` are the classes, then the distractor.
+
+    Examples:
+        The unlabelled 22 draws its class's mean from 20 to 21. The distractor takes the -5:
+
+        >>> import jax
+        >>> from anyway_jax import Spec, make_support, soft_kmeans_head
+        >>> key, head = jax.random.key(0), soft_kmeans_head()
+        >>> variables = head.init(key, Spec(input_shape=(1,)))
+        >>> support = make_support([[20.0], [40.0]], [0, 1], unlabelled=[[22.0], [-5.0]])
+        >>> jax.jit(head.adapt)(variables, key, support).means.round().tolist()
+        [[21.0], [40.0], [-4.0]]
+    """
     require_count(1, steps=steps)
     narrow = Positive("variance", variance, learn_variance)
     wide = Positive(
@@ -71,6 +83,18 @@ def soft_kmeans(
         distractor_variance: σ of the distractor cluster.
         learn_variance: Whether the optimizer trains the first.
         learn_distractor_variance: Whether it trains the second.
+
+    Examples:
+        Each class takes in the unlabelled example beside it:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from anyway_jax import MLP, Spec, make_support, soft_kmeans
+        >>> key, learner = jax.random.key(0), soft_kmeans(MLP(hidden=()), distractor=False)
+        >>> variables = learner.init(key, Spec(input_shape=(2,)))
+        >>> support = make_support(9 * np.eye(2), [0, 1], unlabelled=8 * np.eye(2))
+        >>> jax.jit(learner.adapt)(variables, key, support).counts.round(2).tolist()
+        [2.0, 2.0]
     """
     settings = dict(locals())
     return metric_learner(settings.pop("encoder"), soft_kmeans_head(**settings))
