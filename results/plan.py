@@ -12,12 +12,16 @@ Changes = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """One training run. `tests` are `eval.*` changes; a `shipped` one goes in the package."""
+    """One training run. `tests` are `eval.*` changes; a `shipped` one goes in the package.
+
+    `pretraining` names the experiment that is its config's first stage, so that runs can share it.
+    """
 
     config: str
     changes: Changes = dataclasses.field(default_factory=dict)
     tests: tuple[Changes, ...] = ()
     shipped: bool = False
+    pretraining: str | None = None
 
 
 def steps(count: int, **more: Any) -> Changes:
@@ -44,6 +48,8 @@ ONE_VARIANCE: Changes = {**DISCOVERY, "learner.unlabelled_variance": None}
 CHARACTERS: Changes = {"ways": 20, "subclasses": 0, "queries": 18}
 ENSEMBLES = (1, 2, 3, 6, 12)
 CARS: Changes = {"data.name": "cars"}
+UNLABELLED: Changes = {"ways": 5, "unlabelled": 5, "distractors": 5}
+FORTY_CARS: Changes = {**CARS, "ways": 40, "shots": 1, "queries": 5, "episodes": 100}
 
 SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
 VARIANT = steps(4000, eval__episodes=2000)
@@ -80,6 +86,18 @@ PLAN: dict[str, Experiment] = {
         tests=tuple({"ways": 5, "learner.ensemble_size": size} for size in ENSEMBLES),
         shipped=True,
     ),
+    "amaml-unlimited-omniglot": Experiment(
+        "amaml:omniglot_pretrained", tests=(WAYS,), shipped=True
+    ),
+    "pretrain-mini": Experiment("pretrain:mini_imagenet"),
+    "variadic-mini-imagenet": Experiment(
+        "variadic:mini_imagenet", tests=(UNLABELLED,), shipped=True, pretraining="pretrain-mini"
+    ),
+    "amaml-mini-imagenet": Experiment(
+        "amaml:mini_imagenet", tests=(FORTY_CARS,), shipped=True, pretraining="pretrain-mini"
+    ),
+    "pretrain-cars": Experiment("pretrain:cars"),
+    "variadic-cars": Experiment("variadic:cars", pretraining="pretrain-cars"),
     "amaml-unlimited": Experiment("amaml:omniglot_unlimited", tests=({"ways": (10, 50)},)),
     "protonet-omniglot": Experiment(
         "protonet:omniglot", SEMI_SUPERVISED, (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from plan import RECORDS, SHIPPED
 from tabulate import tabulate
 
@@ -75,6 +76,16 @@ def lead(one: Cell | None, reference: Cell | None) -> str:
 def updates(name: str) -> str:
     found = variant(name)
     return f"{found.updates:,}" if found else NOT_RUN
+
+
+def hours(name: str) -> str:
+    """The time of the run's own updates, compiling included, by its log."""
+    found = variant(name)
+    if found is None:
+        return NOT_RUN
+    rows = [row for row in found.runs[0].metrics if row["split"] == "train"]
+    counts = np.diff([0, *(row["step"] for row in rows)])
+    return f"{counts @ [row['seconds_per_step'] for row in rows] / 3600:.2f}"
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

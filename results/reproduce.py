@@ -43,6 +43,11 @@ def record_of(name: str) -> Path:
 
 def run(experiment: Experiment, folder: Path) -> int:
     """Trains and tests. Returns the status of the first command that fails, or 0."""
+    first = experiment.pretraining
+    if first and not (folder / "pretrain").exists():
+        if status := run(PLAN[first], folder.with_name(first)):
+            return status
+        shutil.copytree(folder.with_name(first), folder / "pretrain")
     training = ["train", f"--config={experiment.config}", f"--workdir={folder}"]
     commands = [[*training, *flags(experiment.changes)]]
     commands += [["evaluate", str(folder), *flags(test, "eval.")] for test in experiment.tests]

@@ -3,15 +3,19 @@
 from typing import Any
 
 from plan import BASELINES, ENSEMBLES, MAML, RATES
-from records import NOT_RUN, cell, lead, mean, measured, table, updates, variant
+from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
-from anyway_jax.reporting.published import published_for
-from anyway_jax.reporting.tables import as_published, figure
+from anyway_jax.reporting.published import PURITY, best_published, published_for
+from anyway_jax.reporting.tables import as_published
 
 _SEMI: dict[str, Any] = {"unlabelled": 5}
 _ALL: dict[str, Any] = {"protocol": "all_classes", "way": 1692, "shot": 10}
 _ALPHABETS: dict[str, Any] = {"way": 10, "subclasses": 10}
+_MINI_MODELS = ("variadic-mini-imagenet", "amaml-mini-imagenet")
+_PHOTO_TESTS = [(way, shot, 0) for way in (3, 5, 10) for shot in (1, 5)] + [(5, 1, 5), (5, 5, 5)]
+_ON_CHARACTERS = "Training on 60 to 120 ways, warped and mirrored images, the semantic loss"
+_ON_PHOTOS = "Pre-training, augmentation, a wider Conv4, whitened features"
 _WAYS = (5, 10, 20, 50, 100, 200)
 
 
@@ -20,68 +24,134 @@ def _published(one: Cell | None) -> str:
     return as_published(one, paper) if one and paper else ""
 
 
-def _verdict(one: Cell | None, target: float | None) -> str:
-    if one is None or target is None:
-        return ""
-    scale = 1 if one.condition.metric == "nmi" else 100
-    short = target / scale - one.mean()
-    return f"{target:g}, " + (f"**missed** by {figure(one, short)}" if short > 0 else "met")
+def _best(source: str = "", **test: Any) -> str:
+    paper = best_published(source, **{"way": 5, "shot": 1, **test})
+    return f"{100 * paper.value:.1f}" if paper else ""
+
+
+def _bande_paper(test: dict[str, Any]) -> str:
+    """The paper's figure on Omniglot, from its model for that test."""
+    source = "BANDE, section 1" if test is _ALL else "BANDE, Table 4"
+    return _best(source, dataset="omniglot", **test)
 
 
 def headlines() -> str:
-    tests = ({}, {"way": 20}, _ALL)
-    rows = [
-        [f"`{name}`", *(mean(cell(name, **test)) for test in tests)]
-        for name in ("variadic-omniglot", "bande-omniglot")
-    ]
-    rows.append(["The BANDE paper, a model per column", "98.4", "95.1", "75"])
+    rows = []
+    for label, name, test, extras in (
+        ("Omniglot, 20-way 1-shot", "variadic-omniglot", {"way": 20}, _ON_CHARACTERS),
+        (
+            "Omniglot, 1,692-way 10-shot",
+            "variadic-omniglot",
+            _ALL,
+            "The same, and all labels where the paper has 40%",
+        ),
+        ("", "bande-omniglot", _ALL, "A cosine schedule"),
+        ("mini-ImageNet, 5-way 1-shot", "variadic-mini-imagenet", {}, _ON_PHOTOS),
+        ("", "amaml-mini-imagenet", {}, "The same, and a head that starts from prototypes"),
+        ("mini-ImageNet, 5-way 5-shot", "variadic-mini-imagenet", {"shot": 5}, "As above"),
+        ("", "amaml-mini-imagenet", {"shot": 5}, "As above"),
+    ):
+        paper = _bande_paper(test) if "omniglot" in name else _best(dataset="mini_imagenet", **test)
+        rows.append([label, f"`{name}`", mean(cell(name, **test)), paper, extras])
     return table(
-        ["Omniglot, accuracy in %", "5-way 1-shot", "20-way 1-shot", "1,692-way 10-shot"], rows
+        ["Accuracy in %", "Shipped model", "Ours", "Papers", "What ours uses and theirs do not"],
+        rows,
     )
+
+
+def photographs() -> str:
+    rows = []
+    for way, shot, unlabelled in _PHOTO_TESTS:
+        test = {"way": way, "shot": shot, "unlabelled": unlabelled}
+        found = [cell(name, **test) for name in _MINI_MODELS]
+        label = f"{way}-way {shot}-shot" + (", with unlabelled images" if unlabelled else "")
+        figures = [measured(one) if one or not unlabelled else "" for one in found]
+        rows.append([label, *figures, _best(dataset="mini_imagenet", **test)])
+    return table(
+        ["mini-ImageNet", *(f"`{name}`" for name in _MINI_MODELS), "The papers' best"], rows
+    )
+
+
+def cars() -> str:
+    rows = []
+    for way, shot, _ in _PHOTO_TESTS[:6]:
+        found = measured(cell("variadic-cars", way=way, shot=shot))
+        rows.append([f"{way}-way {shot}-shot", found, _best(dataset="cars", way=way, shot=shot)])
+    return table(["Stanford Cars", "`variadic-cars`", "The papers' best"], rows)
+
+
+def stages() -> str:
+    rows = [
+        [f"`{name}`", updates(name), hours(name), *(mean(cell(name, shot=shot)) for shot in (1, 5))]
+        for name in (
+            "pretrain-mini",
+            *_MINI_MODELS,
+            "pretrain-cars",
+            "variadic-cars",
+            "resnet12-mini",
+        )
+    ]
+    return table(["Run", "Updates", "Hours", "5-way 1-shot", "5-way 5-shot"], rows)
+
+
+def many_ways() -> str:
+    rows = []
+    for name, data, way in (
+        ("amaml-unlimited-omniglot", "omniglot", 100),
+        ("amaml-mini-imagenet", "cars", 40),
+    ):
+        one = cell(name, dataset=data, way=way)
+        rows.append(
+            [
+                f"`{name}`",
+                f"{data}, {way}-way 1-shot",
+                measured(one),
+                f"{100 / way:.1f}",
+                hours(name),
+            ]
+        )
+    return table(["Run", "Test", "Measured", "Chance", "Hours"], rows)
 
 
 def variadic() -> str:
-    tests = (
-        ("5-way 1-shot", {}, "98.4", 98.4),
-        ("5-way 5-shot", {"shot": 5}, "99.5", None),
-        ("20-way 1-shot", {"way": 20}, "95.1", 96.5),
-        ("20-way 5-shot", {"way": 20, "shot": 5}, "98.6", None),
-        ("1,692-way 10-shot", _ALL, "75", 82),
-    )
-    rows = []
-    for label, test, paper, target in tests:
-        one = cell("variadic-omniglot", **test)
-        rows.append([label, measured(one), paper, _verdict(one, target)])
-    return table(["Test", "Measured", "The paper's separate models", "Target"], rows)
+    tests: list[dict[str, Any]] = [{"way": n, "shot": k} for n in (5, 20) for k in (1, 5)]
+    rows = [
+        [
+            f"{test['way']:,}-way {test['shot']}-shot",
+            measured(cell("variadic-omniglot", **test)),
+            _bande_paper(test),
+        ]
+        for test in (*tests, _ALL)
+    ]
+    return table(["Test", "Measured", "The paper's best, a model per test"], rows)
 
 
 def bande() -> str:
     lines = (
-        ("Semi-supervised 5-way 1-shot", "bande-omniglot", _SEMI, 98.2),
-        ("", "soft-kmeans-omniglot", _SEMI, None),
-        ("", "protonet-omniglot", _SEMI, None),
-        ("", "bande-halving", _SEMI, 98.2),
-        ("All 1,692 classes, 10-shot", "bande-omniglot", _ALL, 73),
-        ("", "protonet-omniglot", _ALL, None),
-        ("", "supervised-omniglot", _ALL, None),
-        ("", "bande-halving", _ALL, 73),
-        ("Supervised 20-way 1-shot", "bande-20way", {"way": 20}, 94.1),
-        ("10 alphabets", "bande-alphabets", _ALPHABETS, 89.2),
-        ("", "protonet-alphabets", _ALPHABETS, None),
-        ("", "neighbour-alphabets", _ALPHABETS, None),
-        ("Then 20-way characters", "bande-alphabets", {"way": 20}, 93.3),
-        ("", "protonet-alphabets", {"way": 20}, None),
-        ("", "neighbour-alphabets", {"way": 20}, None),
-        ("Clustering variants, semi-supervised", "hard-soft", _SEMI, None),
-        ("", "hard-hard", _SEMI, None),
-        ("", "soft-soft", _SEMI, None),
+        ("Semi-supervised 5-way 1-shot", "bande-omniglot", _SEMI),
+        ("", "soft-kmeans-omniglot", _SEMI),
+        ("", "protonet-omniglot", _SEMI),
+        ("", "bande-halving", _SEMI),
+        ("All 1,692 classes, 10-shot", "bande-omniglot", _ALL),
+        ("", "protonet-omniglot", _ALL),
+        ("", "supervised-omniglot", _ALL),
+        ("", "bande-halving", _ALL),
+        ("Supervised 20-way 1-shot", "bande-20way", {"way": 20}),
+        ("10 alphabets", "bande-alphabets", _ALPHABETS),
+        ("", "protonet-alphabets", _ALPHABETS),
+        ("", "neighbour-alphabets", _ALPHABETS),
+        ("Then 20-way characters", "bande-alphabets", {"way": 20}),
+        ("", "protonet-alphabets", {"way": 20}),
+        ("", "neighbour-alphabets", {"way": 20}),
+        ("Clustering variants, semi-supervised", "hard-soft", _SEMI),
+        ("", "hard-hard", _SEMI),
+        ("", "soft-soft", _SEMI),
     )
     rows = []
-    for label, name, test, target in lines:
+    for label, name, test in lines:
         one = cell(name, **test)
-        figures = [measured(one), _published(one), _verdict(one, target)]
-        rows.append([label, f"`{name}`", updates(name), *figures])
-    return table(["Test", "Run", "Updates", "Measured", "Published", "Target"], rows)
+        rows.append([label, f"`{name}`", updates(name), measured(one), _published(one)])
+    return table(["Test", "Run", "Updates", "Measured", "Published"], rows)
 
 
 def ways() -> str:
@@ -91,23 +161,23 @@ def ways() -> str:
     lines += [(name, "5 per class", _SEMI) for name in ("bande-omniglot", "soft-kmeans-omniglot")]
     rows = [
         [f"`{name}`", label, *(mean(cell(name, way=way, **test)) for way in _WAYS)]
-        for name, label, test in [*lines, ("amaml-unlimited", "none", {})]
+        for name, label, test in [
+            *lines,
+            *((name, "none", {}) for name in ("amaml-unlimited-omniglot", "amaml-unlimited")),
+        ]
     ]
     return table(["Run", "Unlabelled images", *(f"{way}-way" for way in _WAYS)], rows)
 
 
 def clustering() -> str:
     rows = []
-    for name, targets in (
-        ("bande-omniglot", (0.93, 0.88, 0.85)),
-        ("variadic-omniglot", [None] * 3),
-    ):
-        for way, target in zip((10, 100, 200), targets, strict=True):
+    for name in ("bande-omniglot", "variadic-omniglot"):
+        for way, purity in PURITY.items():
             one = cell(name, protocol="clustering", way=way, shot=0, unlabelled=5)
+            paper = f"{_published(one)} / {purity}" if _published(one) else ""
             others = [mean(one, "purity", "{:.3f}", 1), mean(one, "clusters", scale=1)]
-            figures = [measured(one), _published(one), _verdict(one, target)]
-            rows.append([f"`{name}`", str(way), *figures, *others])
-    return table(["Run", "Classes", "NMI", "Published", "Target", "Purity", "Clusters"], rows)
+            rows.append([f"`{name}`", str(way), measured(one), *others, paper])
+    return table(["Run", "Classes", "NMI", "Purity", "Clusters", "Published NMI / purity"], rows)
 
 
 def discovery() -> str:

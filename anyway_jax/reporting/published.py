@@ -72,6 +72,10 @@ _MAML: Conditions = {
 }
 
 
+PURITY = {10: 0.97, 100: 0.76, 200: 0.63}
+"""By the number of classes, beside the NMI in the BANDE paper's Table 3."""
+
+
 def published_for(cell: Cell) -> Published | None:
     """The figure that a paper gives for this cell's method and protocol, if any."""
     facts = dict(cell.variant.config)
@@ -81,10 +85,28 @@ def published_for(cell: Cell) -> Published | None:
     def holds(key: str, wanted: Any) -> bool:
         return wanted(facts.get(key)) if callable(wanted) else facts.get(key) == wanted
 
-    for figure in (*_accumulation(), *_bande_paper(), *_any_way_paper(), *_any_way_protonet()):
+    for figure in _figures():
         if all(holds(*condition) for condition in {**_USUAL, **figure.conditions}.items()):
             return figure
     return None
+
+
+def best_published(source: str = "", **test: Any) -> Published | None:
+    """The best figure of any method in a test, from the tables whose name begins with `source`."""
+    wanted = {"test.protocol": "episodic", "test.unlabelled": 0, "test.subclasses": 0}
+    wanted |= {f"test.{key}": value for key, value in test.items()}
+    found = [
+        figure
+        for figure in _figures()
+        if figure.source.startswith(source)
+        and wanted.items() <= {**_USUAL, **figure.conditions}.items()
+    ]
+    return max(found, key=lambda figure: figure.value, default=None)
+
+
+def _figures() -> Iterator[Published]:
+    papers = (_accumulation, _bande_paper, _any_way_paper, _any_way_protonet, _semantic_maml)
+    return itertools.chain.from_iterable(figures() for figures in papers)
 
 
 def _anything(value: Any) -> bool:
@@ -204,3 +226,33 @@ def _any_way_protonet() -> Iterator[Published]:
             conditions = {**_PROTONET, **_task(trained, 5, shot), "learner.temperature": 1.0}
             conditions |= {"test.dataset": tested, "test.way": way}
             yield Published(figure / 100, "Any-Way, Table 4", conditions)
+
+
+# By training and test data, at 1 shot and then at 5. Any-way MAML with the semantic loss, at 5 and
+# 10 ways; the same with mixup too; and fixed-way MAML with the semantic loss, at 5 ways.
+_SEMANTIC: dict[tuple[str, str], Sequence[Sequence[float]]] = {
+    ("mini_imagenet", "mini_imagenet"): (
+        (49.16, 32.28, 48.45, 31.62, 48.32), (66.91, 50.16, 66.79, 50.05, 66.89)
+    ),
+    ("cars", "cars"): ((50.93, 34.04, 53.13, 36.44, 51.21), (70.56, 52.12, 70.99, 53.55, 71.45)),
+    ("mini_imagenet", "cars"): (
+        (34.80, 22.01, 35.00, 22.02, 34.65), (49.06, 34.07, 50.04, 34.90, 46.19)
+    ),
+    ("cars", "mini_imagenet"): (
+        (29.60, 15.96, 29.30, 14.70, 29.48), (40.88, 23.45, 43.00, 25.33, 40.46)
+    ),
+}  # fmt: skip
+
+
+def _semantic_maml() -> Iterator[Published]:
+    any_way = {"learner.outputs": 30, "train.ways": (3, 5, 7, 9), "learner.assignments": None}
+    columns = [
+        (4, way, any_way | mixup) for mixup in ({}, {"train.mixup": bool}) for way in (5, 10)
+    ]
+    columns.append((7, 5, {"learner.outputs": 5}))
+    for (trained, tested), lines in _SEMANTIC.items():
+        for shot, figures in zip((1, 5), lines, strict=True):
+            for (table, way, method), figure in zip(columns, figures, strict=True):
+                conditions = {**_MAML, **_task(trained, way, shot), **method}
+                conditions |= {"test.dataset": tested, "learner.semantic_weight": bool}
+                yield Published(figure / 100, f"Any-Way, Table {table}", conditions)
