@@ -134,7 +134,8 @@ def make_evaluator(learner: Learner, variables: Variables, pool: Pool) -> Evalua
         >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
         >>> head, labels = protonet_head(), np.arange(40) // 10
         >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
-        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> pool = make_pool(np.eye(4)[labels], labels)
+        >>> evaluator = evaluation.make_evaluator(head, variables, pool)
         >>> for shot in (1, 5):
         ...     row = evaluation.all_classes(evaluator, shot=shot, queries=2, episodes=4, seed=0)
         ...     print(row["shot"], row["accuracy"])

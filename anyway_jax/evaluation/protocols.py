@@ -75,7 +75,8 @@ def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: 
         >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
         >>> head, labels = protonet_head(), np.arange(40) // 10
         >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
-        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> pool = make_pool(np.eye(4)[labels], labels)
+        >>> evaluator = evaluation.make_evaluator(head, variables, pool)
         >>> shape = evaluation.EpisodeShape(way=4, shot=1, queries=2)
         >>> row = evaluation.episodic(evaluator, shape, episodes=4, seed=0)
         >>> row["accuracy"], row["ci95"], row["scores"]
@@ -100,7 +101,8 @@ def all_classes(
         >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
         >>> head, labels = protonet_head(), np.arange(40) // 10
         >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
-        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> pool = make_pool(np.eye(4)[labels], labels)
+        >>> evaluator = evaluation.make_evaluator(head, variables, pool)
         >>> row = evaluation.all_classes(evaluator, shot=1, queries=2, episodes=4, seed=0)
         >>> row["way"], row["accuracy"]
         (4, 1.0)
@@ -120,7 +122,8 @@ def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Result:
         >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
         >>> head, labels = protonet_head(), np.arange(40) // 10
         >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
-        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> pool = make_pool(np.eye(4)[labels], labels)
+        >>> evaluator = evaluation.make_evaluator(head, variables, pool)
         >>> support = make_pool(np.eye(4)[labels] + 0.1, labels)
         >>> row = evaluation.many_shot(evaluator, support, seed=0)
         >>> row["shot"], row["accuracy"]
@@ -199,7 +202,8 @@ def discovery(
         >>> from anyway_jax import Spec, evaluation, make_pool, protonet_head
         >>> head, labels = protonet_head(), np.arange(40) // 10
         >>> variables = head.init(jax.random.key(0), Spec(input_shape=(4,)))
-        >>> evaluator = evaluation.make_evaluator(head, variables, make_pool(np.eye(4)[labels], labels))
+        >>> pool = make_pool(np.eye(4)[labels], labels)
+        >>> evaluator = evaluation.make_evaluator(head, variables, pool)
         >>> row = evaluation.discovery(evaluator, way=2, shot=1, images=3, episodes=4, seed=0)
         >>> row["known_accuracy"], row["unknown_accuracy"], row["accuracy"]
         (1.0, 0.0, 0.5)
