@@ -64,6 +64,7 @@ setup(
             "pytest>=8",
             "pytest-xdist",
         ],
+        "docs": ["mkdocs>=1.6,<2", "mkdocs-material>=9.5", "mkdocstrings[python]>=0.29"],
         "benchmark": ["higher", "torch", "transformers"],
         "lint": ["import-linter", "mypy", "ruff", "uv>=0.8"],
     },

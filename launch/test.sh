@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Sets up what is missing, then runs every check: lint, types, layers, the built wheel on the
-# lowest versions, and the tests. With arguments, it runs only pytest with them.
+# Sets up what is missing, then runs every check: lint, types, layers, the manual, the built wheel
+# on the lowest versions, and the tests. With arguments, it runs only pytest with them.
 #
 # Tests that need real data skip unless ANYWAY_DATA_DIR has it.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
-prepare_environment test,lint
+prepare_environment test,lint,docs
 cd "$ROOT"
 if [ $# -gt 0 ]; then
   exec python -m pytest "$@"
@@ -15,6 +15,7 @@ fi
 ruff check .
 ruff format --check .
 lint-imports
+NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Each of these two keeps one core busy.
 mypy &

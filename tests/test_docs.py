@@ -51,6 +51,14 @@ def test_the_readmes_example_labels_its_queries():
     assert names["prediction"].log_probs.argmax(1).tolist() == [1, 0]
 
 
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    listed, public = re.findall(r"^::: (\S+)", text, re.MULTILINE), public_objects()
+    assert set(listed) <= public.keys()
+    shown = {id(public[name]) for name in listed}
+    assert [name for name, one in public.items() if id(one) not in shown] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))

@@ -26,8 +26,8 @@ PARTS = {
 
 _HEADS = {
     name: f"anyway_jax.learners.heads.{name}:{name}_head"
-    for name in ("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine")
-}
+    for name in ("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks")
+} | {"refined": "anyway_jax.learners.heads.refined:refined_by_name"}
 BUILT_IN: dict[str, dict[str, str]] = {
     "head": _HEADS,
     "step_rule": {},

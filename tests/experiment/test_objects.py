@@ -116,6 +116,13 @@ def test_a_saved_run_is_evaluated_and_reported_and_never_replaces_a_trained_one(
         )
 
 
+@pytest.mark.parametrize("head", [{"name": "lda"}, {"name": "refined", "base": "looks"}])
+def test_the_sorters_heads_are_tested_by_name(tiny_run, tmp_path, head):
+    changes = {"eval.head": head, "eval.shots": 2, "eval.unlabelled": 2}
+    [row] = anyway_jax.evaluate(tiny_run.workdir, changes, out=tmp_path / "rows.json")
+    assert row["settings"]["head"] == head["name"] and row["accuracy"] > 0.8
+
+
 def test_a_head_scores_a_runs_embeddings(tiny_run, tiny_data, tmp_path):
     changes = {"eval.head": {"name": "cosine", "form": "simpleshot"}, "eval.shots": 2}
     [row] = anyway_jax.evaluate(tiny_run.workdir, changes, out=tmp_path / "rows.json")

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.plain import PlainEncoder
+from anyway_jax.encoders.foreign import PlainEncoder
 from anyway_jax.errors import InputError
 from anyway_jax.learners.baselines.memory_network import memory_network
 from tests.learners.embedded import KEY, assert_close, episode_of, gradients

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.plain import PlainEncoder
+from anyway_jax.encoders.foreign import PlainEncoder
 from anyway_jax.errors import InputError
 from anyway_jax.learners.baselines.supervised import supervised
 from anyway_jax.learners.learner import Spec

@@ -17,9 +17,10 @@ from anyway_jax.clustering.points import require_count, require_positive
 from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
-from anyway_jax.errors import InputError
+from anyway_jax.errors import InputError, require_choice
 from anyway_jax.learners.heads.angular import Prototypes, evenly_spaced, loss_of, masked_quantile
-from anyway_jax.learners.heads.lda import lda_head
+from anyway_jax.learners.heads.lda import SHRINKAGE, lda_head
+from anyway_jax.learners.heads.looks import looks_head
 from anyway_jax.learners.learner import Learner, Variables
 
 _SHARPNESS = 30.0
@@ -97,6 +98,23 @@ def refined_head(
         loss=loss_of(adapt, base.predict),
         grow=None if grow is None else lambda: again(grow()),
     )
+
+
+def refined_by_name(
+    *,
+    base: str = "lda",
+    shrinkage: float | None = SHRINKAGE,
+    scale: float = 10.0,
+    centre: bool = True,
+    passes: int = 2,
+    worth: float = 5.0,
+) -> Learner:
+    """`refined_head` for a config, which names the head inside it: "lda" or "looks"."""
+    require_choice("base", base, ("lda", "looks"))
+    if base == "looks" and shrinkage != SHRINKAGE:
+        raise InputError("shrinkage has no effect with base=looks. Unset one of them.")
+    head = lda_head(shrinkage=shrinkage, scale=scale) if base == "lda" else looks_head(scale=scale)
+    return refined_head(head, centre=centre, passes=passes, worth=worth)
 
 
 @jax.jit

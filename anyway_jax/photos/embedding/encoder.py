@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from anyway_jax.datasets.readers.omniglot import OMNIGLOT
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
 from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
 from anyway_jax.encoders.pretrained.network import read_network
@@ -127,6 +126,7 @@ def _of_run(run: Source, name: str) -> Encoder:
     from anyway_jax.experiment import config, loading
 
     model = loading.load(run)
+    loading.require_images(model, f"The run {name}")
     flat = config.flattened(model.config)
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
     # Keys that came after the first model files count only when set, so that their digests hold.
@@ -135,15 +135,14 @@ def _of_run(run: Source, name: str) -> Encoder:
         kept.pop(key, None)
         if flat[key] != later[key]:
             kept[key] = flat[key]
-    invert = flat["data.name"] == "omniglot" and OMNIGLOT.recipe.invert
     weights = jax.device_get(named_arrays.flatten(model.variables))
-    # SorterOptions without weights change the features too. A factory's file may move with its run.
+    # Settings without weights change the features too. A factory's file may move with its run.
     recipe = {k: Path(v).name if k.endswith(".name") else v for k, v in sorted(kept.items())}
     return Encoder(
         name=name,
-        digest=_digest(model.digest, recipe, model.spec.input_shape, invert),
+        digest=_digest(model.digest, recipe, model.spec.input_shape, model.inverted),
         input_shape=model.spec.input_shape,
-        invert=invert,
+        invert=model.inverted,
         config=kept,
         classes=model.spec.classes,
         weights=weights,
