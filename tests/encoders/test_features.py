@@ -9,6 +9,7 @@ from anyway_jax import Features, InputError
 from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
 from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder, split_encoder
 from anyway_jax.encoders.features import whitening_matrix
+from anyway_jax.encoders.foreign import call_module
 from tests import tiny
 
 KEY = jax.random.key(0)
@@ -85,7 +86,7 @@ def test_the_two_parts_of_a_split_encoder_make_the_whole():
     @jax.jit
     def both_ways():
         variables = init_encoder(encoder, KEY, MAPS.shape[1:])[:2]
-        maps = encode_each(first, *variables, MAPS)
+        maps = encode_each(first, *variables, MAPS, call_module)
         return maps, encode_each(rest, *variables, maps), encode_each(encoder, *variables, MAPS)
 
     maps, found, expected = both_ways()

@@ -57,15 +57,17 @@ def test_features_are_in_full_precision_on_any_device(tmp_path, write):
 
 
 def test_published_networks_offer_their_feature_maps(tmp_path):
-    def features(write, pool):
+    def features(write, pool, **sizes):
         (folder := tmp_path / write.__name__).mkdir(exist_ok=True)
-        encoder = Features(pretrained(source=str(write(folder)), image_size=56), pool=pool)
+        encoder = Features(pretrained(source=str(write(folder, **sizes)), image_size=56), pool=pool)
         return jax.jit(lambda key: encode_each(encoder, *initial(encoder)(key), IMAGES))
 
     key = jax.random.key(0)
     own, mean = (features(write_resnet, pool)(key) for pool in (None, "mean"))
     np.testing.assert_allclose(mean, own, atol=1e-5)
-    token, patches = (features(write_dinov2, p).eval_shape(key) for p in (None, "flatten"))
+    token, patches = (
+        features(write_dinov2, p, patch=14).eval_shape(key) for p in (None, "flatten")
+    )
     assert patches.shape == (3, 16 * token.shape[1])
 
 
