@@ -85,6 +85,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         path_column=flags["path-column"].value,
         label_column=flags["label-column"].value,
         forget=[Path(path).expanduser() for path in flags.forget],
-        forget_classes=flags["forget-class"].value,
+        forget_classes=flags["forget-class"].value or (),
     )
     show([*fit_report(fit_files(request)), "", f"Wrote {request.model}."])

@@ -83,7 +83,7 @@ class BatchNorm(Normaliser):
         >>> import jax
         >>> import numpy as np
         >>> from anyway_jax import BatchNorm
-        >>> x, mask = np.array([[1.0], [3.0], [500.0]]), np.array([True, True, False])
+        >>> x, mask = np.float32([[1.0], [3.0], [500.0]]), np.array([True, True, False])
         >>> y, _ = BatchNorm().init_with_output(jax.random.key(0), x, mask=mask, train=True)
         >>> y[:2].round(3).tolist()
         [[-1.0], [1.0]]

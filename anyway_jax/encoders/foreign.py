@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -22,10 +22,10 @@ _MODE_FLAGS = {
 
 
 class PlainEncoder(nn.Module):
-    """Makes an encoder of any Linen or NNX module, and flattens its output.
+    """Makes an encoder of a Linen module, an NNX module or a function, and flattens its output.
 
-    A learner does this by itself. The class is for calling such a module from an encoder of your
-    own. The module's variables lie under "module".
+    A learner does this to a module by itself. The class is for a function, and for calling a module
+    from an encoder of your own. The module's variables lie under "module".
 
     Examples:
         >>> import flax.linen as nn
@@ -40,12 +40,15 @@ class PlainEncoder(nn.Module):
     module: nn.Module
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "module", as_linen(self.module))
+        if hasattr(self.module, "eval"):  # As NNX's modules have. Anything else is simply called.
+            object.__setattr__(self, "module", as_linen(self.module))
         super().__post_init__()
 
     def __call__(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
     ) -> Float[Array, "n features"]:
+        if _takes_any(_parameters(self.module)):  # It may pass them on to a plain module.
+            return flat(self.module(x))
         return flat(call_module(self.module, x, mask, train))
 
 
@@ -66,17 +69,29 @@ def call_module(module: Any, x: Array, mask: Array | None, train: bool, **more: 
             f"An encoder must return one array of features, but {type(module).__name__} returns "
             f"{type(y).__name__}. Call it from a module that returns only the features."
         )
-    return y
+    return jnp.asarray(y)
 
 
-def _keywords(layer: Any, mask: Array | None, train: bool) -> dict[str, Any]:
-    if layer.__call__.__qualname__ == "Sequential.__call__":  # Linen's, or NNX's.
-        return _keywords(layer.layers[0], mask, train)  # Which alone gets the keywords.
-    taken = inspect.signature(layer.__call__ if isinstance(layer, nn.Module) else layer).parameters
+def _keywords(module: Any, mask: Array | None, train: bool) -> dict[str, Any]:
+    taken = _parameters(module)
     # A `mask` without `train` may well be an attention mask.
-    if {"mask", "train"} <= taken.keys() or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+    if {"mask", "train"} <= taken.keys() or _takes_any(taken):
         return {"mask": mask, "train": train}
     return {name: train == on for name, on in _MODE_FLAGS.items() if name in taken}
+
+
+def _parameters(layer: Any) -> Mapping[str, inspect.Parameter]:
+    """Those of the layer's call, or of the layer to which Flax's wrappers hand their keywords."""
+    kind = getattr(layer.__call__, "__qualname__", "")
+    if kind == "Sequential.__call__":  # Linen's, or NNX's.
+        return _parameters(layer.layers[0])
+    if kind == "ToLinen.__call__":
+        return inspect.signature(layer.nnx_class.__call__).parameters
+    return inspect.signature(layer.__call__ if isinstance(layer, nn.Module) else layer).parameters
+
+
+def _takes_any(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
 def flat(x: Array) -> Array:

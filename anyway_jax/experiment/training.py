@@ -262,7 +262,7 @@ def _check_pretraining(config: Flat, variables: Variables, spec: Spec) -> None:
         settings = settings_from(config)
         building.build_curriculum(settings)
         layout = layout_of(building.build_learner(settings), spec)
-    matching(*map(named_arrays.flatten, (layout, variables)), "The pre-training")
+    matching(named_arrays.flatten(layout), named_arrays.flatten(variables), "The pre-training")
 
 
 def _encoder_of(learner: Learner) -> nn.Module | None:

@@ -38,6 +38,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     `X` holds paths, PIL images or pixel arrays, or with `encoder=None` embeddings. Labels are
     strings or numbers, and an unlabelled row carries None, -1 or "".
 
+    Examples:
+        >>> from anyway_jax import FewShotClassifier
         >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8], [8, 8]]
         >>> y = ["cat", "cat", "cat", "dog", "dog", "dog", None]
         >>> classifier = FewShotClassifier(encoder=None, reject_rate=0.2).fit(X, y)
@@ -100,6 +102,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         A new label for an earlier image replaces its old one. `classes` is there for scikit-learn's
         sake and is ignored: a class exists from its first example on.
 
+        Examples:
+            >>> from anyway_jax import FewShotClassifier
             >>> classifier = FewShotClassifier(encoder=None, reject_rate=0)
             >>> classifier = classifier.fit([[0, 0], [9, 9]], ["cat", "dog"])
             >>> classifier.partial_fit([[0, 9]], ["fox"]).predict([[1, 8]]).tolist()
@@ -139,11 +143,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def discover(self, X: Any) -> np.ndarray:
         """Groups the unknown rows, from 0 for the largest group. A known row gets -1.
 
-        >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8]]
-        >>> classifier = FewShotClassifier(encoder=None, reject_rate=0.2).fit(X, list("aaabbb"))
-        >>> new = [[0.3, 0.3], [20, -20], [21, -20], [20, -21], [-20, 20], [-20, 21]]
-        >>> classifier.discover(new).tolist()
-        [-1, 0, 0, 0, 1, 1]
+        Examples:
+            >>> from anyway_jax import FewShotClassifier
+            >>> X = [[0, 0], [1, 0], [0, 1], [9, 9], [8, 9], [9, 8]]
+            >>> classifier = FewShotClassifier(encoder=None, reject_rate=0.2).fit(X, list("aaabbb"))
+            >>> new = [[0.3, 0.3], [20, -20], [21, -20], [20, -21], [-20, 20], [-20, 21]]
+            >>> classifier.discover(new).tolist()
+            [-1, 0, 0, 0, 1, 1]
         """
         features = self._features(X)
         sorter = self._model.sorter
@@ -165,6 +171,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         The file that the model was loaded from is not replaced if it has changed since.
 
+        Examples:
+            >>> from anyway_jax import FewShotClassifier
             >>> import tempfile
             >>> classifier = FewShotClassifier(encoder=None, reject_rate=0)
             >>> with tempfile.TemporaryDirectory() as folder:

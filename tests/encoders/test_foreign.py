@@ -118,6 +118,25 @@ def test_mixing_rows_is_refused_only_where_it_would_mislead(tiny_data, tmp_path)
     assert train(Centring(), (1, 2, 4)).model.step == 0
 
 
+class Forwarding(nn.Module):
+    @nn.compact
+    def __call__(self, x, **options):
+        return nn.Dense(2)(x, **options)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        anyway_jax.PlainEncoder(Forwarding()),
+        nn.Sequential([nn.Dense(2), nn.relu]),
+        nnx.bridge.to_linen(nnx.Linear, 3, 2),
+    ],
+    ids=["plain", "sequential", "bridge"],
+)
+def test_a_wrapper_gets_no_keyword_that_its_layers_lack(module):
+    assert init_encoder(module, jax.random.key(0), (3,))[2] == 2
+
+
 def test_something_else_than_a_module_is_refused():
     with pytest.raises(anyway_jax.InputError, match=r"must be a Flax module.*Conv4"):
         anyway_jax.protonet(anyway_jax.Conv4)

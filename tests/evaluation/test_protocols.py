@@ -92,7 +92,8 @@ def test_cached_embeddings_give_the_same_scores_and_are_computed_once():
         )
         return learner.embed(variables, images)
 
-    cached = facing(dataclasses.replace(learner, embed=counting), *tiny.arrays())
+    head = dataclasses.replace(learner.head)  # One that is left as it was would be dropped.
+    cached = facing(dataclasses.replace(learner, embed=counting, head=head), *tiny.arrays())
     direct = facing(dataclasses.replace(learner, head=None), *tiny.arrays())
     row = evaluation.episodic(cached, SHAPE, episodes=200, seed=0)
     assert row == evaluation.episodic(direct, SHAPE, episodes=200, seed=0)

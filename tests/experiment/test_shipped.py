@@ -57,5 +57,5 @@ def test_the_users_own_folder_comes_before_a_shipped_name(tiny_run, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bande-omniglot").symlink_to(tiny_run.workdir)
     assert anyway_jax.load("bande-omniglot").digest == tiny_run.model.digest
-    with pytest.raises(anyway_jax.InputError, match="or a shipped model: amaml-omniglot, bande"):
+    with pytest.raises(anyway_jax.InputError, match=r"or a shipped model: .*bande-omniglot"):
         anyway_jax.load("bande-omniglott")

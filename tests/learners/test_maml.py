@@ -249,9 +249,3 @@ def test_mixup_gives_the_semantic_classifier_a_soft_target():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(anyway_jax.InputError, match=message):
         anyway_jax.maml(tiny.Tiny(), **settings)
-
-
-def test_a_plain_module_with_batch_statistics_is_refused():
-    encoder = anyway_jax.PlainEncoder(nn.BatchNorm(use_running_average=True))
-    with pytest.raises(anyway_jax.InputError, match="keeps batch statistics"):
-        started(encoder)

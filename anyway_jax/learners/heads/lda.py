@@ -31,7 +31,8 @@ def lda_head(
     examples in that view. So pose or background, which differ within every class, count for less.
     With one example a class S is 0, and nothing is damped. Unlabelled examples are ignored.
 
-    Here the classes differ in the second number, and the first varies widely within both:
+    Examples:
+        The classes differ in the second number, and the first varies widely within both:
 
         >>> import jax, numpy as np, anyway_jax as aj
         >>> examples = [[-9, 1, 9], [3, 1, 9], [-3, -1, 9], [9, -1, 9]]
@@ -41,9 +42,9 @@ def lda_head(
         ...     variables = head.init(key, aj.Spec(input_shape=(3,)))
         ...     task = head.adapt(variables, key, support)
         ...     return int(head.predict(variables, task, np.float32([query])).log_probs.argmax())
-        >>> classify(lda_head(shrinkage=0.01), [5, 1, 9])
+        >>> classify(aj.lda_head(shrinkage=0.01), [5, 1, 9])
         0
-        >>> classify(lda_head(shrinkage=None), [5, 1, 9])
+        >>> classify(aj.lda_head(shrinkage=None), [5, 1, 9])
         1
 
     Args:

@@ -37,10 +37,11 @@ def looks_head(*, scale: float = 10.0, learn_scale: bool = True, capacity: int =
     halfway between the median squared distance from an example to the nearest other of its class,
     and the mean squared distance between any two examples.
 
+    Examples:
         >>> import jax, numpy as np, anyway_jax as aj
         >>> examples = [[9, 1], [9, -1], [-9, 1], [-9, -1], [1, 9], [-1, 9]]
         >>> support = aj.make_support(np.float32(examples), [0, 0, 0, 0, 1, 1])
-        >>> head, key = looks_head(), jax.random.key(0)
+        >>> head, key = aj.looks_head(), jax.random.key(0)
         >>> task = head.adapt(head.init(key, aj.Spec(input_shape=(2,))), key, support)
         >>> sorted(task.labels[task.mask].tolist())  # Class 0 points both left and right.
         [0, 0, 1]

@@ -46,8 +46,10 @@ def refined_head(
        goes from 0.5 to 0.7. A tight group of another class has a low a and a high b.
     3. Shares that add up to m count as t w m / (w + m) labelled examples, so never more than w.
 
-    The shares and the trust are constants to the gradient. In this example each class has one
-    noisy label, and the unlabelled examples bring its prototype nearer to the class's true centre:
+    The shares and the trust are constants to the gradient.
+
+    Examples:
+        Each class has one noisy label. Unlabelled examples bring it nearer to the true centre:
 
         >>> import jax, numpy as np, anyway_jax as aj
         >>> random = np.random.default_rng(0)
@@ -58,7 +60,7 @@ def refined_head(
         ...     key = jax.random.key(0)
         ...     task = head.adapt(head.init(key, aj.Spec(input_shape=(64,))), key, support)
         ...     return float((task.view(np.float32(centres[:4])) * task.means).sum(1).min())
-        >>> least_cosine(lda_head()) < 0.85 < 0.95 < least_cosine(refined_head(lda_head()))
+        >>> least_cosine(aj.lda_head()) < 0.85 < 0.95 < least_cosine(aj.refined_head())
         True
 
     Args:

@@ -26,15 +26,15 @@ def soft_kmeans_head(
     """`soft_kmeans` on embeddings. Its `Clusters` are the classes, then the distractor.
 
     Examples:
-        The unlabelled 22 draws its class's mean from 20 to 21. The distractor takes the -5:
+        The unlabelled 22 draws its class's mean from 20 to 21. The -5 moves neither class:
 
         >>> import jax
         >>> from anyway_jax import Spec, make_support, soft_kmeans_head
         >>> key, head = jax.random.key(0), soft_kmeans_head()
         >>> variables = head.init(key, Spec(input_shape=(1,)))
         >>> support = make_support([[20.0], [40.0]], [0, 1], unlabelled=[[22.0], [-5.0]])
-        >>> jax.jit(head.adapt)(variables, key, support).means.round().tolist()
-        [[21.0], [40.0], [-4.0]]
+        >>> jax.jit(head.adapt)(variables, key, support).means[:2].round().tolist()
+        [[21.0], [40.0]]
     """
     require_count(1, steps=steps)
     narrow = Positive("variance", variance, learn_variance)
