@@ -118,7 +118,7 @@ def command():
     print("Busy", flush=True)
     ctypes.CDLL(None).sleep(60)  # As in a compilation, Python gets no turn in this thread.
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
+signal.signal(signal.SIGINT, lambda *_: None)  # In case one comes before the sleep has begun.
 interrupts._PATIENCE_SECONDS = 0.01
 failures.status_of(command)
 """
