@@ -62,6 +62,11 @@ def test_ids_need_no_ending_and_other_cells_come_back():
     assert first.cells == {"id": "007", "label": "ant", "takenat": "noon"}
 
 
+def test_a_no_break_space_starts_no_second_class():
+    table = parse("path,label\na.jpg,blue tit\nb.jpg,blue\xa0tit\n")
+    assert [row.label for row in table.rows] == ["blue tit", "blue tit"]
+
+
 @pytest.mark.parametrize("label", ["€5", "½", "n°3", "maçã"])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 def test_a_few_odd_characters_do_not_mislead_the_decoder(label, encoding):

@@ -126,6 +126,17 @@ def test_a_pretraining_shares_the_runs_data_and_encoder():
     )
 
 
+def test_a_pretraining_sees_no_label_that_the_run_must_do_without():
+    config = anyway_jax.load_config("variadic:cars", {"train.labelled_fraction": 0.4})
+    assert pretraining_of(complete(config))["train.labelled_fraction"] == 0.4
+
+
+def test_stages_are_refused_if_the_variables_follow_the_image_size(tiny_data, tmp_path):
+    config = tiny.config(tiny_data, train={"stage_sizes": 2, "stage_steps": 3})
+    with pytest.raises(anyway_jax.InputError, match=r"shape \(2, 2, \d\).*features\.pool"):
+        anyway_jax.train(config, tmp_path / "run")
+
+
 @pytest.mark.parametrize(
     ("classes", "images", "expected"),
     [

@@ -93,6 +93,17 @@ def test_a_saved_learner_loads_without_its_object(learner, tmp_path):
     np.testing.assert_array_equal(loaded.embed(stored, images), learner.embed(variables, images))
 
 
+def test_a_run_says_what_inputs_it_needs(tmp_path):
+    learner = anyway_jax.protonet(anyway_jax.MLP(hidden=()))
+    for name, spec in (("omniglot", SPEC), ("arrays", anyway_jax.Spec(input_shape=(3,)))):
+        variables = learner.init(jax.random.key(0), spec)
+        anyway_jax.save(tmp_path / name, learner, variables, spec, config={"data.name": name})
+        assert anyway_jax.load(tmp_path / name).inverted == (name == "omniglot")
+    assert anyway_jax.load("bande-omniglot").inverted  # Its file is older than that field.
+    with pytest.raises(InputError, match=r"shape \(3,\), which are not images"):
+        anyway_jax.FewShotClassifier(tmp_path / "arrays").fit(tiny.arrays()[0][:2], [0, 1])
+
+
 def test_a_saved_run_is_evaluated_and_reported_and_never_replaces_a_trained_one(
     tiny_run, tiny_data, tmp_path
 ):

@@ -5,6 +5,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 from scipy.special import log_softmax, softmax
@@ -249,3 +250,11 @@ def test_mixup_gives_the_semantic_classifier_a_soft_target():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(anyway_jax.InputError, match=message):
         anyway_jax.maml(tiny.Tiny(), **settings)
+
+
+def test_adam_as_a_step_rule_has_a_meta_gradient_where_an_inner_gradient_is_zero():
+    def outer(weights):
+        loss = lambda w: (w[0] - 1) ** 2  # noqa: E731
+        return anyway_jax.inner_loop(loss, weights, 0.1, steps=1, step_rule=optax.adam(0.1)).sum()
+
+    np.testing.assert_allclose(jax.jit(jax.grad(outer))(np.float32([3, 5])), [1, 1], atol=1e-3)

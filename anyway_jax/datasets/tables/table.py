@@ -161,7 +161,8 @@ def _rows(columns: Columns, name: str, is_file: IsFile, several: list[str]) -> I
             raise InputError(f"{where} opens a quotation mark and does not close it. Remove it.")
         if len(labels) > 1:
             several.append(str(number))
-        label = composed(labels[0]) if len(labels) == 1 else ""
+        # Text copied from a web page has no-break spaces, which nobody can tell from plain ones.
+        label = composed(labels[0]).replace("\N{NO-BREAK SPACE}", " ") if len(labels) == 1 else ""
         split = None if columns.split is None else split_named(cells[columns.split])
         # Of two columns with one header, the first counts.
         named = dict(zip(headers[::-1], cells[width - 1 :: -1], strict=True))
