@@ -54,6 +54,13 @@ FORTY_CARS: Changes = {**CARS, "ways": 40, "shots": 1, "queries": 5, "episodes":
 SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
 VARIANT = steps(4000, eval__episodes=2000)
 ALPHABETS = cosine(2000, val__every=500, eval__episodes=300)
+SMALL_RESNET: Changes = {
+    **steps(1000, optimizer__decay_steps=1000, val__every=1000),
+    "encoder.name": "resnet12",
+    "encoder.channels": 16,
+    "train.stage_sizes": (32, 48),
+    "train.stage_steps": (600, 340),
+}
 LIGHT_MAML: Changes = {
     **cosine(3000),
     "optimizer.learning_rate": 1e-3,
@@ -98,6 +105,7 @@ PLAN: dict[str, Experiment] = {
     ),
     "pretrain-cars": Experiment("pretrain:cars"),
     "variadic-cars": Experiment("variadic:cars", pretraining="pretrain-cars"),
+    "resnet12-mini": Experiment("pretrain:mini_imagenet", SMALL_RESNET),
     "amaml-unlimited": Experiment("amaml:omniglot_unlimited", tests=({"ways": (10, 50)},)),
     "protonet-omniglot": Experiment(
         "protonet:omniglot", SEMI_SUPERVISED, (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES)
