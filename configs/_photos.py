@@ -19,6 +19,7 @@ def fine_tuning(pretraining: str) -> Piece:
     return {
         **ENCODER,
         "pretrain": f"pretrain:{pretraining}",
-        "features": {"pool": "windows", "centre": True, "whiten": 2.0, "frozen_statistics": True},
+        "features": {"pool": "windows", "unit_cells": True, "centre": True, "whiten": 4.0},
+        "features.frozen_statistics": True,
         "train": {"resized_crop": 0.7, "flip": True, "meta_batch": 2},
     }

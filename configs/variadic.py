@@ -47,7 +47,7 @@ LONG: Piece = {
 ON_PHOTOS: Piece = {
     # The features have length 1, so squared distances lie between 0 and 4.
     "features": {"length": 1.0, "mirror": True},
-    "learner": {"name": "bande", "variance": 0.1, "unlabelled_variance": None, "threshold": 2.0},
+    "learner": {"name": "bande", "variance": 0.1, "unlabelled_variance": None, "threshold": 2.2},
     "train": {"ways": (8, 12), "shots": (1, 4), "queries": 2, "log_every": 20},
     "train.unlabelled": 2,
     "train.distractors": 3,

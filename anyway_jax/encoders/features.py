@@ -30,6 +30,8 @@ class Features(nn.Module):
             the means of four overlapping windows, one in each corner; or "flatten". None keeps the
             encoder's own features. The map is what the encoder's method `feature_map` returns, or
             its output if that has the shape [n, height, width, channels].
+        unit_cells: Scales each window or position that the pooling keeps to length 1, so that the
+            one with the strongest activations does not outweigh the others.
         centre: Subtracts the mean feature of the training classes, which is a running average
             like batch norm's. Training subtracts that stored mean too, never an episode's own.
         whiten: If set, multiplies by a stored matrix that shrinks the directions in which images of
@@ -53,6 +55,7 @@ class Features(nn.Module):
 
     encoder: nn.Module
     pool: str | None = None
+    unit_cells: bool = False
     centre: bool = False
     whiten: float | None = None
     length: float | None = None
@@ -92,8 +95,10 @@ class Features(nn.Module):
             raise InputError(f"mirror needs images [height, width, colours], not {x.shape[1:]}.")
         if self.mirror and not train:
             both = self._cells(jnp.concatenate([x, x[:, :, ::-1]]), None, False)
-            return (both[: len(x)] + both[len(x) :]) / 2
-        return self._cells(x, mask, train and not self.frozen_statistics)
+            cells = (both[: len(x)] + both[len(x) :]) / 2
+        else:
+            cells = self._cells(x, mask, train and not self.frozen_statistics)
+        return unit(cells) if self.unit_cells else cells
 
     @nn.nowrap
     def split(self, blocks: int) -> tuple[nn.Module, nn.Module]:
@@ -123,7 +128,7 @@ class Features(nn.Module):
     @nn.nowrap
     def _name_of(self, step: str) -> str:
         # What was measured under one pooling must not be loaded under another.
-        return f"{step}_of_{self.pool or 'features'}"
+        return f"{step}_of_{'unit_' if self.unit_cells else ''}{self.pool or 'features'}"
 
     def _cells(self, x: Array, mask: Array | None, train: bool) -> Array:
         with flax_layers(None, False) if self.frozen_statistics else contextlib.nullcontext():
@@ -193,7 +198,7 @@ def _both_ends(side: int) -> tuple[slice, slice]:
     return slice((side + 1) // 2), slice(side // 2, None)
 
 
-def unit(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
+def unit(rows: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
     """Each row at length 1. A row of zeros stays, with finite derivatives."""
     squares = jnp.sum(rows**2, axis=-1, keepdims=True)
     return rows * jax.lax.rsqrt(jnp.where(squares > 1e-12, squares, 1))

@@ -47,6 +47,7 @@ class FeatureSteps:
     """`features.*`: what follows the encoder. These are the fields of `Features`."""
 
     pool: str | None = None
+    unit_cells: bool = False
     centre: bool = False
     whiten: float | None = None
     length: float | None = None

@@ -28,7 +28,7 @@ _NOT_IN_THE_PAPERS = (
     *("pretrain.learner.name", "learner.fixed_blocks", "learner.head"),
     *("source.name", "step_rule.name"),
     *(f"train.{key}" for key in ("resized_crop", "jitter", "augment", "stage_sizes")),
-    *(f"features.{key}" for key in ("pool", "centre", "whiten", "length", "mirror")),
+    *(f"features.{key}" for key in ("pool", "unit_cells", "centre", "whiten", "length", "mirror")),
     "features.frozen_statistics",
 )
 _USUAL: Conditions = {

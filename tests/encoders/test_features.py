@@ -57,6 +57,15 @@ def test_the_steps_follow_their_formulas_in_order():
     assert jax.tree.all(jax.tree.map(np.array_equal, again, running))
 
 
+def test_each_window_gets_length_one_before_it_is_centred():
+    encoder = Features(Identity(), pool="windows", unit_cells=True, centre=True)
+    cells = windows(MAPS).reshape(6, 4, 3)
+    cells /= np.linalg.norm(cells, axis=2, keepdims=True)
+    running = {"centre_of_unit_windows": {"mean": np.full(12, 2, np.float32)}}
+    found = encode_each(encoder, {}, running, MAPS)
+    np.testing.assert_allclose(found, cells.reshape(6, 12) - 2, rtol=1e-5)
+
+
 def test_classes_of_one_image_give_no_whitening():
     np.testing.assert_allclose(whitening_matrix(MAPS[:, 0], np.arange(6), 1.0), np.eye(3))
 
