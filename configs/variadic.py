@@ -66,7 +66,7 @@ ON_ARRAYS: Piece = {
 
 def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
     """Pre-training, and then so many updates on episodes."""
-    schedule = photos.cosine_schedule(steps, 1e-4)
+    schedule = photos.cosine_schedule(steps, 2e-4)
     return (
         photos.fine_tuning(pretraining),
         ON_PHOTOS,
