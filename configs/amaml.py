@@ -52,7 +52,7 @@ ON_OMNIGLOT: Piece = {
 }
 ON_MINI: Piece = {
     "data.name": "mini_imagenet",
-    "features.length": 2.0,
+    "features": {"length": 2.0, "mirror": True},
     "learner": {"fixed_blocks": 3, "inner_rate": 0.01, "head_rate_per_way": 1.0},
     "train": {"ways": (5, 9), "shots": (1, 4)},
     "val": {"every": 300, "ways": (5,), "shots": (1, 5), "queries": 5, "episodes": 300},

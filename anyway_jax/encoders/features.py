@@ -1,6 +1,7 @@
 """What turns any encoder's output into features that suit few shots."""
 
 import contextlib
+import dataclasses
 import math
 from typing import Any
 
@@ -38,7 +39,8 @@ class Features(nn.Module):
             one class differ. A run measures it once, when it starts, so it suits weights that are
             already trained. The value is the shrinkage of `whitening_matrix`: try 1 to 10.
         length: Scales each row to this Euclidean length.
-        mirror: Outside training, averages the features of an image and of its mirror image.
+        mirror: Outside training, averages the features of an image and of its mirror image. A MAML
+            with `fixed_blocks` does so in training too.
         frozen_statistics: Batch norm uses its stored statistics in training too, and keeps them.
             This also turns dropout off.
 
@@ -103,10 +105,11 @@ class Features(nn.Module):
     @nn.nowrap
     def split(self, blocks: int) -> tuple[nn.Module, nn.Module]:
         """The encoder's first blocks, and all that follows them. See `split_encoder`."""
-        if self.mirror:
-            raise InputError("An encoder that averages over a mirror image cannot be split in two.")
         first, rest = split_encoder(self.encoder, blocks)
-        return first, self.clone(encoder=rest)
+        if not self.mirror:
+            return first, self.clone(encoder=rest)
+        steps = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return _BothViews(first), _FeaturesOfViews(**steps | {"encoder": rest})
 
     @nn.nowrap
     def measured(self, running: Any, cells: np.ndarray, labels: np.ndarray) -> Any:
@@ -145,6 +148,29 @@ class Features(nn.Module):
             )
         rows, channels = pool_map(maps, self.pool), maps.shape[3]
         return rows.reshape(len(rows), rows.shape[1] // channels, channels)
+
+
+class _BothViews(nn.Module):
+    """The feature maps of each image and of its mirror image: [n, 2, height, width, channels]."""
+
+    encoder: nn.Module
+
+    def setup(self) -> None:
+        nn.share_scope(self, self.encoder)
+
+    def __call__(self, x: Array, *, mask: Array | None, train: bool) -> Array:
+        views = x, x[:, :, ::-1]
+        return jnp.stack([call_module(self.encoder, view, mask, train) for view in views], 1)
+
+
+class _FeaturesOfViews(Features):
+    """What follows `_BothViews`. It averages over the views, in training too."""
+
+    def pooled(self, x: Array, mask: Array | None, train: bool) -> Array:
+        maps, mask = jax.lax.collapse(x, 0, 2), None if mask is None else mask.repeat(2)
+        cells = self._cells(maps, mask, train and not self.frozen_statistics)
+        cells = cells.reshape(len(x), 2, *cells.shape[1:]).mean(1)
+        return unit(cells) if self.unit_cells else cells
 
 
 class _Centre(nn.Module):

@@ -103,6 +103,25 @@ def test_the_two_parts_of_a_split_encoder_make_the_whole():
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+def test_a_split_encoder_still_averages_over_the_mirror_image():
+    network = anyway_jax.Conv4(channels=6, blocks=2, path="native")
+    encoder = Features(network, pool="mean", unit_cells=True, centre=True, mirror=True)
+    first, rest = split_encoder(encoder, 1)
+
+    @jax.jit
+    def three_ways():
+        variables = init_encoder(encoder, KEY, MAPS.shape[1:])[:2]
+        maps = encode_each(first, *variables, MAPS, call_module)
+        wholes = (
+            encode_each(one, *variables, MAPS) for one in (encoder, encoder.clone(mirror=False))
+        )
+        return encode_each(rest, *variables, maps), *wholes
+
+    found, expected, one_view = three_ways()
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    assert np.abs(found - one_view).max() > 1e-3
+
+
 def test_what_an_encoder_cannot_do_is_named():
     with pytest.raises(InputError, match="Tiny has no feature map"):
         jax.eval_shape(lambda: init_encoder(Features(tiny.Tiny(), pool="max"), KEY, tiny.SHAPE))

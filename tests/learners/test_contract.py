@@ -103,6 +103,7 @@ def test_a_broken_learner_is_caught(spoil, promise):
 
 def test_maml_behind_fixed_blocks_keeps_the_contract_with_every_feature_step():
     network = anyway_jax.Conv4(channels=2, blocks=2, growth=2, path="native")
-    encoder = anyway_jax.Features(network, pool="windows", centre=True, whiten=1.0, length=2.0)
+    steps = {"pool": "windows", "centre": True, "whiten": 1.0, "length": 2.0, "mirror": True}
+    encoder = anyway_jax.Features(network, **steps)
     learner = anyway_jax.maml(encoder, outputs=4, fixed_blocks=1, transductive=False)
     check_learner(learner, input_shape=(8, 8, 1))
