@@ -54,7 +54,8 @@ ON_MINI: Piece = {
     "data.name": "mini_imagenet",
     "features": {"length": 2.0, "mirror": True},
     "learner": {"fixed_blocks": 3, "inner_rate": 0.01, "head_rate_per_way": 1.0},
-    "train": {"ways": (5, 9), "shots": (1, 4)},
+    # With init_from=None, the pre-training of that shipped model is made afresh.
+    "train": {"init_from": "variadic-mini-imagenet", "ways": (5, 9), "shots": (1, 4)},
     "val": {"every": 300, "ways": (5,), "shots": (1, 5), "queries": 5, "episodes": 300},
 }
 

@@ -100,9 +100,7 @@ PLAN: dict[str, Experiment] = {
     "variadic-mini-imagenet": Experiment(
         "variadic:mini_imagenet", tests=(UNLABELLED,), shipped=True, pretraining="pretrain-mini"
     ),
-    "amaml-mini-imagenet": Experiment(
-        "amaml:mini_imagenet", tests=(FORTY_CARS,), shipped=True, pretraining="pretrain-mini"
-    ),
+    "amaml-mini-imagenet": Experiment("amaml:mini_imagenet", tests=(FORTY_CARS,), shipped=True),
     "pretrain-cars": Experiment("pretrain:cars"),
     "variadic-cars": Experiment("variadic:cars", pretraining="pretrain-cars"),
     "resnet12-mini": Experiment("pretrain:mini_imagenet", SMALL_RESNET),
