@@ -1,4 +1,4 @@
-"""Spreading tasks over the devices of one or many hosts."""
+"""Spreading tasks, and the images of one task, over the devices of one or many hosts."""
 
 import hashlib
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-AXIS = "tasks"
+AXIS, IMAGES = "tasks", "images_of_a_task"
 SHARED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
 
@@ -19,8 +19,15 @@ def task_mesh(devices: Sequence[Any] | None = None) -> Mesh:
     return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
 
 
-def mesh_for(tasks: int) -> Mesh:
-    """On one host, no more devices than tasks: an idle CPU device's core then helps the others."""
+def mesh_for(tasks: int, *, divide_images: bool = False) -> Mesh:
+    """The devices for so many tasks at a time.
+
+    With more devices than tasks, `divide_images` gives each task several, along a second axis.
+    Otherwise one host leaves the rest out: an idle CPU device's core then helps the others.
+    """
+    if divide_images and tasks < jax.device_count():
+        devices = np.array(jax.devices())
+        return Mesh(devices.reshape(math.gcd(tasks, len(devices)), -1), (AXIS, IMAGES))
     return task_mesh(jax.devices()[:tasks] if jax.process_count() == 1 else None)
 
 
@@ -81,10 +88,10 @@ def to_host(tree: Any) -> Any:
 
 def padded_count(tasks: int, mesh: Mesh, at_once: int) -> tuple[int, int]:
     """The task slots that give each device whole chunks, and the size of a chunk."""
-    per_device = math.ceil(tasks / mesh.size)
+    per_device = math.ceil(tasks / mesh.shape[AXIS])
     chunks = math.ceil(per_device / at_once)
     size = math.ceil(per_device / chunks)
-    return mesh.size * chunks * size, size
+    return mesh.shape[AXIS] * chunks * size, size
 
 
 def map_tasks(function: Callable[[Any, Any], Any], mesh: Mesh, at_once: int) -> Callable[..., Any]:

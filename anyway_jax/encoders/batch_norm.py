@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from anyway_jax.encoders.dividing import current_part
+from anyway_jax.parallel import IMAGES
+
 RUNNING = "batch_stats"
 """The collection of `{"mean", "var"}` that normalises when `train` is False."""
 
@@ -19,17 +22,23 @@ Statistics = tuple[Float[Array, ""], Float[Array, " channels"], Float[Array, " c
 
 
 def average_rows(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
-    """The mean of the real rows, or zeros if there are none."""
-    if mask is None:
-        return values.sum(0) / max(len(values), 1)
-    real = mask.reshape(-1, *[1] * (values.ndim - 1))
-    return jnp.where(real, values, 0).sum(0) * (1 / jnp.maximum(mask.sum(dtype=values.dtype), 1))
+    """The mean of the real rows on all devices, or zeros if there are none."""
+    real = values
+    if mask is not None:
+        real = jnp.where(mask.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+    total = real.sum(0) if current_part() is None else jax.lax.psum(real.sum(0), IMAGES)
+    return total * (1 / jnp.maximum(_count_rows(values, mask), 1))
 
 
 def count_values(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Float[Array, ""]:
     """How many real values each channel has."""
-    rows = jnp.asarray(len(x), x.dtype) if mask is None else mask.sum(dtype=x.dtype)
-    return rows * math.prod(x.shape[1:-1])
+    return _count_rows(x, mask) * math.prod(x.shape[1:-1])
+
+
+def _count_rows(x: Array, mask: Array | None) -> Array:
+    if (part := current_part()) is not None:
+        return part.total.astype(x.dtype)
+    return jnp.asarray(len(x), x.dtype) if mask is None else mask.sum(dtype=x.dtype)
 
 
 def batch_statistics(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Statistics:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.calling import blank_padding
+from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.encoders.features import pool_map
 from anyway_jax.errors import InputError
 
@@ -56,6 +57,11 @@ class _Span(nn.Module):
 
     def setup(self) -> None:
         nn.share_scope(self, self.whole)
+
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return is_divisible(self.whole)
 
     def __call__(self, x: Array, *, mask: Array | None, train: bool) -> Array:
         maps = self.feature_map(x, mask=mask, train=train)

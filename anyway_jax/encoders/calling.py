@@ -19,6 +19,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, with_changes
+from anyway_jax.encoders.dividing import divided, is_divisible
 from anyway_jax.encoders.foreign import call_module, flat, flax_layers
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
@@ -83,8 +84,7 @@ def encode_batch(
 ) -> tuple[Float[Array, "n features"], Any]:
     """Features under the batch's own statistics, and the moments behind those statistics."""
     x = blank_padding(examples, mask)
-    features, after = _apply(encoder, params, running, x, mask, True, dropout_key, _features)
-    return features, with_changes(after.get(MOMENTS, {}), running, _running(after))
+    return _apply(encoder, params, running, x, mask, True, dropout_key, _features)
 
 
 def encode_each(
@@ -108,22 +108,30 @@ def _apply(
     dropout_key: Array | None,
     method: Callable[..., Array],
 ) -> tuple[Array, Any]:
-    state = {RUNNING: dict(running)}
-    state |= state[RUNNING].pop(_OTHERS, {})
     # Flax takes the keys of any stream that has none from "params".
     keys = {"params": np.zeros(2, np.uint32)}
     if dropout_key is not None:
         keys = dict.fromkeys(("params", "dropout"), dropout_key)  # type: ignore[arg-type]
-    with flax_layers(mask, train):
-        return encoder.apply(  # type: ignore[return-value]
-            {"params": params, **state},
-            x,
-            mask,
-            train,
-            method=method,
-            rngs=keys,  # type: ignore[arg-type]
-            mutable=[*state, MOMENTS] if train else list(state),
-        )
+
+    def apply(variables: tuple[Any, Any], x: Array, mask: Array | None) -> tuple[Array, Any]:
+        params, running = variables
+        state = {RUNNING: dict(running)}
+        state |= state[RUNNING].pop(_OTHERS, {})
+        with flax_layers(mask, train):
+            y, after = encoder.apply(
+                {"params": params, **state},
+                x,
+                mask,
+                train,
+                method=method,
+                rngs=keys,  # type: ignore[arg-type]
+                mutable=[*state, MOMENTS] if train else list(state),
+            )
+        return y, with_changes(after.get(MOMENTS, {}), running, _running(after)) if train else {}
+
+    if is_divisible(encoder):
+        return divided(apply, (params, running), x, mask)
+    return apply((params, running), x, mask)
 
 
 def require_separate_rows(

@@ -64,6 +64,11 @@ class Conv4(BlockEncoder, kw_only=True):
         require_choice("convolution path", self.path, PATHS)
         super().__post_init__()
 
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return True
+
     def _block(self, index: int, x: Array, mask: Array | None, train: bool) -> Array:
         outputs = self.channels * self.growth**index
         kernel, bias = _Filters(outputs, self.initializer, name=f"conv_{index}")(x.shape[-1])

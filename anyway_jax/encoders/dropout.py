@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import average_rows
+from anyway_jax.encoders.dividing import current_part
 from anyway_jax.errors import InputError
 
 
@@ -54,6 +55,8 @@ def drop_blocks(
 def _draw(module: nn.Module, chance: float, shape: tuple[int, ...], mask: Array | None) -> Array:
     key = module.make_rng("dropout")
     places = jnp.arange(shape[0]) if mask is None else jnp.cumsum(mask) - 1
+    if (part := current_part()) is not None:
+        places += part.before
 
     def row(place: Array) -> Array:
         return jax.random.bernoulli(jax.random.fold_in(key, place), chance, shape[1:])

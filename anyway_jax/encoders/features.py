@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, average_rows, count_values, is_unset
 from anyway_jax.encoders.calling import split_encoder
+from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.encoders.foreign import as_linen, call_module, flat, flax_layers
 from anyway_jax.errors import InputError, require_choice
 
@@ -101,6 +102,11 @@ class Features(nn.Module):
         else:
             cells = self._cells(x, mask, train and not self.frozen_statistics)
         return unit(cells) if self.unit_cells else cells
+
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return is_divisible(self.encoder)
 
     @nn.nowrap
     def split(self, blocks: int) -> tuple[nn.Module, nn.Module]:

@@ -59,6 +59,11 @@ class ResNet12(BlockEncoder, kw_only=True):
         require_choice("convolution path", self.path, PATHS)
         super().__post_init__()
 
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return True
+
     def _block(self, index: int, x: Array, mask: Array | None, train: bool) -> Array:
         block = _Block(int(_WIDENING[index] * self.channels), self.path, name=f"block_{index}")
         x = block(x, mask=mask, train=train)

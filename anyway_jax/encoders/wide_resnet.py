@@ -78,6 +78,11 @@ class WideResNet(nn.Module, kw_only=True):
     ) -> Float[Array, "n features"]:
         return self.feature_map(x, mask=mask, train=train).mean((1, 2))
 
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return True
+
     @nn.compact
     def feature_map(
         self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool

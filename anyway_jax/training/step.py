@@ -69,7 +69,11 @@ def meta_gradient(
     def on_device(shared: Any, tasks: Any) -> Totals:
         chunks = jax.tree.map(lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), tasks)
         totals = _sum_over(functools.partial(chunk_totals, shared), chunks)
-        return jax.lax.psum(totals, parallel.AXIS) if mesh.size > 1 else totals
+        if parallel.IMAGES in mesh.shape:
+            # A task's devices all hold its totals. One's count, so that no rounding can part them.
+            counts = jax.lax.axis_index(parallel.IMAGES) == 0
+            totals = jax.tree.map(lambda total: total * counts, totals)
+        return jax.lax.psum(totals, mesh.axis_names) if mesh.size > 1 else totals
 
     return parallel.over_devices(on_device, mesh)((state, pool), (jnp.arange(slots), fetched))
 

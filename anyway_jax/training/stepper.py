@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from anyway_jax import memory, parallel
+from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError, RunError, require_at_least
@@ -39,11 +40,13 @@ class Execution:
         steps_per_dispatch: Updates per call to the device: 1 on a CPU, else 50.
         stream: Reads episodes from the memory-mapped cache on the host. By default, only if the
             training images would fill over 40% of a device's memory.
+        divide_images: With fewer tasks than devices, several devices share each task's images.
     """
 
     tasks_at_once: int | None = None
     steps_per_dispatch: int | None = None
     stream: bool | None = None
+    divide_images: bool = True
 
     def __post_init__(self) -> None:
         for name in ("tasks_at_once", "steps_per_dispatch"):
@@ -80,7 +83,8 @@ class Stepper:
                     "Unset it, or use learner.name=pretraining."
                 )
         execution = execution or Execution()
-        self.mesh = parallel.mesh_for(curriculum.meta_batch) if mesh is None else mesh
+        divide = execution.divide_images and is_divisible(learner.origin and learner.origin.encoder)
+        self.mesh = mesh or parallel.mesh_for(curriculum.meta_batch, divide_images=divide)
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
         self._seed = seed
         on_cpu = parallel.is_cpu(self.mesh)

@@ -103,6 +103,11 @@ class Pretrained(nn.Module):
         """A ResNet's last map, or DINOv2's patch tokens in their grid."""
         return self._run(x, mask, train, as_map=True)
 
+    @nn.nowrap
+    def divisible(self) -> bool:
+        """Whether devices can share a batch's images."""
+        return True
+
     @nn.compact
     def _run(self, x: Array, mask: Array | None, train: bool, *, as_map: bool) -> Array:
         network, x = self.network, self.network.prepare(x)
