@@ -26,6 +26,8 @@ if UNOPTIMISED not in (flags := os.environ.get("XLA_FLAGS", "")):
     os.environ["XLA_FLAGS"] = flags.strip()
 
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
+if os.environ["JAX_PLATFORMS"] != "cpu":  # As launch/accelerator.sh --tests sets it.
+    jax.config.update("jax_default_matmul_precision", "highest")  # The tolerances are float32's.
 # Tracing is quicker without source locations, and with fewer passes of the garbage collector.
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 jax.config.update("jax_traceback_in_locations_limit", 0)

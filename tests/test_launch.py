@@ -45,6 +45,16 @@ def test_run_installs_the_accelerators_extra_once_and_passes_arguments_on(shell)
     assert "pip" not in shell("run.sh", programs=programs)[1]
 
 
+def test_the_accelerator_script_takes_the_device_that_it_finds(shell):
+    programs = {"python": "", "nvidia-smi": "echo 'GPU 0: a'"}
+    status, calls = shell("accelerator.sh", "--minutes=5", programs=programs)
+    assert status == 0 and "[cuda]" in calls
+    assert "accelerator.py --platform=gpu --minutes=5\n" in calls
+    programs["python"] = 'echo "on ${JAX_PLATFORMS:-any}" >>"$ANYWAY_VENV/calls"'
+    assert shell("accelerator.sh", "--tests", programs=programs)[1].endswith("on cuda,cpu\n")
+    assert shell("accelerator.sh", programs={"nvidia-smi": ""})[0] == 2
+
+
 def test_slurm_gives_each_seed_a_folder_and_requeues_at_the_time_limit(shell):
     job = {
         "SLURM_JOB_ID": "7",

@@ -29,8 +29,9 @@ class Conv4(BlockEncoder, kw_only=True):
         pool: "flatten" keeps the features of every position, and "mean" averages over positions.
         dtype: "float32" or "bfloat16", for the convolutions and the activations. Parameters,
             statistics and features stay float32. On a CPU, bfloat16 is no faster.
-        path: "matmul" is fast on a CPU. "native" is `lax.conv`, which also has forward-mode
-            derivatives. "auto" chooses by JAX's default platform.
+        path: "matmul" is made for a CPU and "direct" for an accelerator; "auto" chooses between
+            them by JAX's default platform. "native" is plain `lax.conv`, which also has
+            forward-mode derivatives.
         growth: Each block has this many times the filters of the one before. `channels=32` with
             `growth=2` takes about as many operations as the usual 64 throughout.
 
@@ -72,8 +73,9 @@ class Conv4(BlockEncoder, kw_only=True):
     def _block(self, index: int, x: Array, mask: Array | None, train: bool) -> Array:
         outputs = self.channels * self.growth**index
         kernel, bias = _Filters(outputs, self.initializer, name=f"conv_{index}")(x.shape[-1])
-        if resolve_path(self.path) == "matmul" and not self.strided and len(x):
-            return PooledBlock(name=f"norm_{index}")(x, kernel, bias, mask=mask, train=train)
+        if (path := resolve_path(self.path)) != "native" and not self.strided and len(x):
+            block = PooledBlock(formulation=path, name=f"norm_{index}")
+            return block(x, kernel, bias, mask=mask, train=train)
         x = convolve(x, kernel, stride=2 if self.strided else 1, path=self.path)
         x = x + per_channel(bias.astype(x.dtype), x)
         x = nn.relu(BatchNorm(name=f"norm_{index}")(x, mask=mask, train=train))

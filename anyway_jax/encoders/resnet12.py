@@ -30,7 +30,7 @@ class ResNet12(BlockEncoder, kw_only=True):
             update, where some published recipes raise it slowly to 0.1.
         block_size: The side of those squares.
         dtype: "float32" or "bfloat16", as in `Conv4`.
-        path: "auto", "matmul" or "native", as in `Conv4`.
+        path: "auto", "matmul", "direct" or "native", as in `Conv4`.
 
     Examples:
         >>> from functools import partial
@@ -94,5 +94,5 @@ class _Block(nn.Module):
         y = nn.leaky_relu(layer(1, y, 3), _SLOPE)
         y = layer(2, y, 3) + layer("shortcut", x, 1)
         # Pooling commutes with the leaky ReLU, and leaves it a quarter of the values.
-        tuned = resolve_path(self.formulation) == "matmul" and len(y)
+        tuned = resolve_path(self.formulation) != "native" and len(y)
         return nn.leaky_relu(max_pool(y) if tuned else nn.max_pool(y, (2, 2), (2, 2)), _SLOPE)

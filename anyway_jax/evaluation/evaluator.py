@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from anyway_jax import parallel
+from anyway_jax import memory, parallel
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import rows_of
@@ -27,6 +27,7 @@ Measure = Callable[[Prediction, Episode], dict[str, Array]]
 _EPISODES, _LEARNER = range(2)
 _ROWS_PER_BLOCK = 2**20
 _VALUES_PER_CALL = 2**19
+_DEVICE_SHARE = 0.2  # Of its memory, for a pool. The training pool may be there too.
 _IMAGE_QUERIES_AT_ONCE, _EMBEDDED_QUERIES_AT_ONCE = 128, 1024
 
 
@@ -84,28 +85,28 @@ class Evaluator:
         done: Callable[[int], None] = lambda amount: None,
     ) -> dict[str, np.ndarray]:
         """Scores a stack of episodes of row numbers, growing the capacity until all fit."""
-        learner, source = self.learner, self.pool.examples
+        learner, source = self.learner, np.asarray(self.pool.examples)
+        parts = (rows.support.examples, rows.support.unlabelled, rows.queries)
         if self.learner.head is not None:
-            learner, source = self.learner.head, self._head_inputs
-            used = (rows.support.examples, rows.support.unlabelled, rows.queries)
-            source.prepare(np.concatenate(used, axis=1))
+            learner, source = self.learner.head, self._head_inputs.table(np.concatenate(parts, 1))
+        mesh, on_cpu = self.runner.mesh, self.runner.on_cpu
+        # On a CPU the host gathers, so that one program serves pools of any size.
+        gathers = not on_cpu and source.nbytes < _DEVICE_SHARE * memory.device_memory(mesh)
+        table = parallel.place(source, mesh) if gathers else None
 
         def tasks(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, Episode]:
             chosen = jax.tree.map(lambda field: field[numbers], rows)
             seeds = np.full(len(numbers), seed, np.uint32)
-            return (
-                seeds,
-                (first + numbers).astype(np.int32),
-                map_examples(source.__getitem__, chosen),
-            )
+            episodes = chosen if gathers else map_examples(source.__getitem__, chosen)
+            return seeds, (first + numbers).astype(np.int32), episodes
 
-        values = sum(leaf.size for leaf in jax.tree.leaves(tasks(np.arange(1))))
-        budget = _VALUES_PER_CALL * (1 if parallel.is_cpu(self.runner.mesh) else 32)
+        values = sum(part.shape[1] for part in parts) * math.prod(source.shape[1:])
+        budget = _VALUES_PER_CALL * (1 if on_cpu else 32)
         while True:
             scores = self.runner.run(
                 (learner, measure),
                 functools.partial(_score_episode, learner, measure),
-                self.variables,
+                (self.variables, table),
                 tasks,
                 len(rows.mix_ratio),
                 per_device=min(max(budget // values, 1), 16),
@@ -191,9 +192,14 @@ def _grown(learner: Learner) -> Learner:
 
 
 def _score_episode(
-    learner: Learner, measure: Measure, variables: Variables, task: tuple[Array, Array, Episode]
+    learner: Learner,
+    measure: Measure,
+    shared: tuple[Variables, Array | None],
+    task: tuple[Array, Array, Episode],
 ) -> dict[str, Array]:
-    seed, number, episode = task
+    (variables, table), (seed, number, episode) = shared, task
+    if table is not None:
+        episode = map_examples(table.__getitem__, episode)
     episode = map_examples(as_float, episode)
     adapted = learner.adapt(variables, _key(seed, _LEARNER, number), episode.support)
     prediction = predict_in_chunks(learner, variables, adapted, episode.queries)

@@ -16,10 +16,14 @@ class TaskRunner:
     """Maps functions over tasks that lie on the host, and keeps the compiled programs.
 
     The last batch is padded, so the number of tasks never causes a compilation.
+
+    Attributes:
+        on_cpu: Whether the work is laid out for a CPU. By default, if the mesh is made of CPUs.
     """
 
-    def __init__(self, mesh: Mesh | None = None) -> None:
+    def __init__(self, mesh: Mesh | None = None, *, on_cpu: bool | None = None) -> None:
         self.mesh = parallel.task_mesh() if mesh is None else mesh
+        self.on_cpu = parallel.is_cpu(self.mesh) if on_cpu is None else on_cpu
         self._programs: dict[Hashable, tuple[jax.stages.Compiled, int]] = {}
 
     def run(
@@ -57,8 +61,12 @@ class TaskRunner:
         for start in range(0, count, batch):
             numbers = np.minimum(np.arange(start, start + batch), count - 1)
             placed = parallel.place(tasks(numbers), self.mesh, parallel.SPLIT)
-            results.append(parallel.to_host(program(shared, placed)))
+            results.append(program(shared, placed))
+            # An accelerator has the next batch in its queue while the host waits for this one.
+            fetched = -1 if self.on_cpu else max(len(results) - 2, 0)
+            results[fetched] = parallel.to_host(results[fetched])
             done(min(batch, count - start))
+        results[-1] = parallel.to_host(results[-1])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
     def _compile(
@@ -69,7 +77,7 @@ class TaskRunner:
         tasks = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype, sharding=split), sample
         )
-        at_once = 1 if parallel.is_cpu(self.mesh) else per_device
+        at_once = 1 if self.on_cpu else per_device
         mapped = jax.jit(parallel.map_tasks(function, self.mesh, at_once))
         program = mapped.lower(shared, tasks).compile()
         try:
@@ -97,9 +105,13 @@ class Embeddings:
         self._features: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.table(rows)[rows]
+
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        """A row for every example. The given ones are filled in, and others may be zeros."""
         self.prepare(rows)
         assert self._features is not None
-        return self._features[rows]
+        return self._features
 
     def prepare(self, rows: np.ndarray) -> None:
         """Embeds those of the rows that are new. Many rows at a time waste the least padding."""
@@ -108,12 +120,12 @@ class Embeddings:
             return
         features = self._embed(missing)
         if self._features is None:
-            self._features = np.empty((len(self._known), *features.shape[1:]), features.dtype)
+            self._features = np.zeros((len(self._known), *features.shape[1:]), features.dtype)
         self._features[missing] = features
         self._known[missing] = True
 
     def _embed(self, rows: np.ndarray) -> np.ndarray:
-        on_cpu = parallel.is_cpu(self._runner.mesh)
+        on_cpu = self._runner.on_cpu
         values = _CPU_BATCH_VALUES if on_cpu else _ACCELERATOR_BATCH_VALUES
         size = min(max(values // math.prod(self._examples.shape[1:]), 2), 1024)
         batches = np.resize(rows, (math.ceil(len(rows) / size), size))

@@ -226,7 +226,13 @@ def _stepper(
         require_separate_rows(encoder, spec.input_shape, not learner.transductive, padded)
     trained = with_frozen_statistics(learner, settings.train.freeze)
     stepper = Stepper(
-        trained, optimizer, curriculum, pool, seed=settings.seed, execution=settings.execution
+        trained,
+        optimizer,
+        curriculum,
+        pool,
+        seed=settings.seed,
+        execution=settings.execution,
+        steps=settings.train.steps,
     )
     _require_suitable_examples(settings, curriculum, learner, pool, spec)
     return stepper

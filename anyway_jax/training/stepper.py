@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from anyway_jax import memory, parallel
+from anyway_jax.compiling import compile_all
 from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
@@ -23,6 +24,8 @@ from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 from anyway_jax.training.step import Metrics, apply_update, meta_gradient
 
+# Signals wait while programs compile, so only a few are made at a time.
+_STEPS_AHEAD, _PROGRAMS_AHEAD = 256, 8
 _REMEDY = (
     "Lower train.queries, train.shots, train.ways, train.batch or data.image_size; "
     "for a long inner loop, set learner.remat=True."
@@ -55,10 +58,11 @@ class Execution:
 
 
 class Stepper:
-    """Makes optimizer updates. Each program is compiled when a step first needs it.
+    """Makes optimizer updates. A step that lacks its program compiles those of the next steps too.
 
     With one step per dispatch, the host picks the program of the step's shape. With more, one
     program loops over steps and picks the shape itself, in a `lax.switch` outside the `vmap`.
+    Nothing is compiled ahead for a step beyond `steps`.
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class Stepper:
         seed: int,
         execution: Execution | None = None,
         mesh: Mesh | None = None,
+        steps: int = 0,
     ) -> None:
         for shape in curriculum.source.shapes:
             if curriculum.source.only_picks:  # Any other may make examples of its own.
@@ -86,7 +91,7 @@ class Stepper:
         divide = execution.divide_images and is_divisible(learner.origin and learner.origin.encoder)
         self.mesh = mesh or parallel.mesh_for(curriculum.meta_batch, divide_images=divide)
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
-        self._seed = seed
+        self._seed, self._steps = seed, steps
         on_cpu = parallel.is_cpu(self.mesh)
         stream = execution.stream
         if stream is None:
@@ -133,7 +138,7 @@ class Stepper:
     def _dispatch(self, state: TrainState, step: int, stop: int) -> tuple[TrainState, Metrics]:
         kind = self._curriculum.kind_at(self._seed, step) if self._per_dispatch == 1 else None
         if kind not in self._programs:
-            self._programs[kind] = self._compile(kind, self._at_once, state, step)
+            self._compile_ahead(kind, state, step)
         program, at_once = self._programs[kind]
         return program(state, self._data(step, at_once), np.int32(stop))
 
@@ -148,12 +153,33 @@ class Stepper:
         slots, _ = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
         return parallel.place(self._feed.take(step, slots), self.mesh, parallel.SPLIT)
 
-    def _compile(
-        self, kind: Kind | None, at_once: int, state: TrainState, step: int
-    ) -> tuple[jax.stages.Compiled, int]:
+    def _compile_ahead(self, needed: Kind | None, state: TrainState, step: int) -> None:
+        firsts = {needed: step}
+        for later in range(step, min(step + _STEPS_AHEAD, self._steps)) if needed else ():
+            kind = self._curriculum.kind_at(self._seed, later)
+            if kind not in self._programs and len(firsts) < _PROGRAMS_AHEAD:
+                firsts.setdefault(kind, later)
+        lower = functools.partial(self._lower, self._at_once, state)
+        lowerings = [functools.partial(lower, *first) for first in firsts.items()]
+        for first, program in zip(firsts.items(), compile_all(lowerings, "updates"), strict=True):
+            self._programs[first[0]] = self._fitted(program, self._at_once, state, *first)
+
+    def _lower(
+        self, at_once: int, state: TrainState, kind: Kind | None, step: int
+    ) -> jax.stages.Lowered:
         shared = jax.NamedSharding(self.mesh, parallel.SHARED)
         jitted = jax.jit(self.function(kind, at_once), donate_argnums=0, out_shardings=shared)
-        program = jitted.lower(state, self._data(step, at_once), np.int32(0)).compile()
+        return jitted.lower(state, self._data(step, at_once), np.int32(0))
+
+    def _fitted(
+        self,
+        program: jax.stages.Compiled,
+        at_once: int,
+        state: TrainState,
+        kind: Kind | None,
+        step: int,
+    ) -> tuple[jax.stages.Compiled, int]:
+        """The program, or one with fewer tasks at once that fits in memory; and their number."""
         shapes = [kind.shape] if kind else self._curriculum.source.shapes
         largest = max(shapes, key=lambda shape: shape.examples)
         try:
@@ -162,7 +188,8 @@ class Stepper:
             _, size = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
             if size == 1:
                 raise
-            return self._compile(kind, size // 2, state, step)
+            smaller = self._lower(size // 2, state, kind, step).compile()
+            return self._fitted(smaller, size // 2, state, kind, step)
         return program, at_once
 
     def function(self, kind: Kind | None, at_once: int) -> Callable[..., Any]:

@@ -85,7 +85,7 @@ def expected_meta_gradient():
     )
 
 
-@pytest.mark.parametrize("path", ["matmul", "native"])
+@pytest.mark.parametrize("path", ["matmul", "direct", "native"])
 def test_second_derivatives_match_a_plain_network_whatever_the_padding_holds(path, monkeypatch):
     # Three images to a chunk, so that five leave a ragged last one.
     monkeypatch.setattr(chunks, "CACHE_BYTES", 0)
@@ -113,7 +113,7 @@ def test_strides_replace_pooling_and_positions_can_be_averaged():
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("path", ["matmul", "native"])
+@pytest.mark.parametrize("path", ["matmul", "direct", "native"])
 def test_bfloat16_gives_float32_features_within_its_rounding(path):
     encoder = Conv4(**SMALL, dtype="bfloat16", path=path)
     params, x = weights(np.float32), images(4, np.float32)

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -53,10 +54,11 @@ def assert_close(actual, expected, tolerance):
         pytest.param((2, 5, 6, 5), 1, 2, id="1x1"),
     ],
 )
-def test_agrees_with_lax_conv_up_to_second_derivatives(shape, size, stride):
+@pytest.mark.parametrize("path", ["matmul", "direct"])
+def test_agrees_with_lax_conv_up_to_second_derivatives(shape, size, stride, path):
     x, kernel = operands(shape, 6, size)
     with jax.enable_x64():
-        ours = up_to_second_order(functools.partial(fast, stride=stride), x, kernel)
+        ours = up_to_second_order(functools.partial(convolve, stride=stride, path=path), x, kernel)
         theirs = up_to_second_order(functools.partial(reference, stride=stride), x, kernel)
     assert_close(ours, theirs, 1e-10)
 
@@ -117,7 +119,19 @@ def test_an_image_never_reaches_its_neighbours_in_the_batch():
     np.testing.assert_array_equal(convolution(spoiled, kernel)[::2], convolution(x, kernel)[::2])
 
 
-@pytest.mark.parametrize(("platform", "path"), [("cpu", "matmul"), ("gpu", "native")])
+@pytest.mark.parametrize(("path", "ordinary"), [("direct", True), ("native", False)])
+def test_second_derivatives_for_an_accelerator_have_no_window_as_large_as_the_image(path, ordinary):
+    x, kernel = operands((2, 9, 9, 5), 6, dtype=np.float32)
+    second = functools.partial(up_to_second_order, functools.partial(convolve, path=path))
+    text = jax.jit(second).lower(x, kernel).as_text()
+    shapes = re.findall(
+        r"stablehlo.convolution.*: \(tensor<(.*)>, tensor<(.*)>\) -> tensor<(.*)>", text
+    )
+    # The ordinary three have a kernel as their second operand or as their result.
+    assert shapes and all(not first.startswith("3x3") for first, _, _ in shapes) == ordinary
+
+
+@pytest.mark.parametrize(("platform", "path"), [("cpu", "matmul"), ("gpu", "direct")])
 def test_the_platform_chooses_the_path(platform, path, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     assert resolve_path("auto") == path

@@ -1,29 +1,32 @@
 """Convolutions, by the formulation that is fastest on each platform.
 
 XLA's CPU backend runs the gradients of `lax.conv` about ten times slower inside a loop or under
-`vmap`, so there they are written as matrix products, with derivatives of their own.
+`vmap`, so there they are written as matrix products, with derivatives of their own. Elsewhere,
+JAX's second derivative of `lax.conv` has windows as large as the image, so it is written out too.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anyway_jax.encoders.kernels import winograd
+from anyway_jax.encoders.kernels import direct, winograd
 from anyway_jax.errors import InputError, require_choice
 
-PATHS = ("auto", "matmul", "native")
+PATHS = ("auto", "matmul", "direct", "native")
 
 FEW_CHANNELS = 4
 """With so few input channels, as in an image, Winograd's transforms cost more than they save."""
 
 
 def resolve_path(path: str) -> str:
-    """The one place that chooses a formulation: matrix products on a CPU, else `lax.conv`."""
+    """The one place that chooses a formulation: matrix products on a CPU, else "direct"."""
     require_choice("convolution path", path, PATHS)
     if path != "auto":
         return path
-    return "matmul" if jax.default_backend() == "cpu" else "native"
+    return "matmul" if jax.default_backend() == "cpu" else "direct"
 
 
 def convolve(
@@ -35,7 +38,7 @@ def convolve(
 ) -> Float[Array, "n new_height new_width outputs"]:
     """A convolution with `size // 2` zeros on every side, as PyTorch pads it, in the type of `x`.
 
-    On the "matmul" path it has reverse-mode derivatives of every order, but no forward-mode ones.
+    It has reverse-mode derivatives of every order. Only the "native" path has forward-mode ones.
     """
     size = len(kernel)
     if x.ndim != 4 or size % 2 == 0 or kernel.shape[:-1] != (size, size, x.shape[-1]):
@@ -46,16 +49,18 @@ def convolve(
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise InputError(f"convolve needs floating-point images, but got {x.dtype}.")
     kernel = kernel.astype(x.dtype)
-    if resolve_path(path) == "native" or not x.size:
-        return _native(x, kernel, stride)
-    # The transforms would magnify the rounding of a half-precision type.
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    dtype, x, kernel = x.dtype, x.astype(wide), kernel.astype(wide)
-    if size != 3 or stride != 1:
+    path, ordinary = resolve_path(path), size == 3 and stride == 1
+    if path == "native" or not x.size or (path == "direct" and not ordinary):
+        return direct.native(x, kernel, stride)
+    dtype = x.dtype
+    if path == "matmul":  # The transforms would magnify the rounding of a half-precision type.
+        wide = jnp.promote_types(dtype, jnp.float32)
+        x, kernel = x.astype(wide), kernel.astype(wide)
+    if not ordinary:
         return _unrolled(x, kernel, stride).astype(dtype)
     # Under `shard_map`, a custom derivative needs both operands to vary over the same devices.
     x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
-    return _forward(x, kernel).astype(dtype)
+    return _forward(path, x, kernel).astype(dtype)
 
 
 def patches(x: Float[Array, "n height width inputs"]) -> Float[Array, "n taps pixels"]:
@@ -85,15 +90,9 @@ def patch_means(x: Float[Array, "n height width inputs"]) -> Float[Array, "n tap
         seen[
             row, column, max(row - 1, 0) : height + row - 1, max(column - 1, 0) : width + column - 1
         ] = 1
-    sums = jnp.einsum("tp,npi->nti", seen.reshape(9, -1), x.reshape(n, -1, inputs))
+    planes = x.reshape(n, -1, inputs)
+    sums = jnp.einsum("tp,npi->nti", seen.reshape(9, -1), planes, precision="highest")
     return sums.reshape(n, -1) / (height * width)
-
-
-def _native(x: Array, kernel: Array, stride: int = 1) -> Array:
-    margins = [(len(kernel) // 2,) * 2] * 2
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), margins, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
 
 
 def _unrolled(x: Array, kernel: Array, stride: int) -> Array:
@@ -108,31 +107,39 @@ def _unrolled(x: Array, kernel: Array, stride: int) -> Array:
     return jnp.concatenate(windows, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
 
-@jax.custom_vjp
-@jax.jit
-def _forward(x: Array, kernel: Array) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(path: str, x: Array, kernel: Array) -> Array:
     if x.shape[-1] > FEW_CHANNELS:
-        return winograd.forward(x, kernel)
-    return _native(x, kernel)
+        return (winograd.forward if path == "matmul" else direct.native)(x, kernel)
+    if path == "matmul":
+        return direct.native(x, kernel)
+    return direct.from_patches(patches(x), kernel).reshape(*x.shape[:3], -1)
 
 
-@jax.custom_vjp
-@jax.jit
-def _backward(x: Array, kernel: Array, dy: Array) -> tuple[Array, Array]:
-    """The gradients of `sum(_forward(x, kernel) * dy)` in `x` and in `kernel`."""
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(path: str, x: Array, kernel: Array, dy: Array) -> tuple[Array, Array]:
+    """The gradients of `sum(_forward(path, x, kernel) * dy)` in `x` and in `kernel`."""
     if x.shape[-1] > FEW_CHANNELS:
-        return winograd.backward(x, kernel, dy)
+        return (winograd if path == "matmul" else direct).backward(x, kernel, dy)
+    # One product over all pixels would have a small result, and so keep few cores busy.
     per_image = patches(x) @ dy.reshape(len(dy), -1, dy.shape[-1])
-    return _native(dy, kernel[::-1, ::-1].swapaxes(2, 3)), per_image.sum(0).reshape(kernel.shape)
+    mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
+    return direct.native(dy, mirrored), per_image.sum(0).reshape(kernel.shape)
 
 
 def _second_derivative(
-    operands: tuple[Array, Array, Array], cotangents: tuple[Array, Array]
+    path: str, operands: tuple[Array, Array, Array], cotangents: tuple[Array, Array]
 ) -> tuple[Array, Array, Array]:
     """The gradient of `_backward`. A convolution is bilinear, so it needs no third function."""
     (x, kernel, dy), (dx, dkernel) = operands, cotangents
-    return *_backward(dx, dkernel, dy), _forward(dx, kernel) + _forward(x, dkernel)
+    of_dy = _forward(path, dx, kernel) + _forward(path, x, dkernel)
+    return *_backward(path, dx, dkernel, dy), of_dy
 
 
-_forward.defvjp(lambda *args: (_forward(*args), args), lambda args, dy: _backward(*args, dy))
-_backward.defvjp(lambda *args: (_backward(*args), args), _second_derivative)
+_forward.defvjp(
+    lambda path, *args: (_forward(path, *args), args),
+    lambda path, args, dy: _backward(path, *args, dy),
+)
+_backward.defvjp(lambda path, *args: (_backward(path, *args), args), _second_derivative)

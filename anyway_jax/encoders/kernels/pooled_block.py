@@ -23,9 +23,15 @@ from anyway_jax.encoders.batch_norm import (
 )
 from anyway_jax.encoders.kernels.convolution import FEW_CHANNELS, convolve, patch_means, patches
 
+# An edge filter's variance is a small difference of large covariances, which the three digits of an
+# accelerator's usual products would lose.
+_EXACT = jax.lax.Precision.HIGHEST
+
 
 class PooledBlock(Normaliser):
-    """A whole block for the "matmul" path. It holds the variables of a `BatchNorm`."""
+    """A whole block on the "matmul" or "direct" path. It holds the variables of a `BatchNorm`."""
+
+    formulation: str = "matmul"
 
     @nn.compact
     def __call__(
@@ -38,53 +44,57 @@ class PooledBlock(Normaliser):
         train: bool,
     ) -> Float[Array, "n half_height half_width outputs"]:
         scale, bias, mean, var = self._declare(kernel.shape[-1])
-        wide = jnp.promote_types(x.dtype, jnp.float32)
+        path, wide = self.formulation, jnp.promote_types(x.dtype, jnp.float32)
         # The convolution's bias only moves the mean, so it is never added to the large array.
         mean = mean - kernel_bias
         if train and x.shape[-1] > FEW_CHANNELS:
             sign = jnp.where(scale < 0, -1.0, 1.0)
-            y = convolve(x, kernel * per_channel(sign, kernel), path="matmul").astype(wide)
+            y = convolve(x, kernel * per_channel(sign, kernel), path=path).astype(wide)
             count, mean, var = batch_statistics(y, mask)
             mean, gain = sign * mean, self._gain(scale, var)
             pooled = max_pool(y) * per_channel(sign * gain, y)
         else:
             if train:
-                count, mean, var = _patch_statistics(x.astype(wide), kernel, mask)
+                count, mean, var = _patch_statistics(x.astype(wide), kernel, mask, path)
             gain = self._gain(scale, var)
-            pooled = _pooled_convolution(x, kernel * per_channel(gain, kernel)).astype(wide)
+            pooled = _pooled_convolution(x, kernel * per_channel(gain, kernel), path).astype(wide)
         if train:
             self._report(count, mean + kernel_bias, var)
         return nn.relu(pooled + per_channel(bias - mean * gain, pooled)).astype(x.dtype)
 
 
-def _pooled_convolution(x: Array, kernel: Array) -> Array:
+def _pooled_convolution(x: Array, kernel: Array, path: str) -> Array:
     def block(x: Array) -> Array:
-        return max_pool(convolve(x, kernel, path="matmul"))
+        return max_pool(convolve(x, kernel, path=path))
 
-    if x.shape[-1] > FEW_CHANNELS:
+    if x.shape[-1] > FEW_CHANNELS or path != "matmul":
         return block(x)
     # The first layer's output is by far the largest array, and this way it never leaves the cache.
     return map_chunks(block, x, bytes_each=4 * x.shape[1] * x.shape[2] * kernel.shape[-1])
 
 
-def _patch_statistics(x: Array, kernel: Array, mask: Bool[Array, " n"] | None) -> Statistics:
+def _patch_statistics(x: Array, kernel: Array, mask: Array | None, path: str) -> Statistics:
     """The statistics of a convolution's output, from the mean and covariance of its patches."""
     _, height, width, inputs = x.shape
 
     def scatter(chunk: tuple[Array, Array]) -> Array:
         centred = patches(chunk[0]) - chunk[1][..., None]
-        return jnp.einsum("nip,njp->nij", centred, centred) / (height * width)
+        return jnp.einsum("nip,njp->nij", centred, centred, precision=_EXACT) / (height * width)
 
     # Centring each image first keeps a faint one's variance from cancelling away.
     means = patch_means(x)
-    within = map_chunks(scatter, (x, means), bytes_each=4 * height * width * 9 * inputs)
+    if path == "matmul":
+        within = map_chunks(scatter, (x, means), bytes_each=4 * height * width * 9 * inputs)
+    else:
+        within = scatter((x, means))
     mean = average_rows(means, mask)
     offsets = means - mean[None]
     covariance = average_rows(within + offsets[:, :, None] * offsets[:, None], mask)
     filters = kernel.reshape(9 * inputs, -1)
-    var = jnp.sum(filters * (covariance @ filters), 0)
+    var = jnp.sum(filters * jnp.matmul(covariance, filters, precision=_EXACT), 0)
+    mean = jnp.matmul(mean, filters, precision=_EXACT)
     # Rounding can take a variance below zero. `maximum` would halve the gradient at zero itself.
-    return count_values(x, mask), mean @ filters, jnp.where(var < 0, 0, var)
+    return count_values(x, mask), mean, jnp.where(var < 0, 0, var)
 
 
 def max_pool(y: Float[Array, "n height width channels"]) -> Array:

@@ -1,0 +1,31 @@
+"""Compiling several programs side by side."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+
+from anyway_jax.progress import progress
+
+_MOST_THREADS = 4  # Each takes a few hundred MB.
+
+
+def compile_all(
+    lowerings: Sequence[Callable[[], jax.stages.Lowered]], what: str
+) -> list[jax.stages.Compiled]:
+    """Traces the programs in turn, and compiles each while the next ones are traced.
+
+    Tracing stays on the caller's thread, whose JAX settings it must see.
+    """
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "compile")
+    try:
+        with progress(f"Compiling {what}", len(lowerings)) as advance:
+            pending = [threads.submit(lower().compile) for lower in lowerings]
+            programs = []
+            for future in pending:
+                programs.append(future.result())
+                advance()
+            return programs
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
