@@ -10,6 +10,9 @@ from anyway_jax.progress import progress
 
 _MOST_THREADS = 4  # Each takes a few hundred MB.
 
+LIGHTLY = {"xla_backend_optimization_level": 1}
+"""For programs that only draw episodes. They compile in a third of the time, and run as fast."""
+
 
 def compile_all(
     lowerings: Sequence[Callable[[], jax.stages.Lowered]], what: str

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax import memory, parallel
+from anyway_jax.compiling import LIGHTLY
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import rows_of
@@ -174,7 +175,7 @@ def draw_blocks(
         yield first, jax.tree.map(lambda x, n=episodes - first: np.asarray(x)[:n], rows)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(jax.jit, static_argnames="shape", compiler_options=LIGHTLY)
 def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -> Episode:
     return jax.vmap(lambda number: rows_of(_key(seed, _EPISODES, number), index, shape))(numbers)
 

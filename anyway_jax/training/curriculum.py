@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from anyway_jax.compiling import LIGHTLY
 from anyway_jax.episodes.episode import Episode, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import Augmenting, Draft
@@ -102,7 +103,7 @@ def _positions(curriculum: Curriculum, seed: int, block: int) -> np.ndarray:
     return np.asarray(_draw_positions(curriculum, np.uint32(seed), steps))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=LIGHTLY)
 def _draw_positions(curriculum: Curriculum, seed: Array, steps: Array) -> Array:
     return jax.vmap(lambda step: curriculum.position(seed, step))(steps)
 
@@ -134,7 +135,7 @@ class Prefetcher:
         return tuple(map_examples(self._examples.__getitem__, one) for one in jax.device_get(rows))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=LIGHTLY)
 def _rows(curriculum: Curriculum, kind: Kind, index: ClassIndex, seed: Array, step: Array) -> Draft:
     numbers = Pool(examples=jnp.arange(len(index.rows)), index=index)
     slots = np.arange(curriculum.meta_batch)

@@ -17,6 +17,7 @@ from anyway_jax.learners.learner import Aux, Learner
 from anyway_jax.records import record
 from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
+from anyway_jax.training.way_padding import Padded
 
 Metrics = dict[str, Array]
 
@@ -36,13 +37,13 @@ def meta_gradient(
     mesh: Mesh,
     tasks_at_once: int,
     state: TrainState,
-    data: Pool | Draft,
+    data: Pool | Draft | Padded,
 ) -> Totals:
     """Samples the step's episodes and differentiates their mean loss.
 
     Each device takes its share of the tasks in chunks of `tasks_at_once` and accumulates, so the
     result depends on neither. `data` is a pool on the device, or the examples of every task slot
-    as the host fetched them.
+    as the host fetched them, or every slot's episode with its padding.
     """
     slots, size = parallel.padded_count(curriculum.meta_batch, mesh, tasks_at_once)
     pool, fetched = (data, None) if isinstance(data, Pool) else (None, data)
@@ -51,9 +52,13 @@ def meta_gradient(
         (state, pool), (slot, fetched) = shared, task
         if pool is not None:
             fetched = curriculum.draft(kind, state.seed, state.step, slot, pool)
-        episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
-        _, learner_key = curriculum.task_keys(state.seed, state.step, slot)
-        loss, aux = learner.loss({**state.variables, "params": params}, learner_key, episode)
+        _, key = curriculum.task_keys(state.seed, state.step, slot)
+        variables = {**state.variables, "params": params}
+        if isinstance(fetched, Padded) and (padded_loss := learner.padded_loss):
+            loss, aux = padded_loss(variables, key, fetched.episode, fetched.way, fetched.ways)
+        else:
+            episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
+            loss, aux = learner.loss(variables, key, episode)
         return _weighted(loss, aux, slot, curriculum.meta_batch)
 
     def chunk_totals(shared: Any, tasks: Any) -> Totals:

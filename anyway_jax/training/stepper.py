@@ -15,6 +15,7 @@ from jaxtyping import Array
 from anyway_jax import memory, parallel
 from anyway_jax.compiling import compile_all
 from anyway_jax.encoders.dividing import is_divisible
+from anyway_jax.episodes.drawing import draw_episode
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError, RunError, require_at_least
@@ -23,6 +24,7 @@ from anyway_jax.progress import notice
 from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 from anyway_jax.training.step import Metrics, apply_update, meta_gradient
+from anyway_jax.training.way_padding import Families, families_of, padded_tasks, padding_pays
 
 # Signals wait while programs compile, so only a few are made at a time.
 _STEPS_AHEAD, _PROGRAMS_AHEAD = 256, 8
@@ -44,12 +46,15 @@ class Execution:
         stream: Reads episodes from the memory-mapped cache on the host. By default, only if the
             training images would fill over 40% of a device's memory.
         divide_images: With fewer tasks than devices, several devices share each task's images.
+        pad_ways: On a CPU, MAML's episodes are padded to the largest way, so that all ways share
+            one compiled update. By default, only in a run so short that this saves time.
     """
 
     tasks_at_once: int | None = None
     steps_per_dispatch: int | None = None
     stream: bool | None = None
     divide_images: bool = True
+    pad_ways: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("tasks_at_once", "steps_per_dispatch"):
@@ -88,7 +93,8 @@ class Stepper:
                     "Unset it, or use learner.name=pretraining."
                 )
         execution = execution or Execution()
-        divide = execution.divide_images and is_divisible(learner.origin and learner.origin.encoder)
+        masks_rows = is_divisible(learner.origin and learner.origin.encoder)
+        divide = execution.divide_images and masks_rows
         self.mesh = mesh or parallel.mesh_for(curriculum.meta_batch, divide_images=divide)
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
         self._seed, self._steps = seed, steps
@@ -106,6 +112,10 @@ class Stepper:
         self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
+        can_pad = self.waits_cheaply and masks_rows and learner.padded_loss and not stream
+        can_pad = can_pad and curriculum.source.draw is draw_episode
+        self._pad_ways = execution.pad_ways if can_pad else False
+        self._families: Families = {} if self._pad_ways is False else families_of(curriculum)
 
     def advance(
         self, state: TrainState, start: int, stop: int
@@ -136,7 +146,10 @@ class Stepper:
         return state, rows
 
     def _dispatch(self, state: TrainState, step: int, stop: int) -> tuple[TrainState, Metrics]:
-        kind = self._curriculum.kind_at(self._seed, step) if self._per_dispatch == 1 else None
+        if self._families and self._pad_ways is None:
+            episodes, params = self._steps * self._curriculum.meta_batch, state.variables["params"]
+            self._pad_ways = padding_pays(self._families, episodes, self._host_pool, params)
+        kind = self._program_at(step) if self._per_dispatch == 1 else None
         if kind not in self._programs:
             self._compile_ahead(kind, state, step)
         program, at_once = self._programs[kind]
@@ -147,16 +160,24 @@ class Stepper:
         """Placed late, so that it leaves the device to a pre-training."""
         return parallel.place(self._host_pool, self.mesh)
 
+    def _program_at(self, step: int) -> Kind:
+        kind = self._curriculum.kind_at(self._seed, step)
+        return self._families.get(kind, (kind,))[-1] if self._pad_ways else kind
+
     def _data(self, step: int, at_once: int) -> Any:
+        slots, _ = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
+        kind = self._curriculum.kind_at(self._seed, step) if self._pad_ways else None
+        if kind in self._families:
+            fixed = self._curriculum, self._families[kind], kind, self.mesh, slots
+            return padded_tasks(*fixed, np.uint32(self._seed), np.int32(step), self._pool)
         if self._feed is None:
             return self._pool
-        slots, _ = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
         return parallel.place(self._feed.take(step, slots), self.mesh, parallel.SPLIT)
 
     def _compile_ahead(self, needed: Kind | None, state: TrainState, step: int) -> None:
         firsts = {needed: step}
         for later in range(step, min(step + _STEPS_AHEAD, self._steps)) if needed else ():
-            kind = self._curriculum.kind_at(self._seed, later)
+            kind = self._program_at(later)
             if kind not in self._programs and len(firsts) < _PROGRAMS_AHEAD:
                 firsts.setdefault(kind, later)
         lower = functools.partial(self._lower, self._at_once, state)

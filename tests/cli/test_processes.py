@@ -75,6 +75,12 @@ def arguments(config, folder):
     ]
 
 
+def two_processes():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
+
+
 def test_ctrl_c_sigterm_and_a_kill_all_resume_bit_for_bit(start, tiny_data, tiny_run, tmp_path):
     folder = tmp_path / "run"
     words = arguments(tiny.config(tiny_data), folder)
@@ -103,10 +109,7 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
     words = arguments(config, folder)
 
     def job(*more, only_second=(), **second):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        shared = [*words, *more, f"--coordinator=127.0.0.1:{port}", "--processes=2"]
+        shared = [*words, *more, *two_processes()]
         return start(*shared, "--process_id=0"), start(
             *shared, "--process_id=1", *only_second, **second
         )
@@ -153,3 +156,27 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
     assert [row["scores"] for row in tested] == [
         anyway_jax.evaluate(alone.workdir, {"eval.seed": 3})[0]["scores"]
     ]
+
+
+def test_two_hosts_share_one_episodes_images_and_make_one_devices_updates(
+    start, tiny_data, tmp_path
+):
+    config = tiny.config(
+        tiny_data,
+        encoder={"name": "conv4", "channels": 4, "blocks": 1, "path": "native"},
+        learner={"name": "maml", "outputs": 6, "inner_rate": 0.1},
+        optimizer={"name": "sgd", "learning_rate": 0.1},
+        train={"steps": 4, "meta_batch": 1, "ways": (2, 3), "shots": (1,)},
+        val={"every": 4, "ways": (3,), "shots": (1,)},
+        eval={"ways": (3,), "shots": (1,)},
+    )
+    words = [*arguments(config, tmp_path / "run"), *two_processes()]
+    processes = [start(*words, f"--process_id={number}") for number in range(2)]
+    alone = anyway_jax.train(config, tmp_path / "alone")
+    for status, output in map(finish, processes):
+        assert status == 0, output
+    jax.tree.map(
+        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5),
+        anyway_jax.load(tmp_path / "run").variables,
+        alone.model.variables,
+    )
