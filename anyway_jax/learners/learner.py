@@ -134,7 +134,7 @@ def _accept_any_way(way: int) -> None:
 _STANDS_FOR = {
     "head": {"adapt", "predict", "embed"},
     "grow": {"adapt", "predict", "embed", "loss", "update"},
-    "padded_loss": {"loss"},
+    "padded": {"adapt", "predict", "loss"},
     "origin": {"init", "adapt", "predict", "embed", "loss", "update", "transductive"},
 }
 
@@ -145,7 +145,7 @@ class Learner:
 
     A *head* is a learner whose examples are embeddings.
 
-    `head`, `grow`, `padded_loss` and `origin` stand for the other functions as they were. So
+    `head`, `grow`, `padded` and `origin` stand for the other functions as they were. So
     `dataclasses.replace` drops each of them that is left as it was while a function that it
     stands for changes.
 
@@ -167,9 +167,9 @@ class Learner:
         stem: `(variables, examples) -> inputs of the head`, where that is not `embed`.
         takes_batches: Whether `loss` can learn from a plain batch, which has queries of all the
             training classes and no support.
-        padded_loss: `(variables, key, episode, way, ways) -> (loss, Aux)`, the `loss` of an episode
-            whose classes from the traced `way` on are padding. `way` is among the numbers `ways`.
-            With it, a short run on a CPU compiles one update for all its ways.
+        padded: `ways -> learner`, the same method for episodes whose last classes are padding,
+            without a real example. The number of real ones is among `ways`. With it, one program
+            serves many ways. A head needs none: it gives such a class no probability.
         origin: How the library made it, so that `train` and `save` can write its config.
 
     Examples:
@@ -202,7 +202,7 @@ class Learner:
     head: "Learner | None" = None
     stem: Callable[[Variables, Array], Array] | None = None
     takes_batches: bool = False
-    padded_loss: Callable[..., tuple[Array, Aux]] | None = None
+    padded: Callable[[tuple[int, ...]], "Learner"] | None = None
     origin: Origin | None = dataclasses.field(default=None, repr=False)
     _as_made: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 

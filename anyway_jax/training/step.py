@@ -54,8 +54,8 @@ def meta_gradient(
             fetched = curriculum.draft(kind, state.seed, state.step, slot, pool)
         _, key = curriculum.task_keys(state.seed, state.step, slot)
         variables = {**state.variables, "params": params}
-        if isinstance(fetched, Padded) and (padded_loss := learner.padded_loss):
-            loss, aux = padded_loss(variables, key, fetched.episode, fetched.way, fetched.ways)
+        if isinstance(fetched, Padded) and learner.padded:
+            loss, aux = learner.padded(fetched.ways).loss(variables, key, fetched.episode)
         else:
             episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
             loss, aux = learner.loss(variables, key, episode)

@@ -112,7 +112,7 @@ class Stepper:
         self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
-        can_pad = self.waits_cheaply and masks_rows and learner.padded_loss and not stream
+        can_pad = self.waits_cheaply and masks_rows and learner.padded and not stream
         can_pad = can_pad and curriculum.source.draw is draw_episode
         self._pad_ways = execution.pad_ways if can_pad else False
         self._families: Families = {} if self._pad_ways is False else families_of(curriculum)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from anyway_jax import parallel
 from anyway_jax.compiling import LIGHTLY
@@ -33,10 +33,9 @@ Families = dict[Kind, tuple[Kind, ...]]
 
 @record
 class Padded:
-    """An episode whose classes from `way` on have no real example. `way` is one of `ways`."""
+    """An episode whose last classes have no real example. The others number one of `ways`."""
 
     ways: tuple[int, ...] = static()
-    way: Int[Array, " *tasks"]
     episode: Episode
 
 
@@ -83,10 +82,7 @@ def padded_tasks(
             jax.lax.dynamic_update_slice(jnp.zeros_like(full), x, (0,) * x.ndim)
             for x, full in zip(jax.tree.leaves(episode(kind, shared, slot)), room, strict=True)
         ]
-        return Padded(
-            ways=tuple(one.shape.way for one in family),
-            way=jnp.int32(kind.shape.way),
-            episode=jax.tree.unflatten(layout, fields),
-        )
+        ways = tuple(one.shape.way for one in family)
+        return Padded(ways=ways, episode=jax.tree.unflatten(layout, fields))
 
     return parallel.map_tasks(task, mesh, 1)((seed, step, pool), np.arange(slots))

@@ -50,7 +50,7 @@ def test_one_program_makes_the_updates_of_every_way():
         {"outputs": 9, "ensemble": "softmax", "head_rate_per_way": 0.1, "assignments": 3},
     ],
 )
-def test_the_padded_loss_is_the_loss(settings):
+def test_the_padded_learner_is_the_learner(settings):
     learner, key = anyway_jax.maml(anyway_jax.MLP(hidden=(6,)), **settings), jax.random.key(0)
     rows, labels = np.random.default_rng(0).normal(size=(20, 3)).astype("f"), np.arange(20) % 3
 
@@ -63,9 +63,14 @@ def test_the_padded_loss_is_the_loss(settings):
     @jax.jit
     def both(real, padded):
         variables = learner.init(key, anyway_jax.Spec(input_shape=(3,)))
-        found = jax.value_and_grad(learner.padded_loss, has_aux=True)
-        expected = jax.value_and_grad(learner.loss, has_aux=True)
-        return found(variables, key, padded, 3, (2, 3, 5)), expected(variables, key, real)
+
+        def outputs(one, episode):
+            task = one.adapt(variables, key, episode.support)
+            scores = one.predict(variables, task, episode.queries, episode.query_mask).log_probs
+            gradients = jax.value_and_grad(one.loss, has_aux=True)(variables, key, episode)
+            return jax.numpy.exp(scores[:6, :3]), gradients
+
+        return outputs(learner.padded((2, 3, 5)), padded), outputs(learner, real)
 
     found, expected = both(episode(3, 6), episode(5, 10))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
@@ -81,4 +86,4 @@ def test_only_a_short_run_is_padded():
 
 def test_a_learner_with_a_loss_of_its_own_is_not_padded():
     learner = anyway_jax.maml(CONV)
-    assert learner.padded_loss and not dataclasses.replace(learner, loss=print).padded_loss
+    assert learner.padded and not dataclasses.replace(learner, loss=print).padded

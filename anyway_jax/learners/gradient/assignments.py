@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.learners.learner import Prediction
-from anyway_jax.learners.scoring import cross_entropy, largest
+from anyway_jax.learners.scoring import ABSENT, cross_entropy, largest
 
 ENSEMBLES = ("logits", "softmax", "max")
 REDUCTIONS = ("mean", "sum")
@@ -39,17 +39,23 @@ def any_way_loss(
 
 
 def ensemble_prediction(
-    logits: Float[Array, "count queries outputs"], way: int, method: str
+    logits: Float[Array, "count queries outputs"],
+    way: int,
+    method: str,
+    voting: Bool[Array, " count"] | None = None,
 ) -> Prediction:
     """Combines the assignments as in the paper's Table 5.
 
     Logits are averaged where the paper sums them: the winner is the same, and the probabilities
     do not sharpen with the ensemble's size. Outputs beyond `way` belong to no class.
     """
+    real = True if voting is None else voting[:, None, None]
     if method == "softmax":
-        scores = jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0)
+        scores = jax.nn.logsumexp(jnp.where(real, jax.nn.log_softmax(logits), ABSENT), axis=0)
+    elif method == "max":
+        scores = largest(jnp.where(real, logits, ABSENT), 0)
     else:
-        scores = largest(logits, 0) if method == "max" else jnp.mean(logits, axis=0)
+        scores = jnp.mean(logits, axis=0, where=None if voting is None else real)
     winner = jnp.argmax(scores, axis=-1)
     return Prediction(
         log_probs=jax.nn.log_softmax(scores[:, :way]),

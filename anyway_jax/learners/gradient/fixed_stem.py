@@ -1,5 +1,6 @@
 """A gradient learner whose inner loop leaves the encoder's first blocks alone."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -22,8 +23,10 @@ def behind_fixed_blocks(
     through them only once. The outer loop still trains them. The variables are the whole method's.
     """
     first, rest = split_encoder(encoder, blocks)
-    whole, inner = method(encoder), method(rest)
+    return _behind(first, method(encoder), method(rest))
 
+
+def _behind(first: nn.Module, whole: Learner, inner: Learner) -> Learner:
     def stem(variables: Variables, examples: Array, mask: Array | None = None) -> Array:
         params, running = variables["params"]["encoder"], variables["state"]["encoder"]
         return encode_each(first, params, running, blank_padding(examples, mask), call_module)
@@ -45,4 +48,8 @@ def behind_fixed_blocks(
         mapped = replace(episode, support=through(variables, episode.support), queries=queries)
         return inner.loss(variables, key, mapped)
 
-    return replace(whole, adapt=adapt, predict=predict, loss=loss, head=inner, stem=stem)
+    pad = inner.padded
+    padded = pad and functools.cache(lambda ways: _behind(first, whole, pad(ways)))
+    return replace(
+        whole, adapt=adapt, predict=predict, loss=loss, head=inner, stem=stem, padded=padded
+    )

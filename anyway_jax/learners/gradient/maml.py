@@ -1,6 +1,7 @@
 """MAML (Finn et al., 2017) for a fixed way, or for any way (Lee et al., 2024)."""
 
 import functools
+from dataclasses import replace
 
 import flax.linen as nn
 import optax
@@ -9,7 +10,7 @@ from anyway_jax.errors import require_at_least
 from anyway_jax.learners.gradient.any_way import AnyWay
 from anyway_jax.learners.gradient.fixed_stem import behind_fixed_blocks
 from anyway_jax.learners.gradient.inner_loop import StepRule
-from anyway_jax.learners.gradient.padded_ways import can_pad_ways, padded_loss
+from anyway_jax.learners.gradient.padded_ways import can_pad_ways, padded
 from anyway_jax.learners.learner import Learner, built_in
 
 
@@ -96,7 +97,7 @@ def maml(
     if fixed_blocks:
         return behind_fixed_blocks(functools.partial(maml, **settings), encoder, fixed_blocks)
     method = AnyWay(encoder=encoder, **settings)
-    return Learner(
+    learner = Learner(
         init=method.init,
         adapt=method.adapt,
         predict=method.predict,
@@ -105,5 +106,7 @@ def maml(
         embed=method.embed,
         transductive=transductive,
         check_way=functools.cache(method.advise_on_way),
-        padded_loss=functools.partial(padded_loss, method) if can_pad_ways(method) else None,
     )
+    if not can_pad_ways(method):
+        return learner
+    return replace(learner, padded=functools.cache(functools.partial(padded, method, learner)))

@@ -1,40 +1,48 @@
-"""Any-way MAML's loss where the number of classes is a traced value."""
+"""Any-way MAML where the number of classes is a traced value."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from anyway_jax.episodes.episode import Episode
+from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.learners import linear
 from anyway_jax.learners.gradient import assignments as assigning
 from anyway_jax.learners.gradient.any_way import AnyWay
-from anyway_jax.learners.learner import Aux, Prediction, Variables
+from anyway_jax.learners.learner import Aux, Learner, Prediction, Task, Variables
 from anyway_jax.learners.scoring import ABSENT, cross_entropy, masked_mean
 
 
 def can_pad_ways(method: AnyWay) -> bool:
     """These settings make the shapes of random draws, or a user's code, depend on the way."""
-    special = method.keep_unused_outputs or method.semantic_weight or method.step_rule
-    return not special and method.head_start != "random"
+    special = method.keep_unused_outputs or method.semantic_weight or method.ensemble_size
+    return not (special or method.step_rule) and method.head_start != "random"
 
 
-def padded_loss(
-    method: AnyWay,
-    variables: Variables,
-    key: PRNGKeyArray,
-    episode: Episode,
-    way: Int[Array, ""],
-    ways: Sequence[int],
-) -> tuple[Array, Aux]:
-    """`method.loss` of the episode's first `way` classes. See `Learner.padded_loss`."""
+def padded(method: AnyWay, learner: Learner, ways: tuple[int, ...]) -> Learner:
+    """The method's learner for episodes of any of these ways. See `Learner.padded`."""
     counts = [assigning.count_assignments(method.outputs, n, method.assignments) for n in ways]
-    count = jnp.array(counts)[jnp.argmax(jnp.array(ways) == way)]
-    padded = _Padded(**vars(method), way=way, dealt=jnp.arange(max(counts)) < count)
-    return padded.loss(variables, key, episode)
+
+    def at(way: Array) -> _Padded:
+        count = jnp.array(counts)[jnp.argmax(jnp.array(ways) == way)]
+        return _Padded(**vars(method), way=way, dealt=jnp.arange(max(counts)) < count)
+
+    def adapt(variables: Variables, key: PRNGKeyArray, support: Support) -> Task:
+        return _way_of(support), at(_way_of(support)).adapt(variables, key, support)
+
+    def predict(variables: Variables, task: Task, queries: Array, mask: Any = None) -> Prediction:
+        return at(task[0]).predict(variables, task[1], queries, mask)
+
+    def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
+        return at(_way_of(episode.support)).loss(variables, key, episode)
+
+    return dataclasses.replace(learner, adapt=adapt, predict=predict, loss=loss)
+
+
+def _way_of(support: Support) -> Int[Array, ""]:
+    return jnp.max(jnp.where(support.mask, support.labels, 0)) + 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,5 +71,4 @@ class _Padded(AnyWay):
         return mean * self.dealt.sum() if self.reduction == "sum" else mean
 
     def _vote(self, logits: Array, way: int) -> Prediction:
-        abstaining = ABSENT if self.ensemble == "max" else 0.0
-        return super()._vote(jnp.where(self.dealt[:, None, None], logits, abstaining), way)
+        return assigning.ensemble_prediction(logits, way, self.ensemble, self.dealt)
