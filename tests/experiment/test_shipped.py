@@ -15,6 +15,7 @@ from tests import tiny
 
 RESULTS = Path(__file__).parents[2] / "results"
 NAMES = ["amaml-omniglot", "bande-omniglot", "variadic-omniglot"]
+NAMES += ["amaml-mini-imagenet", "amaml-unlimited-omniglot", "variadic-mini-imagenet"]
 
 
 def recorded(name):
@@ -30,6 +31,7 @@ def test_the_docs_tables_are_those_of_the_records():
 def test_a_shipped_model_is_the_one_that_was_measured(name):
     assert name in shipped.names()
     assert {row["weights"] for row in recorded(name)} == {anyway_jax.load(name).digest}
+    assert (shipped.FOLDER / name / "weights.safetensors").stat().st_size < 2_000_000
 
 
 def test_a_shipped_model_repeats_its_recorded_scores(real_data, optimised_children, tmp_path):
