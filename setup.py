@@ -65,7 +65,7 @@ setup(
             "pytest-xdist",
         ],
         "docs": ["mkdocs>=1.6,<2", "mkdocs-material>=9.5", "mkdocstrings[python]>=0.29"],
-        "benchmark": ["higher", "torch", "transformers"],
+        "benchmark": ["higher", "torch", "torchopt", "transformers"],
         "lint": ["import-linter", "mypy", "ruff", "uv>=0.8"],
     },
 )

@@ -1,6 +1,6 @@
 """Times training updates and test episodes beside PyTorch. docs/performance.md has the method.
 
-pip install torch higher && pip install --no-deps easyfsl
+pip install torch higher torchopt && pip install --no-deps easyfsl
 python benchmarks/speed.py [--rows maml-28 'protonet*'] [--library] [--platform gpu]
 """
 
@@ -65,7 +65,10 @@ def measure(case: Case, options: argparse.Namespace) -> Measurement:
         reference, first_seconds = sides[OURS].call("start")
         if options.library:
             sides[LIBRARY].call("start")
-        auditions = {name: sides[name].call("audition", reference) for name in (DEFAULT, EQUAL)}
+        auditions = {
+            name: sides[name].call("audition", reference, not options.eager)
+            for name in (DEFAULT, EQUAL)
+        }
 
         units = 1 if case.method == "test" else 50 if on_gpu else 2 if case.size == 28 else 1
         count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
@@ -90,14 +93,14 @@ def measure(case: Case, options: argparse.Namespace) -> Measurement:
 def speed_row(result: Measurement) -> dict[str, str]:
     row = {
         "Row": result.case.name,
-        "Ours, ms": f"{1e3 * result.seconds(OURS):.0f}",
-        "Peer, ms": f"{1e3 * result.seconds(DEFAULT):.0f}",
+        "Ours, ms": f"{1e3 * result.seconds(OURS):.1f}",
+        "Peer, ms": f"{1e3 * result.seconds(DEFAULT):.1f}",
         "Ratio": result.ratios(DEFAULT),
-        "Peer with our allocator, ms": f"{1e3 * result.seconds(EQUAL):.0f}",
+        "Peer with our allocator, ms": f"{1e3 * result.seconds(EQUAL):.1f}",
         "Ratio, equal allocators": result.ratios(EQUAL),
     }
     if LIBRARY in result.rounds:
-        row["Untuned library, ms"] = f"{1e3 * result.seconds(LIBRARY):.0f}"
+        row["Untuned library, ms"] = f"{1e3 * result.seconds(LIBRARY):.1f}"
         row["Ratio, neither tuned"] = result.ratios(DEFAULT, LIBRARY)
     return row
 
@@ -117,7 +120,7 @@ def cost_row(result: Measurement, matmul_rate: float) -> dict[str, str]:
 def peers_row(result: Measurement) -> dict[str, str]:
     def listed(side: str) -> str:
         return ", ".join(
-            f"{name} is not installed" if math.isnan(seconds) else f"{name} {1e3 * seconds:.0f}"
+            f"{name} is not installed" if math.isnan(seconds) else f"{name} {1e3 * seconds:.1f}"
             for name, seconds in result.auditions[side].items()
         )
 
@@ -152,6 +155,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--library", action="store_true", help="also time ours without the command line's tuning"
     )
+    parser.add_argument("--eager", action="store_true", help="leaves torch.compile out")
     options = parser.parse_args()
     for pattern in options.rows:
         if not fnmatch.filter(names, pattern):

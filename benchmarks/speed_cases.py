@@ -1,11 +1,13 @@
 """What `speed.py` times, and the plain NumPy records that pass between its processes."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
 
 WAY, CHANNELS, BLOCKS = 5, 64, 4
+RESNET_WIDTHS = (16, 40, 80, 160)
 # A small inner rate, since steps that overshoot would magnify rounding until the check failed.
 INNER_RATE, LEARNING_RATE = 0.005, 1e-3
 ALPHA, VARIANCE = 0.1, 5.0
@@ -17,10 +19,12 @@ class Case:
     """One row of the table. Episodes are 5-way 1-shot, and the encoder is Conv4-64.
 
     Attributes:
-        method: "maml", "protonet", "bande", or "test" for ProtoNet's test episodes.
+        method: "maml", "protonet", "bande", "pretrain", or "test" for ProtoNet's test episodes.
         tasks: Episodes per update.
         outputs: The width of MAML's head, which makes `outputs // WAY` assignments.
         unlabelled: Images for each class, and for each of as many distractor classes.
+        batch: If positive, a task is a plain batch of so many images.
+        resnet: Whether the encoder is a ResNet-12 of a quarter of the usual width.
     """
 
     name: str
@@ -31,6 +35,8 @@ class Case:
     inner_steps: int = 0
     outputs: int = WAY
     unlabelled: int = 0
+    batch: int = 0
+    resnet: bool = False
 
     @property
     def colours(self) -> int:
@@ -47,10 +53,16 @@ class Case:
             18 * (self.size >> block) ** 2 * (CHANNELS if block else self.colours) * CHANNELS
             for block in range(BLOCKS)
         ]
+        if self.resnet:
+            pairs = enumerate(itertools.pairwise((self.colours, *RESNET_WIDTHS)))
+            layers = [(self.size >> i) ** 2 * (20 * a + 36 * b) * b for i, (a, b) in pairs]
+            return 3 * sum(layers) * self.tasks * WAY * (1 + self.queries)
         if self.method == "test":
             return sum(layers) * self.pool[0] * self.pool[1]
         # Images need no gradient, so the first layer takes fewer passes than the others.
         gradient = 2 * layers[0] + 3 * sum(layers[1:])
+        if self.batch:
+            return self.tasks * self.batch * gradient
         inner_step = 4 * layers[0] + 9 * sum(layers[1:])
         support = self.inner_steps * inner_step or gradient
         return self.tasks * WAY * (support + (self.queries + 2 * self.unlabelled) * gradient)
@@ -63,6 +75,8 @@ _KINDS: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet"},
     "protonet1": {"method": "protonet", "tasks": 1},
     "bande": {"method": "bande", "queries": 5, "unlabelled": 5},
+    "pretrain": {"method": "pretrain", "tasks": 1, "batch": 128},
+    "resnet12": {"method": "protonet", "tasks": 1, "resnet": True},
     "test": {"method": "test"},
 }
 CASES = [

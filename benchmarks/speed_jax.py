@@ -11,6 +11,7 @@ from speed_cases import WAY, Case, Reference, Task
 from anyway_jax import parallel
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.encoders.conv4 import Conv4
+from anyway_jax.encoders.resnet12 import ResNet12
 from anyway_jax.episodes.pool import make_pool
 from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape
@@ -23,6 +24,7 @@ from anyway_jax.learners.gradient.maml import maml
 from anyway_jax.learners.heads.bande import bande
 from anyway_jax.learners.heads.protonet import protonet
 from anyway_jax.learners.learner import Learner, Spec
+from anyway_jax.learners.pretraining import pretraining
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.state import initial_state
@@ -46,12 +48,16 @@ class Side:
             queries=case.queries,
             unlabelled=case.unlabelled,
             distractors=WAY if case.unlabelled else 0,
+            batch=case.batch,
         )
         source = uniform_source(self._shape, ways=(WAY,), shots=(1,))
         self._curriculum = Curriculum(source=source, meta_batch=case.tasks)
         optimizer = Optimizer(learning_rate=cases.LEARNING_RATE).build()
         self._initial = initial_state(
-            self._learner, optimizer, Spec(input_shape=images.shape[1:]), seed=0
+            self._learner,
+            optimizer,
+            Spec(input_shape=images.shape[1:], classes=case.pool[0]),
+            seed=0,
         )
         self._stepper = Stepper(self._learner, optimizer, self._curriculum, self._pool, seed=0)
         self._state = parallel.place(self._initial, self._stepper.mesh)
@@ -127,6 +133,10 @@ class Side:
 
 def _learner(case: Case) -> Learner:
     encoder = Conv4(channels=cases.CHANNELS, blocks=cases.BLOCKS)
+    if case.resnet:
+        return protonet(ResNet12(channels=cases.RESNET_WIDTHS[0]), temperature=1.0)
+    if case.method == "pretrain":
+        return pretraining(encoder, loss="linear")
     if case.method == "maml":
         return maml(
             encoder, outputs=case.outputs, inner_steps=case.inner_steps, inner_rate=cases.INNER_RATE

@@ -10,12 +10,14 @@ from typing import Any
 import speed_cases as cases
 import torch
 from speed_cases import WAY, Case, Reference, Task
-from speed_torch_methods import METHODS, Network
+from speed_torch_methods import METHODS, functional_maml
+from speed_torch_networks import Network
 from torch import Tensor
 
 from anyway_jax.cli.tuning import tune_allocator
 
 _FORMATS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
+COMPILED, GRAPH = "torch.compile", "CUDA graph"
 
 
 class Peer:
@@ -26,20 +28,26 @@ class Peer:
     ) -> None:
         self.name, self.layout = f"{library} {layout}", layout
         self._case, self._images = case, images
-        self._method = METHODS[case.method][library]
+        self._method = METHODS[case.method].get(library, METHODS[case.method]["plain"])
         self._network = Network(case, reference.params)
         if case.method == "test":
             self._network.fold_batch_norm()
         self._network.to(images.device, memory_format=_FORMATS[layout])
+        if library == COMPILED and case.method == "maml":
+            self._method = torch.compile(functional_maml, dynamic=False)
+        elif library == COMPILED:
+            self._network.compile(dynamic=False)
         self._optimizer = torch.optim.Adam(
-            self._network.parameters(), lr=cases.LEARNING_RATE, fused=True
+            self._network.parameters(),
+            lr=cases.LEARNING_RATE,
+            fused=True,
+            capturable=library == GRAPH,
         )
 
     def repeat(self, tasks: list[Task]) -> tuple[float, float]:
         """The result on the given tasks without a step, and the best seconds for a part of them."""
         if self._case.method == "test":
-            self._network(self._pixels(torch.arange(WAY)))
-            trials = [_timed(lambda: self._accuracy(tasks))]
+            trials = [_timed(lambda: self._accuracy(tasks)) for _ in range(2)]
         else:
             # A lone task is done four times, so that there is a time with warm caches.
             tasks = tasks * (4 // len(tasks))
@@ -53,13 +61,22 @@ class Peer:
             if self._case.method == "test":
                 result = self._accuracy([self._sample() for _ in range(cases.TEST_EPISODES)])
                 continue
-            self._optimizer.zero_grad()
-            result = sum(self._accumulate(self._sample()) for _ in range(self._case.tasks))
-            self._optimizer.step()
+            result = self._update([self._sample() for _ in range(self._case.tasks)])
         return float(result)
+
+    def _update(self, tasks: list[Task]) -> Tensor:
+        self._optimizer.zero_grad()
+        loss = sum(map(self._accumulate, tasks))
+        self._optimizer.step()
+        return loss
 
     def _sample(self) -> Task:
         case, (classes, each) = self._case, self._case.pool
+        if case.batch:
+            rows, none = torch.randperm(classes * each)[: case.batch], torch.arange(0)
+            fields = {field.name: none for field in dataclasses.fields(Task)}
+            task = Task(**fields | {"queries": rows, "query_labels": rows // each})
+            return _on(self._images.device, task)
         chosen = torch.randperm(classes)[: 2 * WAY if case.unlabelled else WAY]
         rows = each * chosen[:, None] + torch.rand(len(chosen), each).argsort(1)
         labels = torch.arange(WAY)
@@ -97,6 +114,34 @@ class Peer:
         return torch.cat(right).float().mean().item()
 
 
+class GraphPeer(Peer):
+    """Plain PyTorch on a GPU, with a whole update captured once and then replayed."""
+
+    def repeat(self, tasks: list[Task]) -> tuple[float, float]:
+        self._tasks, self._graph = [self._sample() for _ in tasks], torch.cuda.CUDAGraph()
+        start = {name: value.clone() for name, value in self._network.state_dict().items()}
+        side_stream = torch.cuda.Stream()  # Capturing needs a few updates on one first.
+        side_stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side_stream):
+            for _ in range(3):
+                super()._update(self._tasks)
+        torch.cuda.current_stream().wait_stream(side_stream)
+        self._optimizer.zero_grad()
+        with torch.cuda.graph(self._graph):
+            self._loss = super()._update(self._tasks)
+        self._network.load_state_dict(start)
+        trials = [_timed(lambda: self._update(tasks).item() / len(tasks)) for _ in range(3)]
+        return trials[0][0], min(seconds for _, seconds in trials) / len(tasks)
+
+    def _update(self, tasks: list[Task]) -> Tensor:
+        for held, new in zip(self._tasks, tasks, strict=True):
+            for name, rows in vars(held).items():
+                if rows.numel():
+                    rows.copy_(getattr(new, name))
+        self._graph.replay()
+        return self._loss
+
+
 class Side:
     """All the peers of one case, in one process. `tuned` gives them our allocator settings."""
 
@@ -109,8 +154,8 @@ class Side:
         self._device = torch.device("cuda" if platform == "gpu" else "cpu")
         self._images = torch.from_numpy(cases.make_images(case)).to(self._device)
 
-    def audition(self, reference: Reference) -> dict[str, float]:
-        """Checks plain PyTorch in both memory formats, then each library in the better one.
+    def audition(self, reference: Reference, compiled: bool) -> dict[str, float]:
+        """Checks plain PyTorch in both memory formats, then each other peer in the better one.
 
         Returns each peer's seconds for one task, or for all the test episodes, with NaN for a
         library that is not installed.
@@ -119,7 +164,9 @@ class Side:
         times: dict[Peer, float] = {}
 
         def enter(library: str, layout: str) -> Peer:
-            peer = Peer(self._case, reference, self._images, library, layout)
+            peer = (GraphPeer if library == GRAPH else Peer)(
+                self._case, reference, self._images, library, layout
+            )
             result, times[peer] = peer.repeat(tasks)
             self._require_agreement(peer, result, reference.result)
             return peer
@@ -131,6 +178,11 @@ class Side:
                 enter(library, layout)
             else:
                 missing[library] = math.nan
+        if compiled:
+            enter(COMPILED, layout)
+        # BANDE's peer decides on the host, which a graph cannot hold.
+        if self._images.is_cuda and self._case.method not in ("bande", "test"):
+            enter(GRAPH, layout)
         self._fastest = min(times, key=times.__getitem__)
         return {peer.name: seconds for peer, seconds in times.items()} | missing
 

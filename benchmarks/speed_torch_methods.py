@@ -1,4 +1,4 @@
-"""The methods in PyTorch, written for speed: plainly, with higher, and with EasyFSL."""
+"""The methods in PyTorch, written for speed: plainly, compiled, and with three libraries."""
 
 import importlib
 import importlib.machinery
@@ -11,50 +11,12 @@ from typing import Any
 import speed_cases as cases
 import torch
 from speed_cases import WAY, Case, Task
+from speed_torch_networks import Network
 from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Network(nn.Module):
-    """Conv4 with our weights and, for MAML, its head. Pooling precedes ReLU, which is faster."""
-
-    def __init__(self, case: Case, params: Any) -> None:
-        super().__init__()
-        self.blocks = nn.Sequential(
-            *(_block(params["encoder"], i, case.method != "maml") for i in range(cases.BLOCKS))
-        )
-        self.head: nn.Module = nn.Identity()
-        if case.method == "maml":
-            self.head = nn.Linear(*params["head"]["kernel"].shape)
-            _load(self.head, params["head"]["kernel"].T, params["head"]["bias"])
-        if case.method == "bande":
-            self.log_variance = nn.Parameter(torch.tensor(math.log(cases.VARIANCE)))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.blocks(images).permute(0, 2, 3, 1).flatten(1))
-
-    def fold_batch_norm(self) -> None:
-        """For testing: merges each normalisation into its convolution."""
-        for block in self.eval().blocks:
-            block[0], block[1] = nn.utils.fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
-
-
-def _block(encoder: Any, index: int, running_statistics: bool) -> nn.Sequential:
-    filters, affine = encoder[f"conv_{index}"], encoder[f"norm_{index}"]
-    conv = nn.Conv2d(*filters["kernel"].shape[2:], 3, padding=1)
-    norm = nn.BatchNorm2d(cases.CHANNELS, track_running_stats=running_statistics)
-    _load(conv, filters["kernel"].transpose(3, 2, 0, 1), filters["bias"])
-    _load(norm, affine["scale"], affine["bias"])
-    return nn.Sequential(conv, norm, nn.MaxPool2d(2), nn.ReLU())
-
-
-def _load(layer: nn.Module, weight: Any, bias: Any) -> None:
-    with torch.no_grad():
-        layer.weight.copy_(torch.tensor(weight))
-        layer.bias.copy_(torch.tensor(bias))
-
-
-def _any_way_loss(logits: Tensor, assignments: Tensor, labels: Tensor) -> Tensor:
+def any_way_loss(logits: Tensor, assignments: Tensor, labels: Tensor) -> Tensor:
     blocks = logits[:, assignments.T]
     return functional.cross_entropy(blocks, labels[:, None].expand(-1, len(assignments)))
 
@@ -63,14 +25,14 @@ def plain_maml(case: Case, network: Network, task: Task) -> Tensor:
     weights = dict(network.named_parameters())
     for _ in range(case.inner_steps):
         logits = torch.func.functional_call(network, weights, task.support)
-        loss = _any_way_loss(logits, task.assignments, task.support_labels)
+        loss = any_way_loss(logits, task.assignments, task.support_labels)
         gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
         weights = {
             name: weight.sub(gradient, alpha=cases.INNER_RATE)
             for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
         }
     logits = torch.func.functional_call(network, weights, task.queries)
-    return _any_way_loss(logits, task.assignments, task.query_labels)
+    return any_way_loss(logits, task.assignments, task.query_labels)
 
 
 def higher_maml(case: Case, network: Network, task: Task) -> Tensor:
@@ -80,8 +42,38 @@ def higher_maml(case: Case, network: Network, task: Task) -> Tensor:
     with higher.innerloop_ctx(network, inner, copy_initial_weights=False) as (adapted, optimizer):
         for _ in range(case.inner_steps):
             logits = adapted(task.support)
-            optimizer.step(_any_way_loss(logits, task.assignments, task.support_labels))
-        return _any_way_loss(adapted(task.queries), task.assignments, task.query_labels)
+            optimizer.step(any_way_loss(logits, task.assignments, task.support_labels))
+        return any_way_loss(adapted(task.queries), task.assignments, task.query_labels)
+
+
+def torchopt_maml(case: Case, network: Network, task: Task) -> Tensor:
+    import torchopt
+
+    start = torchopt.extract_state_dict(network, by="reference")
+    inner = torchopt.MetaSGD(network, lr=cases.INNER_RATE)
+    for _ in range(case.inner_steps):
+        inner.step(any_way_loss(network(task.support), task.assignments, task.support_labels))
+    loss = any_way_loss(network(task.queries), task.assignments, task.query_labels)
+    torchopt.recover_state_dict(network, start)
+    return loss
+
+
+def functional_maml(case: Case, network: Network, task: Task) -> Tensor:
+    """The form that `torch.compile` takes, since it cannot differentiate a backward pass."""
+
+    def loss(weights: dict[str, Tensor], images: Tensor, labels: Tensor) -> Tensor:
+        logits = torch.func.functional_call(network, weights, images)
+        return any_way_loss(logits, task.assignments, labels)
+
+    weights = dict(network.named_parameters())
+    for _ in range(case.inner_steps):
+        gradients = torch.func.grad(loss)(weights, task.support, task.support_labels)
+        weights = {name: w - cases.INNER_RATE * gradients[name] for name, w in weights.items()}
+    return loss(weights, task.queries, task.query_labels)
+
+
+def plain_pretraining(case: Case, network: Network, task: Task) -> Tensor:
+    return functional.cross_entropy(network(task.queries), task.query_labels)
 
 
 def _squared_distances(points: Tensor, centres: Tensor) -> Tensor:
@@ -159,7 +151,8 @@ def _protonet_loss(logits: Callable[[nn.Module, Task], Tensor]) -> Callable[...,
 
 
 METHODS: dict[str, dict[str, Callable[..., Tensor]]] = {
-    "maml": {"plain": plain_maml, "higher": higher_maml},
+    "maml": {"plain": plain_maml, "higher": higher_maml, "torchopt": torchopt_maml},
+    "pretrain": {"plain": plain_pretraining},
     "protonet": {
         "plain": _protonet_loss(plain_protonet),
         "easyfsl": _protonet_loss(easyfsl_protonet),
