@@ -115,7 +115,8 @@ class Features(nn.Module):
         if not self.mirror:
             return first, self.clone(encoder=rest)
         steps = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return _BothViews(first), _FeaturesOfViews(**steps | {"encoder": rest})
+        steps["encoder"] = rest
+        return _BothViews(first), _FeaturesOfViews(**steps)
 
     @nn.nowrap
     def measured(self, running: Any, cells: np.ndarray, labels: np.ndarray) -> Any:

@@ -93,7 +93,7 @@ class Stepper:
                     "Unset it, or use learner.name=pretraining."
                 )
         execution = execution or Execution()
-        masks_rows = is_divisible(learner.origin and learner.origin.encoder)
+        masks_rows = is_divisible(learner.origin.encoder if learner.origin else None)
         divide = execution.divide_images and masks_rows
         self.mesh = mesh or parallel.mesh_for(curriculum.meta_batch, divide_images=divide)
         self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
