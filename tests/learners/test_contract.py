@@ -25,6 +25,9 @@ VARIANTS = [
     ("graph_network", {"outputs": 4, "layers": 1, "growth": 2, "edge_width": 2}),
     ("memory_network", {"slots": 4}),
     ("supervised", {}),
+    ("lda", {"learn_shrinkage": True}),
+    ("looks", {}),
+    ("refined", {}),
     ("cosine", {"form": "simpleshot"}),
     ("pretraining", {"loss": "neighbourhood", "rotation_weight": 0.5}),
 ]
@@ -37,19 +40,6 @@ def test_learner_keeps_the_contract(name, settings):
 
 def test_every_built_in_learner_is_checked():
     assert {name for name, _ in VARIANTS} == set(BUILT_IN["learner"])
-
-
-@pytest.mark.parametrize(
-    "head",
-    [
-        anyway_jax.lda_head(learn_shrinkage=True),
-        anyway_jax.looks_head(),
-        anyway_jax.refined_head(),
-    ],
-    ids=["lda", "looks", "refined"],
-)
-def test_a_head_that_compares_by_angle_keeps_the_contract(head):
-    check_learner(anyway_jax.metric_learner(tiny.Tiny(), head), input_shape=tiny.SHAPE)
 
 
 def leaks_between_queries(sound):

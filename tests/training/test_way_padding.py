@@ -50,6 +50,7 @@ def test_one_program_makes_the_updates_of_every_way():
         {"outputs": 9, "ensemble": "softmax", "head_rate_per_way": 0.1, "assignments": 3},
     ],
 )
+@jax.enable_x64()
 def test_the_padded_learner_is_the_learner(settings):
     learner, key = anyway_jax.maml(anyway_jax.MLP(hidden=(6,)), **settings), jax.random.key(0)
     rows, labels = np.random.default_rng(0).normal(size=(20, 3)).astype("f"), np.arange(20) % 3
@@ -63,6 +64,9 @@ def test_the_padded_learner_is_the_learner(settings):
     @jax.jit
     def both(real, padded):
         variables = learner.init(key, anyway_jax.Spec(input_shape=(3,)))
+        variables, real, padded = jax.tree.map(
+            lambda x: x.astype(float) if x.dtype.kind == "f" else x, (variables, real, padded)
+        )
 
         def outputs(one, episode):
             task = one.adapt(variables, key, episode.support)
@@ -73,7 +77,7 @@ def test_the_padded_learner_is_the_learner(settings):
         return outputs(learner.padded((2, 3, 5)), padded), outputs(learner, real)
 
     found, expected = both(episode(3, 6), episode(5, 10))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-7), found, expected)
 
 
 def test_only_a_short_run_is_padded():
