@@ -21,6 +21,7 @@ setup(
         "charset-normalizer>=3.3",
         "chex>=0.1.90",
         "filelock>=3.30",
+        "flatbuffers>=24.3",
         "flax>=0.11",
         "huggingface-hub>=0.26",
         "jax>=0.7.2",

@@ -1,6 +1,6 @@
 # The public API. `__init__.py` reads this list and imports each name on first use.
 
-from . import augmentations, clustering, datasets, evaluation, testing
+from . import augmentations, clustering, datasets, evaluation, step_rules, testing
 from .encoders.baseline_networks import LeakyConvNet, PairedConvNet
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
@@ -12,6 +12,7 @@ from .encoders.resnet12 import ResNet12
 from .encoders.wide_resnet import WideResNet
 from .episodes.building import make_episode, make_support
 from .episodes.episode import Episode, Support
+from .episodes.meta_dataset import meta_dataset_source
 from .episodes.pool import Pool, make_pool
 from .episodes.sampling import sample_episode
 from .episodes.shape import EpisodeShape
@@ -31,13 +32,17 @@ from .learners.gradient.reptile import reptile
 from .learners.heads.bande import bande, bande_head
 from .learners.heads.cosine import cosine, cosine_head
 from .learners.heads.from_logits import make_head
+from .learners.heads.laplacian import laplacian_head
 from .learners.heads.lda import lda_head
 from .learners.heads.looks import looks_head
 from .learners.heads.memories import with_semantic_memory
 from .learners.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .learners.heads.protonet import protonet, protonet_head
+from .learners.heads.pt_map import pt_map_head
 from .learners.heads.refined import refined_head
+from .learners.heads.ridge import ridge_head
 from .learners.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
+from .learners.heads.tim import tim_head
 from .learners.learner import Aux, Learner, Prediction, Spec
 from .learners.metric import metric_learner
 from .learners.pretraining import pretraining
@@ -80,6 +85,7 @@ __all__ = [
     "evaluation",
     "graph_network",
     "inner_loop",
+    "laplacian_head",
     "lda_head",
     "load",
     "load_config",
@@ -91,6 +97,7 @@ __all__ = [
     "make_support",
     "maml",
     "memory_network",
+    "meta_dataset_source",
     "metric_learner",
     "nearest_neighbour",
     "nearest_neighbour_head",
@@ -98,15 +105,19 @@ __all__ = [
     "pretraining",
     "protonet",
     "protonet_head",
+    "pt_map_head",
     "refined_head",
     "report",
     "reptile",
+    "ridge_head",
     "sample_episode",
     "save",
     "soft_kmeans",
     "soft_kmeans_head",
+    "step_rules",
     "supervised",
     "testing",
+    "tim_head",
     "train",
     "with_semantic_memory",
 ]

@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a model from a config, then test it",
     "evaluate": "test a run at other ways, shots or data sets",
     "report": "compare runs in tables and plots",
+    "export": "write a model as StableHLO, to run without this package",
     "download": "fetch data sets and encoders for offline use",
     "fit": "learn classes from a folder of your own photos",
     "predict": "sort photos with a fitted model",

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from anyway_jax.episodes.episode import Episode, Support, map_examples
+from anyway_jax.episodes.imbalance import imbalanced
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 
@@ -26,6 +27,27 @@ def draw_distinct(key: PRNGKeyArray, sizes: Array | int, count: int) -> Int[Arra
     return jax.lax.fori_loop(0, count - 1, skip_taken, ranks) if count > 1 else ranks
 
 
+def draw_distinct_within(
+    key: PRNGKeyArray,
+    sizes: Int[Array, " groups"],
+    groups: Int[Array, " n"],
+    mask: Bool[Array, " n"],
+) -> Int[Array, " n"]:
+    """The same for uneven counts: each real row gets a number below its group's size, others 0."""
+    position = jnp.arange(len(groups))
+    members = (groups[:, None] == jnp.arange(len(sizes))[None]) & mask[:, None]
+    left = sizes[groups] - jnp.cumsum(members, 0)[position, groups] + 1
+    bits = jax.random.bits(key, left.shape, jnp.uint32)
+    ranks = (bits % jnp.maximum(left, 1).astype(jnp.uint32)).astype(jnp.int32)
+
+    def skip_taken(step: Array, values: Array) -> Array:
+        earlier = len(groups) - 2 - step
+        later = (position > earlier) & (groups == groups[earlier]) & mask[earlier]
+        return values + (later & (values >= values[earlier]))
+
+    return jax.lax.fori_loop(0, len(groups) - 1, skip_taken, ranks) * mask
+
+
 def draw_episode(key: PRNGKeyArray, pool: Pool, shape: EpisodeShape) -> Episode:
     """An episode of the pool's examples, as they are stored."""
     return map_examples(pool.examples.__getitem__, draw_rows(key, pool.index, shape))
@@ -44,7 +66,8 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         classes = _draw_classes(class_key, index, shape.way + shape.distractors)
         ids, labels = classes[: shape.way], jnp.arange(shape.way, dtype=jnp.int32)
 
-    used = shape.shot + shape.queries
+    total = len(labels) * shape.queries
+    used = shape.shot + (min(total, _spare(index, shape)) if shape.dirichlet else shape.queries)
     labelled = index.labelled[classes]
     if index.summary.partly_labelled:
         rest = draw_distinct(unlabelled_key, index.sizes[classes] - labelled, shape.unlabelled)
@@ -54,7 +77,13 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
     rows = index.rows[index.starts[classes][:, None] + places]
 
     examples = rows[: len(labels), : shape.shot].ravel()
-    queries = rows[: len(labels), shape.shot : used].ravel()
+    queries, query_labels = (
+        rows[: len(labels), shape.shot : used],
+        jnp.repeat(labels, shape.queries),
+    )
+    if shape.dirichlet:
+        queries, owners = imbalanced(jax.random.fold_in(key, 3), queries, total, shape.dirichlet)
+        query_labels = labels[owners]
     unlabelled = rows[:, used:].ravel()
     support = Support(
         way=shape.way,
@@ -64,7 +93,13 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         unlabelled=unlabelled,
         unlabelled_mask=jnp.ones(len(unlabelled), bool),
     )
-    return _episode(support, queries, jnp.repeat(labels, shape.queries), ids)
+    return _episode(support, queries.ravel(), query_labels, ids)
+
+
+def _spare(index: ClassIndex, shape: EpisodeShape) -> int:
+    """The most queries that every class can supply."""
+    unlabelled = 0 if index.summary.partly_labelled else shape.unlabelled
+    return index.summary.fewest_labelled[0][1] - shape.shot - unlabelled
 
 
 def _draw_classes(key: PRNGKeyArray, index: ClassIndex, count: int) -> Array:

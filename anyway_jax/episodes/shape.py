@@ -24,6 +24,9 @@ class EpisodeShape:
     the shot and the queries per class then have no effect. `mixup`, `crop`, `flip`, `warp` and
     `mirror` must stay unset: images are changed by `sample_episode`, or by a config's `train.*`.
 
+    A positive `least_way` is for sources whose episodes may have as few classes as that. The
+    classes after the last real one then have no real example.
+
     Examples:
         >>> from anyway_jax import EpisodeShape
         >>> shape = EpisodeShape(way=5, shot=1, queries=15)
@@ -44,13 +47,17 @@ class EpisodeShape:
     warp: float = 0.0
     mirror: bool = False
     batch: int = 0
+    dirichlet: float = 0.0
+    least_way: int = 0
 
     def __post_init__(self) -> None:
         require_whole_numbers(self)
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
         require_at_least(0, subclasses=self.subclasses, batch=self.batch)
-        for name in ("unlabelled", "subclasses"):
+        require_at_least(0, dirichlet=self.dirichlet, least_way=self.least_way)
+        require_at_least(self.least_way, way=self.way)
+        for name in ("unlabelled", "subclasses", "dirichlet"):
             if self.batch and getattr(self, name):
                 raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
         if self.distractors and not self.unlabelled:
@@ -64,6 +71,11 @@ class EpisodeShape:
     def augmented(self) -> bool:
         """Whether images are changed, other than by mixup."""
         return bool(self.crop or self.flip or self.warp or self.mirror)
+
+    @property
+    def ways(self) -> tuple[int, ...]:
+        """The numbers of real classes that an episode may have, if that varies."""
+        return tuple(range(self.least_way, self.way + 1)) if self.least_way else ()
 
     @property
     def examples(self) -> int:
@@ -152,6 +164,7 @@ def _require(smallest: Smallest, needed: int, what: str, source: str) -> None:
         listed = ", ".join(short[:5]) + (", and more" if len(short) > 5 else "")
         raise ShapeError(
             f"Each class needs {needed} {what}, but in {source} {listed}. "
-            "Add images, or ask for fewer shots or queries.",
+            "Add images, ask for fewer shots or queries, or leave such classes out with "
+            f"data.min_images={needed}.",
             ("shots", "queries", "unlabelled"),
         )

@@ -7,6 +7,7 @@ from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.evaluation.clustering_quality import clustering
 from anyway_jax.evaluation.evaluator import make_evaluator
 from anyway_jax.evaluation.protocols import all_classes, discovery, episodic, many_shot
+from anyway_jax.evaluation.unknown_size import meta_dataset
 
 __all__ = [
     "EpisodeShape",
@@ -16,4 +17,5 @@ __all__ = [
     "episodic",
     "make_evaluator",
     "many_shot",
+    "meta_dataset",
 ]

@@ -19,11 +19,11 @@ from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import RunError, require_at_least
 from anyway_jax.evaluation.running import Embeddings, TaskRunner
-from anyway_jax.learners.learner import Learner, Prediction, Variables
+from anyway_jax.learners.learner import Learner, Prediction, Variables, for_ways
 from anyway_jax.progress import progress
 
 Measure = Callable[[Prediction, Episode], dict[str, Array]]
-"""Reduces one episode's prediction to named scalars, inside the compiled program."""
+"""Reduces one episode's prediction to named arrays, inside the compiled program."""
 
 _EPISODES, _LEARNER = range(2)
 _ROWS_PER_BLOCK = 2**20
@@ -82,10 +82,16 @@ class Evaluator:
         rows: Episode,
         measure: Measure,
         seed: int,
-        first: int = 0,
+        first: int | np.ndarray = 0,
         done: Callable[[int], None] = lambda amount: None,
+        ways: tuple[int, ...] = (),
     ) -> dict[str, np.ndarray]:
-        """Scores a stack of episodes of row numbers, growing the capacity until all fit."""
+        """Scores a stack of episodes of row numbers, growing the capacity until all fit.
+
+        `first` is the number of the first episode, or of each. With `ways`, the episodes have
+        padding, and so many real classes.
+        """
+        places = first + np.arange(len(rows.mix_ratio)) * np.isscalar(first)
         learner, source = self.learner, np.asarray(self.pool.examples)
         parts = (rows.support.examples, rows.support.unlabelled, rows.queries)
         if self.learner.head is not None:
@@ -99,14 +105,14 @@ class Evaluator:
             chosen = jax.tree.map(lambda field: field[numbers], rows)
             seeds = np.full(len(numbers), seed, np.uint32)
             episodes = chosen if gathers else map_examples(source.__getitem__, chosen)
-            return seeds, (first + numbers).astype(np.int32), episodes
+            return seeds, places[numbers].astype(np.int32), episodes
 
         values = sum(part.shape[1] for part in parts) * math.prod(source.shape[1:])
         budget = _VALUES_PER_CALL * (1 if on_cpu else 32)
         while True:
             scores = self.runner.run(
-                (learner, measure),
-                functools.partial(_score_episode, learner, measure),
+                (learner, measure, ways),
+                functools.partial(_score_episode, learner, measure, ways),
                 (self.variables, table),
                 tasks,
                 len(rows.mix_ratio),
@@ -177,7 +183,12 @@ def draw_blocks(
 
 @functools.partial(jax.jit, static_argnames="shape", compiler_options=LIGHTLY)
 def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -> Episode:
-    return jax.vmap(lambda number: rows_of(_key(seed, _EPISODES, number), index, shape))(numbers)
+    return jax.vmap(lambda number: rows_of(episode_key(seed, number), index, shape))(numbers)
+
+
+def episode_key(seed: Array, number: Array) -> PRNGKeyArray:
+    """The key that draws a test's episode of this number."""
+    return _key(seed, _EPISODES, number)
 
 
 def _key(seed: Array, stream: int, number: Array) -> PRNGKeyArray:
@@ -195,16 +206,23 @@ def _grown(learner: Learner) -> Learner:
 def _score_episode(
     learner: Learner,
     measure: Measure,
+    ways: tuple[int, ...],
     shared: tuple[Variables, Array | None],
     task: tuple[Array, Array, Episode],
 ) -> dict[str, Array]:
     (variables, table), (seed, number, episode) = shared, task
     if table is not None:
         episode = map_examples(table.__getitem__, episode)
-    episode = map_examples(as_float, episode)
+    episode, learner = map_examples(as_float, episode), for_ways(learner, ways)
     adapted = learner.adapt(variables, _key(seed, _LEARNER, number), episode.support)
-    prediction = predict_in_chunks(learner, variables, adapted, episode.queries)
-    broken = jnp.isnan(prediction.log_probs).any()
+    if ways and learner.transductive:
+        prediction = learner.predict(variables, adapted, episode.queries, episode.query_mask)
+    else:
+        prediction = predict_in_chunks(learner, variables, adapted, episode.queries)
+    if ways:  # A learner of one's own may not expect a class without examples.
+        real = jnp.where(episode.class_ids[None] >= 0, prediction.log_probs, -jnp.inf)
+        prediction = dataclasses.replace(prediction, log_probs=real)
+    broken = jnp.isnan(prediction.log_probs).any(where=episode.query_mask[:, None])
     return {**measure(prediction, episode), "overflow": prediction.overflow, "broken": broken}
 
 

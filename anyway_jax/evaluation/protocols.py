@@ -15,6 +15,7 @@ from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.evaluator import Evaluator
+from anyway_jax.evaluation.per_class import answers, per_class
 from anyway_jax.learners.learner import Prediction
 from anyway_jax.learners.scoring import accuracy, masked_mean
 
@@ -42,11 +43,12 @@ Result = dict[str, Any]
 
 
 def measure_accuracy(prediction: Prediction, episode: Episode) -> dict[str, Array]:
-    """Accuracy, and what it would be if only labelled clusters could win."""
+    """Accuracy, and what it would be if only labelled clusters could win; and the answers."""
     right = jnp.argmax(prediction.log_probs, axis=-1) == episode.query_labels
     return {
         "accuracy": accuracy(prediction, episode.query_labels, episode.query_mask),
         "labelled_accuracy": masked_mean(right, episode.query_mask),
+        **answers(prediction, episode),
     }
 
 
@@ -62,6 +64,7 @@ def describe(protocol: str, evaluator: Evaluator, shape: EpisodeShape, seed: int
         "distractors": shape.distractors,
         "subclasses": shape.subclasses,
         "balanced": shape.balanced,
+        **({"dirichlet": shape.dirichlet} if shape.dirichlet else {}),
         "transductive": evaluator.learner.transductive,
     }
 
@@ -83,10 +86,12 @@ def episodic(evaluator: Evaluator, shape: EpisodeShape, *, episodes: int, seed: 
         (1.0, 0.0, [1.0, 1.0, 1.0, 1.0])
     """
     scores = evaluator.score(shape, measure_accuracy, episodes=episodes, seed=seed)
+    index = evaluator.pool.index
     return {
         **describe("episodic", evaluator, shape, seed),
         "labelled_accuracy": float(scores["labelled_accuracy"].mean(dtype=float)),
         **summary("accuracy", scores["accuracy"]),
+        "per_class": per_class(scores, len(index.group_sizes if shape.subclasses else index.sizes)),
     }
 
 
@@ -154,6 +159,7 @@ def many_shot(evaluator: Evaluator, support: Pool, *, seed: int) -> Result:
         "accuracy": accuracy,
         "ci95": ci95,
         "scores": [accuracy],
+        "per_class": per_class(scores, way),
     }
 
 

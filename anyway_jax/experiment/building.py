@@ -11,6 +11,7 @@ import flax.linen as nn
 from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.foreign import as_linen
 from anyway_jax.episodes import augmentations
+from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.shape import EpisodeShape, ShapeError
 from anyway_jax.episodes.sources import EpisodeSource, uniform_source
@@ -88,7 +89,9 @@ def naming_keys(section: str) -> Iterator[None]:
         yield
     except ShapeError as error:
         keys = [f"{section}.{key}" for key in error.keys]
-        if section == "source":
+        if "least_way" in error.keys:
+            keys = ["source.least_way" if section == "source" else "eval.protocols"]
+        elif section == "source":
             keys = ["the shapes of source.name"]
         elif "subclasses" in error.keys and section != "train":
             keys = (
@@ -97,7 +100,7 @@ def naming_keys(section: str) -> Iterator[None]:
         raise InputError(f"{error} See {', '.join(keys)}.") from error
 
 
-def build_curriculum(settings: Settings) -> Curriculum:
+def build_curriculum(settings: Settings, pool: Pool) -> Curriculum:
     """The training episodes."""
     train = settings.train
     if train.mixup and settings.learner.get("cumulative"):
@@ -107,19 +110,22 @@ def build_curriculum(settings: Settings) -> Curriculum:
         )
     stages = zip(train.stage_steps, train.stage_sizes, strict=True)
     return Curriculum(
-        source=_source(settings),
+        source=_source(settings, pool),
         meta_batch=train.meta_batch,
         augmenting=_augmenting(train, None),
         stages=tuple((steps, _augmenting(train, size)) for steps, size in stages),
     )
 
 
-def _source(settings: Settings) -> EpisodeSource:
+def _source(settings: Settings, pool: Pool) -> EpisodeSource:
     train = settings.train
     if settings.source:
         if train.batch or train.mixup:
             raise InputError("train.batch and train.mixup do not go with source.name. Unset one.")
-        return _build("source", settings.source, EpisodeSource)
+        wants_pool = "pool" in parameters_of(find_factory("source", settings.source["name"]))
+        return _build(
+            "source", settings.source | ({"pool": pool} if wants_pool else {}), EpisodeSource
+        )
     ways, shots = ((1,), (1,)) if train.batch else (train.ways, train.shots)
     shape = _shape(train, ways[0], shots[0], batch=train.batch or 0)
     return uniform_source(shape, ways, shots, train.unlabelled_chance)
@@ -179,7 +185,7 @@ def evaluation_shapes(settings: Settings) -> list[EpisodeShape]:
 
 
 def _shape(section: Any, way: int, shot: int, **changes: Any) -> EpisodeShape:
-    names = ("queries", "unlabelled", "distractors", "subclasses", "balanced")
+    names = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "dirichlet")
     return EpisodeShape(
         way=way, shot=shot, **{name: getattr(section, name) for name in names} | changes
     )

@@ -13,6 +13,7 @@ from anyway_jax.checksums import checksum
 from anyway_jax.datasets.arrays import ARRAYS, image_set
 from anyway_jax.datasets.image_set import ImageSet, joined
 from anyway_jax.datasets.loading import inverts
+from anyway_jax.datasets.small_classes import without_small_classes
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.errors import InputError
@@ -31,6 +32,7 @@ class Split:
     name: str
     fingerprint: str
     class_names: tuple[str, ...]
+    superclass_names: tuple[str, ...]
     pool: Pool
 
 
@@ -45,14 +47,16 @@ def load_split(
 ) -> Split:
     """One split, in the data set's own size and colours, or in those that a model expects."""
     if data.name == OBJECT:
-        if labelled_fraction != 1 or without_superclasses:
+        if labelled_fraction != 1 or without_superclasses or data.min_images:
             raise InputError(
-                "train.labelled_fraction and eval.without_superclasses do not change a pool that "
-                "is passed in. Use make_pool(..., labelled_fraction=), and leave rows out of it."
+                "train.labelled_fraction, eval.without_superclasses and data.min_images do not "
+                "change a pool that is passed in. Use make_pool(..., labelled_fraction=), and "
+                "leave rows out of it."
             )
         found = _of_pool(given, split)
     else:
         images = _images(data, split, input_shape)
+        images = without_small_classes(images, data.min_images) if data.min_images else images
         pool = pool_of(
             images, labelled_fraction=labelled_fraction, without_superclasses=without_superclasses
         )
@@ -61,6 +65,9 @@ def load_split(
             name=split,
             fingerprint=images.fingerprint,
             class_names=images.class_names,
+            superclass_names=tuple(
+                name for name in images.superclass_names if name not in without_superclasses
+            ),
             pool=pool,
         )
     _require_shape(f"the {split} split of {found.dataset}", found.pool.examples, input_shape)
@@ -70,6 +77,7 @@ def load_split(
 def evaluation_data(settings: Settings) -> Data:
     """The data to test on. Another data set does not inherit the training set's folder."""
     data, chosen = settings.data, settings.eval_data
+    data = dataclasses.replace(data, min_images=chosen.min_images or data.min_images)
     if chosen.name in (None, data.name):
         return dataclasses.replace(data, dir=chosen.dir or data.dir)
     split_by = "image" if "many_shot" in settings.eval.protocols else "class"
@@ -166,6 +174,7 @@ def _of_pool(given: Pools | None, split: str) -> Split:
         name=split,
         fingerprint=checksum({"examples": pool.examples, **content})[:16],
         class_names=tuple(map(str, range(len(index.sizes)))),
+        superclass_names=tuple(map(str, range(len(index.group_sizes)))),
         pool=Pool(examples=pool.examples, index=dataclasses.replace(index, summary=summary)),
     )
 

@@ -11,12 +11,14 @@ from typing import Any
 
 from anyway_jax import datasets, parallel
 from anyway_jax.datasets.image_set import joined_fingerprint
+from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.clustering_quality import clustering
 from anyway_jax.evaluation.evaluator import Evaluator, evaluator_on
 from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
 from anyway_jax.evaluation.running import TaskRunner
+from anyway_jax.evaluation.unknown_size import meta_dataset
 from anyway_jax.experiment import results, run_folder, shipped
 from anyway_jax.experiment.building import evaluation_shapes, naming_keys
 from anyway_jax.experiment.config import ConfigLike, flattened
@@ -31,7 +33,8 @@ from anyway_jax.progress import notice
 
 Job = Callable[[Evaluator], Result]
 
-_EPISODES = {"episodic": 600, "all_classes": 5, "clustering": 100, "discovery": 100}
+_EPISODES = {"all_classes": 5, "clustering": 100, "discovery": 100}
+_ADDED_KEYS = ("dirichlet", "within_superclass")  # Unset, they leave old results findable.
 
 
 def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,12 +69,15 @@ class Evaluation:
         changes = {"eval.learner": settings.eval_learner, "eval.head": settings.eval_head}
         self._changes = tested_settings(flattened(changes))
         names = dict.fromkeys(self._test.protocols)
+        if self._test.dirichlet and names and "episodic" not in names:
+            raise InputError("eval.dirichlet applies to the episodic protocol alone. Unset it.")
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
         sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
+        sizes = {key: value for key, value in sizes.items() if value or key not in _ADDED_KEYS}
         text = json.dumps([sizes, self._changes, self.split.fingerprint, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -91,10 +97,14 @@ class Evaluation:
             "weights": model.digest,
             "request": self.request(model.digest),
         }
-        return [{**context, **job(evaluator)} for job in self._jobs]
+        rows: results.Results = [{**context, **job(evaluator)} for job in self._jobs]
+        for row in (row for row in rows if "per_class" in row):
+            names = self.split.superclass_names if row["subclasses"] else self.split.class_names
+            row["per_class"]["names"] = list(names)
+        return rows
 
     def _job(self, protocol: str, function: Callable[..., Result], **options: Any) -> Job:
-        episodes = self._test.episodes or _EPISODES[protocol]
+        episodes = self._test.episodes or _EPISODES.get(protocol, 600)
         return functools.partial(function, episodes=episodes, seed=self._test.seed, **options)
 
     def _check(self, shape: EpisodeShape) -> EpisodeShape:
@@ -113,6 +123,12 @@ class Evaluation:
             self._job("all_classes", all_classes, shot=shot, queries=queries)
             for shot in self._test.shots
         ]
+
+    def _meta_dataset(self) -> list[Job]:
+        within = self._test.within_superclass
+        rooms = MetaDataset(within_superclass=within).rooms(self._pool.index)
+        self._learner.check_way(rooms[-1].way)
+        return [self._job("meta_dataset", meta_dataset, within_superclass=within)]
 
     def _many_shot(self) -> list[Job]:
         support = self._load("train")

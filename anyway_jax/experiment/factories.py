@@ -26,12 +26,18 @@ PARTS = {
 
 _HEADS = {
     name: f"anyway_jax.learners.heads.{name}:{name}_head"
-    for name in ("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks")
+    for name in (
+        *("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks"),
+        *("ridge", "tim", "pt_map", "laplacian"),
+    )
 } | {"refined": "anyway_jax.learners.heads.refined:refined_by_name"}
 BUILT_IN: dict[str, dict[str, str]] = {
     "head": _HEADS,
-    "step_rule": {},
-    "source": {},
+    "step_rule": {
+        name: f"anyway_jax.learners.gradient.step_rules:{name}"
+        for name in ("anil", "boil", "meta_sgd", "layer_rates")
+    },
+    "source": {"meta_dataset": "anyway_jax.episodes.meta_dataset:meta_dataset_source"},
     "learner": {
         **_HEADS,
         "maml": "anyway_jax.learners.gradient.maml:maml",
@@ -58,7 +64,7 @@ def find_factory(section: str, name: str) -> Callable[..., Any]:
     known = BUILT_IN[PARTS[section]]
     if name == OBJECT:
         return _not_in_the_config
-    if ":" not in known.get(name, name).lstrip(":") and known:
+    if ":" not in known.get(name, name).lstrip(":"):
         error = unknown_name(f"{section}.name", name, known)
         raise InputError(f"{error} Name your own as file.py:factory.")
     return find_function(f"{section}.name", known.get(name, name))

@@ -7,7 +7,7 @@ from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.stepper import Execution
 
-PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery")
+PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery", "meta_dataset")
 
 
 def _require_counts(section: str, settings: Any, minimum: int, *names: str) -> None:
@@ -35,9 +35,10 @@ class Data:
     image_size: int | None = None
     split_by: str = "class"
     split_seed: int = 0
+    min_images: int | None = None
 
     def __post_init__(self) -> None:
-        _require_counts("data", self, 1, "image_size")
+        _require_counts("data", self, 1, "image_size", "min_images")
         _require_seed("data.split_seed", self.split_seed)
         require_choice("data.split_by", self.split_by, ("class", "image"))
 
@@ -71,6 +72,7 @@ class Train:
     distractors: int = 0
     subclasses: int = 0
     balanced: bool = True
+    dirichlet: float = 0.0
     mixup: float = 0.0
     crop: int = 0
     flip: bool = False
@@ -90,6 +92,7 @@ class Train:
         _require_counts("train", self, 1, "meta_batch", "ways", "shots", "queries", "log_every")
         _require_counts("train", self, 0, "steps", "unlabelled", "distractors", "subclasses")
         _require_counts("train", self, 0, "mixup", "crop", "warp", "checkpoint_seconds")
+        _require_counts("train", self, 0, "dirichlet")
         _require_counts("train", self, 1, "batch")
         if len(self.stage_sizes) != len(self.stage_steps):
             raise InputError(
@@ -123,6 +126,10 @@ class EvalData:
 
     name: str | None = None
     dir: str | None = None
+    min_images: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_counts("eval.data", self, 1, "min_images")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -143,10 +150,12 @@ class Eval:
     without_superclasses: tuple[str, ...] = ()
     images_per_class: int = 5
     fit_to_data: bool = False
+    dirichlet: float = 0.0
+    within_superclass: bool = False
 
     def __post_init__(self) -> None:
         _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")
-        _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses")
+        _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses", "dirichlet")
         _require_seed("eval.seed", self.seed)
         require_choice("eval.split", self.split, ("train", "val", "test", "all"))
         for name in self.protocols:

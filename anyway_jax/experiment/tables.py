@@ -21,6 +21,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "unlabelled": ("unlabelled", str),
     "distractors": ("distractors", str),
     "subclasses": ("sub-classes", str),
+    "dirichlet": ("Dirichlet", "{:g}".format),
+    "mean_way": ("mean way", "{:.1f}".format),
+    "mean_support": ("mean support", "{:.0f}".format),
     "episodes": ("episodes", str),
     "known_accuracy": ("known %", _percent),
     "unknown_accuracy": ("unknown %", _percent),
@@ -62,5 +65,5 @@ def _table(rows: Results) -> Table:
         show = "{:.3f}".format if "nmi" in row else _percent
         interval = "undefined" if row["ci95"] is None else f"+/- {show(row['ci95'])}"
         figure = show(row["nmi"] if "nmi" in row else row["accuracy"])
-        table.add_row(*(_COLUMNS[key][1](row[key]) for key in shown), figure, interval)
+        table.add_row(*(_COLUMNS[key][1](row.get(key, 0)) for key in shown), figure, interval)
     return table

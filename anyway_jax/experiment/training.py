@@ -127,7 +127,7 @@ def train(
     evaluations = plan_evaluations(settings, tested, spec.input_shape, data)
     state = initial_state(learner, optimizer, spec, settings.seed)
     if first := pretraining_of(flat):
-        _check_pretraining(first, state.variables, spec)
+        _check_pretraining(first, state.variables, spec, pool)
 
     fingerprints = {name: split.fingerprint for name, split in splits.items()}
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
@@ -214,7 +214,7 @@ def _stepper(
     pool: Pool,
     spec: Spec,
 ) -> Stepper:
-    curriculum, encoder = building.build_curriculum(settings), _encoder_of(learner)
+    curriculum, encoder = building.build_curriculum(settings, pool), _encoder_of(learner)
     require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
     if learner.origin and encoder is None and len(spec.input_shape) > 1:
         raise InputError(
@@ -262,11 +262,11 @@ def _blaming_pretraining() -> Iterator[None]:
         raise InputError(f"In the pre-training (see the keys pretrain.*): {error}") from error
 
 
-def _check_pretraining(config: Flat, variables: Variables, spec: Spec) -> None:
+def _check_pretraining(config: Flat, variables: Variables, spec: Spec, pool: Pool) -> None:
     """Finds what would otherwise fail only after the hours that it takes."""
     with _blaming_pretraining():
         settings = settings_from(config)
-        building.build_curriculum(settings)
+        building.build_curriculum(settings, pool)
         layout = layout_of(building.build_learner(settings), spec)
     matching(named_arrays.flatten(layout), named_arrays.flatten(variables), "The pre-training")
 

@@ -215,6 +215,11 @@ class Learner:
         object.__setattr__(self, "_as_made", {name: getattr(self, name) for name in names})
 
 
+def for_ways(learner: Learner, ways: tuple[int, ...]) -> Learner:
+    """The learner for episodes of any of these numbers of real classes, if there are any."""
+    return learner.padded(ways) if ways and learner.padded else learner
+
+
 def layout_of(learner: Learner, spec: Spec) -> Variables:
     """The shapes and types of the learner's variables, without making them."""
     return jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))

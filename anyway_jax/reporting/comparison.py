@@ -28,6 +28,8 @@ class Condition:
     without_superclasses: tuple[str, ...] = ()
     unlabelled: int = 0
     distractors: int = 0
+    dirichlet: float = 0.0
+    within_superclass: bool = False
     way: int
     shot: int
     queries: int = 0
@@ -53,11 +55,17 @@ class Condition:
             parts.append(f"{self.subclasses} sub-classes" + ("" if self.balanced else " pooled"))
         if self.unlabelled and self.protocol == "episodic":
             parts.append(f"{self.unlabelled} unlabelled, {self.distractors} distractors")
+        if self.dirichlet:
+            parts.append(f"Dirichlet({self.dirichlet:g}) queries")
+        if self.within_superclass:
+            parts.append("within a super-class")
         return ", ".join(parts)
 
     def __str__(self) -> str:
         if self.protocol == "clustering":
             return f"{self.setting}, {self.way} classes"
+        if self.protocol == "meta_dataset":
+            return f"{self.setting}, up to {self.way} ways"
         return f"{self.setting}, {self.way}-way {self.shot}-shot"
 
 

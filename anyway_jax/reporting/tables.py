@@ -18,6 +18,7 @@ _OTHER_FIGURES = {
     "purity": "purity {:.3f}",
     "clusters": "{:.1f} clusters",
 }
+_LAST_COLUMNS = ("dirichlet", "within_superclass")  # So that the others keep their places.
 LEGEND = (
     "Accuracy is in %, and clustering gives the NMI. ± is the 95% interval over test episodes, and "
     "SD the standard deviation over training seeds. A difference is paired on shared episodes, "
@@ -129,9 +130,10 @@ def _texts(line: Line) -> dict[str, str]:
 
 def _record(line: Line) -> dict[str, Any]:
     cell, lead, paper = line.cell, line.difference, line.published
+    condition = dataclasses.asdict(cell.condition)
     return {
         "run": cell.label,
-        **dataclasses.asdict(cell.condition),
+        **{name: value for name, value in condition.items() if name not in _LAST_COLUMNS},
         "without_superclasses": " ".join(cell.condition.without_superclasses),
         "transductive": cell.rows[0]["transductive"],
         "updates": cell.variant.updates,
@@ -148,4 +150,5 @@ def _record(line: Line) -> dict[str, Any]:
         "difference_seed_ci95": lead and lead.seed_ci95,
         "published": paper and paper.value,
         "source": paper and paper.source,
+        **{name: condition[name] for name in _LAST_COLUMNS},
     }

@@ -15,7 +15,7 @@ from anyway_jax.experiment import run_folder
 from anyway_jax.experiment.factories import code_keys
 from anyway_jax.experiment.loading import Run
 from anyway_jax.progress import notice
-from anyway_jax.reporting import plots, tables
+from anyway_jax.reporting import classes, plots, tables
 from anyway_jax.reporting.cautions import cautions
 from anyway_jax.reporting.comparison import Cell, cells_of, choose_reference, uncompared
 from anyway_jax.reporting.episode_picture import picture_of_run
@@ -23,6 +23,7 @@ from anyway_jax.reporting.names import escape_markdown, one_line
 from anyway_jax.reporting.runs import Variant, find_runs, group_by_seed
 
 PAGE = "report.md"
+_MOST_CONFUSIONS = 12
 _MARK = "<!-- anyway-jax report replaces this file, and: {} -->"
 _MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", r"([\w. ]*)"))
 
@@ -69,8 +70,12 @@ def report(
         parts += [table, tables.LEGEND]
         files["report.csv"] = tables.to_csv(lines).encode()
         files["report.tex"] = f"{tables.to_latex(lines)}\n".encode()
+    if by_class := [cell for cell in cells if classes.has_classes(cell)]:
+        files["classes.csv"] = classes.to_csv(by_class).encode()
+        parts.append("[classes.csv](classes.csv) has the accuracy of every class in every test.")
     for name, title, figure in [
         *_plots(variants, cells),
+        *_confusions(by_class),
         *(_episodes(variants) if episodes else ()),
     ]:
         if figure is not None:
@@ -115,6 +120,15 @@ def _plots(
     yield "learning_curves", "Learning curves", plots.learning_curves(variants)
     for axis in ("way", "shot"):
         yield f"accuracy_by_{axis}", f"Accuracy by {axis}", plots.accuracy_against(cells, axis)
+
+
+def _confusions(cells: Sequence[Cell]) -> Iterator[tuple[str, str, Figure]]:
+    """A picture for each run's first test."""
+    firsts: dict[str, Cell] = {}
+    for cell in cells:
+        firsts.setdefault(cell.label, cell)
+    for number, (label, cell) in enumerate(list(firsts.items())[:_MOST_CONFUSIONS], 1):
+        yield f"confusions_{number}", f"Confusions of {label}", classes.confusion_picture(cell)
 
 
 def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Int
 from anyway_jax import parallel
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.sampling import Draft
-from anyway_jax.learners.learner import Aux, Learner
+from anyway_jax.learners.learner import Aux, Learner, for_ways
 from anyway_jax.records import record
 from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
@@ -54,11 +54,11 @@ def meta_gradient(
             fetched = curriculum.draft(kind, state.seed, state.step, slot, pool)
         _, key = curriculum.task_keys(state.seed, state.step, slot)
         variables = {**state.variables, "params": params}
-        if isinstance(fetched, Padded) and learner.padded:
-            loss, aux = learner.padded(fetched.ways).loss(variables, key, fetched.episode)
+        if isinstance(fetched, Padded):
+            loss, aux = for_ways(learner, fetched.ways).loss(variables, key, fetched.episode)
         else:
             episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
-            loss, aux = learner.loss(variables, key, episode)
+            loss, aux = for_ways(learner, kind.shape.ways).loss(variables, key, episode)
         return _weighted(loss, aux, slot, curriculum.meta_batch)
 
     def chunk_totals(shared: Any, tasks: Any) -> Totals:

@@ -5,7 +5,10 @@ XLA's CPU backend runs the gradients of `lax.conv` about ten times slower inside
 JAX's second derivative of `lax.conv` has windows as large as the image, so it is written out too.
 """
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +20,8 @@ from anyway_jax.errors import InputError, require_choice
 
 PATHS = ("auto", "matmul", "direct", "native")
 
+_AUTO = contextvars.ContextVar("auto", default="")
+
 FEW_CHANNELS = 4
 """With so few input channels, as in an image, Winograd's transforms cost more than they save."""
 
@@ -26,7 +31,17 @@ def resolve_path(path: str) -> str:
     require_choice("convolution path", path, PATHS)
     if path != "auto":
         return path
-    return "matmul" if jax.default_backend() == "cpu" else "direct"
+    return _AUTO.get() or ("matmul" if jax.default_backend() == "cpu" else "direct")
+
+
+@contextlib.contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """Traces "auto" as XLA's own convolution, for a program that may run on any device."""
+    token = _AUTO.set("native")
+    try:
+        yield
+    finally:
+        _AUTO.reset(token)
 
 
 def convolve(

@@ -11,6 +11,7 @@ import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from anyway_jax.clustering.points import require_positive
 from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
 from anyway_jax.episodes.episode import Episode, Support
@@ -68,9 +69,11 @@ class AnyWay:
     semantic_weight: float
     remat: bool
     step_rule: StepRule | optax.GradientTransformation | None
+    temperature: float
 
     def __post_init__(self) -> None:
         require_step_rule(self.step_rule)
+        require_positive(temperature=self.temperature)
         require_choice("reduction", self.reduction, assigning.REDUCTIONS)
         require_choice("ensemble", self.ensemble, assigning.ENSEMBLES)
         require_choice("head_start", self.head_start, _HEAD_STARTS)
@@ -88,7 +91,8 @@ class AnyWay:
 
     def advise_on_way(self, way: int) -> None:
         self.check_way(way)
-        if way > self.outputs and self.head_start == "learned" and self.head_rate_per_way is None:
+        unready = self.head_start == "learned" and self.head_rate_per_way is None
+        if way > self.outputs > 1 and unready:
             notice(
                 f"Warning: this MAML has {self.outputs} outputs, so at {way} ways several classes "
                 "start alike, and accuracy is poor. A model for more ways than outputs needs "
@@ -252,7 +256,7 @@ class AnyWay:
             features = encode_each(
                 self.encoder, adapted.encoder, adapted.batch_stats, blank_padding(queries, mask)
             )
-        return _all_logits(adapted.heads, features)
+        return _all_logits(adapted.heads, features) / self.temperature
 
 
 def _all_logits(heads: linear.Linear, features: Array) -> Float[Array, "assignments n outputs"]:

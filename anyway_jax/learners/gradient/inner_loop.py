@@ -43,6 +43,10 @@ class StepRule:
     init: Callable[[Any], Any] | None = None
 
 
+class ElementwiseRule(StepRule):
+    """A rule that moves each weight by its own gradient alone, and so takes padded heads."""
+
+
 def require_step_rule(rule: Any) -> None:
     """Refuses anything else than the two kinds of rule, or None."""
     if not isinstance(rule, StepRule | optax.GradientTransformation | None):
@@ -89,7 +93,7 @@ def inner_loop(
         (1.0, 0.125)
     """
     require_step_rule(step_rule)
-    rule, rates = step_rule or StepRule(_plain_step), jax.tree.broadcast(rates, weights)
+    rule, rates = step_rule or StepRule(plain_step), jax.tree.broadcast(rates, weights)
 
     def step(carry: tuple[Any, Any], index: Array) -> tuple[tuple[Any, Any], Array]:
         weights, state = carry
@@ -133,5 +137,6 @@ _safe_at_zero.defvjp(
 )
 
 
-def _plain_step(params: Any, weights: Any, gradients: Any, rates: Any, index: Array) -> Any:
+def plain_step(params: Any, weights: Any, gradients: Any, rates: Any, index: Array) -> Any:
+    """Gradient descent, in the form of `StepRule.step`."""
     return jax.tree.map(lambda w, g, rate: w - rate * g, weights, gradients, rates)

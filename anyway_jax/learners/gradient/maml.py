@@ -39,6 +39,7 @@ def maml(
     remat: bool = False,
     fixed_blocks: int = 0,
     step_rule: StepRule | optax.GradientTransformation | None = None,
+    temperature: float = 1.0,
 ) -> Learner:
     """Model-agnostic meta-learning with one head for any number of classes.
 
@@ -48,7 +49,8 @@ def maml(
 
     Args:
         encoder: Any Flax module, such as `Conv4()`.
-        outputs: O, the head's width.
+        outputs: O, the head's width. At 1, every class starts from the same output, which is
+            UNICORN-MAML (Ye and Chao, 2022).
         inner_steps: Gradient steps on the support set.
         inner_rate: Their step size.
         first_order: Drops second derivatives from the meta-gradient.
@@ -77,6 +79,7 @@ def maml(
             stored batch statistics. For a pre-trained encoder: it makes tests several times faster.
         step_rule: What takes the place of the plain gradient step: a `StepRule`, which gets the
             step sizes that the settings above give, or an Optax optimizer, which has its own.
+        temperature: Divides the queries' logits. The inner loop does not see it.
 
     Examples:
         A 2-way task on 30 outputs, where 15 assignments adapt and vote:

@@ -11,6 +11,7 @@ from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.learners import linear
 from anyway_jax.learners.gradient import assignments as assigning
 from anyway_jax.learners.gradient.any_way import AnyWay
+from anyway_jax.learners.gradient.inner_loop import ElementwiseRule
 from anyway_jax.learners.learner import Aux, Learner, Prediction, Task, Variables
 from anyway_jax.learners.scoring import ABSENT, cross_entropy, masked_mean
 
@@ -18,7 +19,8 @@ from anyway_jax.learners.scoring import ABSENT, cross_entropy, masked_mean
 def can_pad_ways(method: AnyWay) -> bool:
     """These settings make the shapes of random draws, or a user's code, depend on the way."""
     special = method.keep_unused_outputs or method.semantic_weight or method.ensemble_size
-    return not (special or method.step_rule) and method.head_start != "random"
+    known_rule = isinstance(method.step_rule, ElementwiseRule | None)
+    return known_rule and not special and method.head_start != "random"
 
 
 def padded(method: AnyWay, learner: Learner, ways: tuple[int, ...]) -> Learner:

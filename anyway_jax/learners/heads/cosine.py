@@ -1,6 +1,5 @@
 """The nearest class mean by angle: Meta-Baseline (Chen et al.) and SimpleShot (Wang et al.)."""
 
-import dataclasses
 import math
 
 import flax.linen as nn
@@ -11,10 +10,10 @@ from anyway_jax.clustering.means import class_means
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import require_choice
-from anyway_jax.learners.heads.from_logits import head_of_logits
+from anyway_jax.learners.heads.from_logits import supervised_head
 from anyway_jax.learners.heads.prototypes import Params, Positive
 from anyway_jax.learners.learner import Learner, built_in
-from anyway_jax.learners.metric import SupervisedHead, metric_learner
+from anyway_jax.learners.metric import metric_learner
 from anyway_jax.learners.scoring import ABSENT
 
 FORMS = ("meta-baseline", "simpleshot")
@@ -50,8 +49,7 @@ def cosine_head(
             similarity = unit(queries) @ unit(means).T
         return jnp.where(counts[None] > 0, tau.read(params) * similarity, ABSENT)
 
-    head = head_of_logits(logits, {"log_scale": math.log(scale)} if learn_scale else {})
-    return SupervisedHead(**{f.name: getattr(head, f.name) for f in dataclasses.fields(head)})
+    return supervised_head(logits, {"log_scale": math.log(scale)} if learn_scale else {})
 
 
 def cosine(

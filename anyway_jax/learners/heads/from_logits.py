@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from anyway_jax.episodes.building import make_support
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError
 from anyway_jax.learners.learner import Aux, Learner, Prediction, Spec, Variables
+from anyway_jax.learners.metric import SupervisedHead
 from anyway_jax.learners.scoring import accuracy, cross_entropy, from_logits
 
 
@@ -85,6 +86,16 @@ def _require_inductive(head: Learner, spec: Spec) -> None:
             "reported as inductive although they are not. Pass make_head(..., transductive=True); "
             "the function then gets the queries' mask as a fourth argument."
         )
+
+
+def supervised_head(
+    logits: Callable[..., Array],
+    params: Mapping[str, Any] | None = None,
+    transductive: bool = False,
+) -> Learner:
+    """`head_of_logits`, for a function that never reads unlabelled examples."""
+    head = head_of_logits(logits, params, transductive)
+    return SupervisedHead(**{field.name: getattr(head, field.name) for field in fields(head)})
 
 
 def head_of_logits(
