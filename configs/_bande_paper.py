@@ -32,6 +32,11 @@ ALPHABETS: Piece = {
     "val": {"ways": (5,), "every": 200, "episodes": 100},
     "eval": {"ways": (10,), "subclasses": 10, "queries": 5, "without_superclasses": ("Gurmukhi",)},
 }
+SUPERCLASSES: Piece = {  # CIFAR-100, split by super-class. A held-out split has four, of 5 classes.
+    "data.name": "fc100",
+    "train": {"ways": (4,), "subclasses": 5, "queries": 2},
+    "eval": {"ways": (4,), "subclasses": 5, "queries": 5},
+}
 MIXED_SHOTS: Piece = {
     "train": {"subclasses": 20, "balanced": False, "queries": 5},
     "eval.balanced": False,
@@ -93,6 +98,7 @@ def experiments(
     for data, way in (("cifar10", 10), ("cifar100", 20)):
         episodes = {"data.name": data, **task(way, 2)}
         presets[data] = (method, on_cifar or {}, RMSPROP, MINI_SCHEDULE, WIDE_RESNET, episodes)
+    presets["fc100_superclasses"] = (method, RMSPROP, MINI_SCHEDULE, SUPERCLASSES)
     return presets
 
 

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _any_way_paper as paper
 from anyway_jax.configs import _photos as photos
+from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
@@ -76,6 +77,7 @@ PRESETS: Presets = {
         *(ANY_WAY, photos.fine_tuning("mini_imagenet"), PRETRAINED, ON_MINI, photos.TEST),
         photos.cosine_schedule(300, 1e-4),
     ),
+    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 1.0),
     **paper.benchmarks((ANY_WAY, paper.INNER_LOOP), paper.maml_semantic),
 }
 

@@ -11,6 +11,7 @@ mini-ImageNet. docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _any_way_paper as paper
+from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, way_suffix
 from anyway_jax.experiment.presets import choose_preset
 
@@ -31,6 +32,7 @@ PRESETS: Presets = {
     "": (fixed_way(5), QUICK),
     "omniglot_semantic": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1)),
     "omniglot_mixup": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
+    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 1.0),
 }
 
 for _way in paper.TEST_WAYS:

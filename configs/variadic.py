@@ -54,6 +54,11 @@ ON_PHOTOS: Piece = {
     "train.unlabelled_chance": 0.15,
     "val": {"ways": (5,), "shots": (1, 5), "queries": 15, "unlabelled": 0, "episodes": 1000},
 }
+UNKNOWN_SIZE: Piece = {
+    "source.name": "meta_dataset",
+    "train": {"init_from": "variadic-mini-imagenet", "meta_batch": 1},
+    "eval": {"protocols": ("meta_dataset",), "episodes": 600},
+}
 ON_ARRAYS: Piece = {
     "data.name": "arrays",
     "encoder": {"name": "mlp", "dropout": 0.1},
@@ -81,6 +86,7 @@ PRESETS: Presets = {
     "": (*_METHOD, QUICK, photos.cosine_schedule(300, 4e-3)),
     "omniglot": (*_METHOD, LONG, OMNIGLOT, photos.cosine_schedule(16_000, 4e-3)),
     "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
+    "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),
     "cars": on_photos("cars", "cars", 200),
     # Cars is about the size of a collection of one's own.
     "folder": (*on_photos("folder", "cars", 200), {"eval.fit_to_data": True}),

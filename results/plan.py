@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 RECORDS = Path(__file__).parent / "runs"
+HEAD_RECORDS = Path(__file__).parent / "heads.json"
 SHIPPED = Path(__file__).parents[1] / "anyway_jax" / "weights"
 
 Changes = dict[str, Any]

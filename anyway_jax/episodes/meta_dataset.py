@@ -1,4 +1,4 @@
-"""Episodes of unknown way and unequal shots, by Meta-Dataset's rules (Triantafillou et al., 2020)."""
+"""Episodes of unknown way and unequal shots, as in Meta-Dataset (Triantafillou et al., 2020)."""
 
 import dataclasses
 import math

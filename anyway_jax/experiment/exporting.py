@@ -27,7 +27,7 @@ Inputs = dict[str, jax.ShapeDtypeStruct]
 def export(
     model: Model, folder: Path, *, way: int, shot: int, queries: int, unlabelled: int = 0
 ) -> list[Path]:
-    """Writes the encoder and the whole classifier, with their weights inside. See docs/export.md."""
+    """Writes the encoder and the classifier, with their weights inside. See docs/export.md."""
     require_at_least(1, way=way, shot=shot, queries=queries)
     require_at_least(0, unlabelled=unlabelled)
     learner, variables = model.learner, model.variables

@@ -212,7 +212,8 @@ def test_every_preset_builds_and_its_training_step_traces(name):
                 "native"  # Far quicker to trace. The quick start has the other.
             )
         settings = settings_from(config)
-        learner, curriculum = building.build_learner(settings), building.build_curriculum(settings)
+        learner = building.build_learner(settings)
+        curriculum = building.build_curriculum(settings, anyway_jax.make_pool(*tiny.arrays(6, 4)))
         for shape in (*curriculum.source.shapes, *building.validation_shapes(settings)):
             learner.check_way(shape.way)
         tested = building.build_learner(settings, settings.eval_learner)

@@ -174,4 +174,4 @@ def test_a_cumulative_memory_counts_fully_under_a_constant_rate_as_it_does_from_
     episode = tiny.episode()
     assert weight_after_one_update() == 1
     with pytest.raises(InputError, match=r"no effect under train\.mixup"):
-        building.build_curriculum(settings_from(config | {"train.mixup": 0.5}))
+        building.build_curriculum(settings_from(config | {"train.mixup": 0.5}), None)

@@ -1,0 +1,39 @@
+"""The one recipe under which MAML and its rivals are compared."""
+
+from anyway_jax.configs import _photos as photos
+from anyway_jax.configs._pieces import Piece, Presets
+
+ANY_WAY: Piece = {"learner": {"name": "maml", "outputs": 30}, "train.ways": (3, 5, 7, 9)}
+FIXED_WAY: Piece = {"learner": {"name": "maml", "outputs": 5, "assignments": 1}, "train.ways": (5,)}
+
+QUICK: Piece = {
+    "train": {"steps": 200, "meta_batch": 4},
+    "val": {"every": 100, "episodes": 32, "ways": (5,)},
+    "eval": {"ways": (3, 5, 10), "episodes": 300},
+}
+_UPDATES = 200
+_ON_MINI: Piece = {
+    **photos.ENCODER,
+    "data.name": "mini_imagenet",
+    "features": {**photos.FEATURES, "length": 4.0},
+    "learner": {"fixed_blocks": 3, "inner_steps": 2, "transductive": False},
+    "train": {"init_from": "variadic-mini-imagenet", "queries": 3, "meta_batch": 2, "flip": True},
+    "optimizer.rate_factors": ("encoder=0.1",),
+    "val": {"every": _UPDATES, "ways": (5,), "episodes": 200},
+    "eval": {"ways": (5, 10), "queries": 5, "episodes": 1000},
+}
+
+
+def on_mini_imagenet(ways: Piece, method: Piece, rate: float) -> tuple[Piece, ...]:
+    """The method adapts the shipped encoder's last block and a new head."""
+    schedule = photos.cosine_schedule(_UPDATES, 1e-3)
+    return _ON_MINI, ways, method, schedule, {"learner.inner_rate": rate}
+
+
+def presets(method: Piece, *, any_way_rate: float, fixed_way_rate: float) -> Presets:
+    """A quick start, and both forms on mini-ImageNet with the inner rates that validated best."""
+    return {
+        "": (ANY_WAY, method, QUICK),
+        "mini_imagenet": on_mini_imagenet(ANY_WAY, method, any_way_rate),
+        "mini_imagenet_fixed": on_mini_imagenet(FIXED_WAY, method, fixed_way_rate),
+    }

@@ -1,0 +1,66 @@
+"""An exported model gives the library's answers in a process that cannot import the library."""
+
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import anyway_jax
+from anyway_jax import cli
+from tests.test_docs import python_blocks
+
+WITHOUT_THE_LIBRARY = """
+import sys
+import jax, numpy as np
+sys.modules["anyway_jax"] = sys.modules["flax"] = None
+examples, labels, queries = np.load("task.npz").values()
+{example}
+encoder = jax.export.deserialize(bytearray(Path("exported/encoder.jax").read_bytes()))
+np.savez("found.npz", **answer, **encoder.call(queries), platforms=classifier.platforms)
+"""
+
+
+@pytest.mark.parametrize(
+    ("run", "changes"), [("bande-omniglot", {}), (None, {}), (None, {"eval.head.name": "ridge"})]
+)
+def test_the_files_run_alone(run, changes, tiny_run, tmp_path):
+    run, out = run or str(tiny_run.workdir), tmp_path / "exported"
+    flags = [f"--config.{key}={value}" for key, value in changes.items()]
+    assert cli.main(["export", run, f"--out={out}", "--way=2", "--queries=3", *flags]) == 0
+    model = anyway_jax.load(run, changes)
+    images = np.random.default_rng(0).random((5, *model.spec.input_shape), np.float32)
+    np.savez(tmp_path / "task.npz", images[:2], np.int32([1, 0]), images[2:])
+    [(_, example)] = python_blocks("export.md")
+    script = WITHOUT_THE_LIBRARY.format(example=example)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+    @jax.jit
+    def answers(variables):
+        support = anyway_jax.make_support(images[:2], [1, 0])
+        task = model.learner.adapt(variables, jax.random.key(0), support)
+        scores = model.learner.predict(variables, task, images[2:]).log_probs
+        return scores, model.learner.embed(variables, images[2:])
+
+    found = np.load(tmp_path / "found.npz")
+    for name, expected in zip(("log_probs", "features"), answers(model.variables), strict=True):
+        np.testing.assert_allclose(found[name], expected, atol=1e-3, rtol=1e-3)
+    assert found["platforms"].tolist() == ["cpu", "cuda", "tpu"]
+    inputs = json.loads((out / "export.json").read_text())["classifier"]["inputs"]
+    assert inputs[2] == {"name": "labels", "shape": [2], "type": "int32"}
+
+
+def test_mistakes_are_refused_and_no_other_file_is_replaced(tiny_run, tmp_path, capsys):
+    (tmp_path / "export.json").write_text("mine")
+    export = ["export", str(tiny_run.workdir), f"--out={tmp_path}"]
+    for flags, cause in (
+        ([], "not from an earlier export"),
+        (["--way=0"], "way"),
+        (["--shot=1000000"], "at most 100,000"),
+        (["--config.eval.ways=3"], "--way"),
+    ):
+        assert cli.main(export + flags) == 2
+        assert cause in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
