@@ -18,7 +18,7 @@ _ON_MINI: Piece = {
     "features": {**photos.FEATURES, "length": 4.0},
     "learner": {"fixed_blocks": 3, "inner_steps": 2, "transductive": False},
     "train": {"init_from": "variadic-mini-imagenet", "queries": 3, "meta_batch": 2, "flip": True},
-    "optimizer.rate_factors": ("encoder=0.1",),
+    "optimizer": {"parts": ("encoder",), "part_rates": (1e-4,)},
     "val": {"every": _UPDATES, "ways": (5,), "episodes": 200},
     "eval": {"ways": (5, 10), "queries": 5, "episodes": 1000},
 }

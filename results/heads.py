@@ -16,11 +16,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from absl import flags
 from plan import HEAD_RECORDS
 
 import anyway_jax
 from anyway_jax import atomic, evaluation
-from anyway_jax.cli.devices import start_cpu_devices
+from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.evaluation.evaluator import Evaluator
 from anyway_jax.experiment.factories import find_factory
 
@@ -91,9 +92,11 @@ def measure(name: str, grid: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
 
 
 def main() -> None:
-    start_cpu_devices()
+    define_device_flags(options := flags.FlagValues())
+    lines = options(sys.argv)[1:]
+    start_devices(options)
     records = json.loads(HEAD_RECORDS.read_bytes()) if HEAD_RECORDS.exists() else {}
-    for line in sys.argv[1:] or [line for line in LINES if line not in records]:
+    for line in lines or [line for line in LINES if line not in records]:
         records[line] = measure(*LINES[line])
         rows = [f"{json.dumps(one)}: {json.dumps(records[one])}" for one in LINES if one in records]
         atomic.write_text(HEAD_RECORDS, "{\n" + ",\n".join(rows) + "\n}\n")

@@ -213,7 +213,7 @@ def test_every_preset_builds_and_its_training_step_traces(name):
             )
         settings = settings_from(config)
         learner = building.build_learner(settings)
-        curriculum = building.build_curriculum(settings, anyway_jax.make_pool(*tiny.arrays(6, 4)))
+        curriculum = building.build_curriculum(settings, make_pool(np.eye(24), np.arange(24) % 6))
         for shape in (*curriculum.source.shapes, *building.validation_shapes(settings)):
             learner.check_way(shape.way)
         tested = building.build_learner(settings, settings.eval_learner)
