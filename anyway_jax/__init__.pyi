@@ -32,7 +32,7 @@ from .learners.gradient.reptile import reptile
 from .learners.heads.bande import bande, bande_head
 from .learners.heads.cosine import cosine, cosine_head
 from .learners.heads.from_logits import make_head
-from .learners.heads.laplacian import laplacian_head
+from .learners.heads.laplacian_shot import laplacian_shot_head
 from .learners.heads.lda import lda_head
 from .learners.heads.looks import looks_head
 from .learners.heads.memories import with_semantic_memory
@@ -85,7 +85,7 @@ __all__ = [
     "evaluation",
     "graph_network",
     "inner_loop",
-    "laplacian_head",
+    "laplacian_shot_head",
     "lda_head",
     "load",
     "load_config",

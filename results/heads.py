@@ -28,8 +28,8 @@ from anyway_jax.experiment.factories import find_factory
 MODEL = "variadic-mini-imagenet"
 EPISODES, TUNING_EPISODES, META_DATASET_EPISODES, TIMED_EPISODES = 2000, 400, 600, 10_000
 TESTS = {
-    f"{name}_{shot}shot": evaluation.EpisodeShape(way=5, shot=shot, queries=15, dirichlet=dirichlet)
-    for name, dirichlet in (("balanced", 0.0), ("dirichlet", 2.0))
+    f"{name}_{shot}shot": evaluation.EpisodeShape(way=5, shot=shot, queries=15, imbalance=imbalance)
+    for name, imbalance in (("balanced", 0.0), ("dirichlet", 2.0))
     for shot in (1, 5)
 }
 _TIM = {"support_weight": (0.1,), "confidence_weight": (0.1,)}
@@ -43,7 +43,7 @@ LINES: dict[str, tuple[str, dict[str, tuple[Any, ...]]]] = {
     "looks": ("looks", {}),
     "refined": ("refined", {}),
     "ridge": ("ridge", {"penalty": (0.01, 0.05, 0.25)}),
-    "laplacian": ("laplacian", {"scale": (1.0, 5.0, 15.0), "weight": (0.7, 1.5)}),
+    "laplacian_shot": ("laplacian_shot", {"scale": (1.0, 5.0, 15.0), "weight": (0.7, 1.5)}),
     "pt_map": ("pt_map", {"power": (0.5, 1.0), "scale": (5.0, 10.0, 20.0)}),
     "tim": ("tim", {"alpha": (1.0,), **_TIM, "scale": (15.0, 30.0), "rate": (5e-4, 2e-3)}),
     "alpha_tim": ("tim", {"alpha": (2.0, 5.0), "scale": (15.0, 30.0), "rate": (5e-4, 2e-3)}),

@@ -67,7 +67,7 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         ids, labels = classes[: shape.way], jnp.arange(shape.way, dtype=jnp.int32)
 
     total = len(labels) * shape.queries
-    used = shape.shot + (min(total, _spare(index, shape)) if shape.dirichlet else shape.queries)
+    used = shape.shot + (min(total, _spare(index, shape)) if shape.imbalance else shape.queries)
     labelled = index.labelled[classes]
     if index.summary.partly_labelled:
         rest = draw_distinct(unlabelled_key, index.sizes[classes] - labelled, shape.unlabelled)
@@ -81,8 +81,8 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         rows[: len(labels), shape.shot : used],
         jnp.repeat(labels, shape.queries),
     )
-    if shape.dirichlet:
-        queries, owners = imbalanced(jax.random.fold_in(key, 3), queries, total, shape.dirichlet)
+    if shape.imbalance:
+        queries, owners = imbalanced(jax.random.fold_in(key, 3), queries, total, shape.imbalance)
         query_labels = labels[owners]
     unlabelled = rows[:, used:].ravel()
     support = Support(

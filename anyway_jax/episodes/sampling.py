@@ -40,7 +40,7 @@ def sample_episode(
     warp: float = 0.0,
     mirror: bool = False,
     augment: Augmentation | None = None,
-    dirichlet: float = 0.0,
+    imbalance: float = 0.0,
 ) -> Episode:
     """Draws one episode. Pure, jitted, and usable under `jit` and `vmap`.
 
@@ -66,7 +66,7 @@ def sample_episode(
         mirror: Mirrors half of the episodes as a whole, and gives their classes the id -1. Where
             left and right matter, as in writing, that doubles the classes; `flip` merges them.
         augment: Applied last: a part from `anyway_jax.augmentations`, or a function of your own.
-        dirichlet: If positive, the classes share the `way * queries` queries unequally, by a draw
+        imbalance: If positive, the classes share the `way * queries` queries unequally, by a draw
             from the Dirichlet distribution of this concentration; 2 is usual. A class may get none,
             and none gets more than the pool's smallest class could spare.
 
@@ -90,7 +90,7 @@ def sample_episode(
         distractors=distractors,
         subclasses=subclasses,
         balanced=balanced,
-        dirichlet=dirichlet,
+        imbalance=imbalance,
     )
     changes = Augmenting(
         mixup=mixup, crop=crop, flip=flip, warp=warp, mirror=mirror, augment=augment
@@ -132,8 +132,8 @@ class Augmenting:
                 raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
         if self.mixup and not shape.balanced:
             raise InputError("Mixup blends examples label by label, so it needs balanced=True.")
-        if self.mixup and shape.dirichlet:
-            raise InputError("Mixup blends queries label by label, so it needs dirichlet=0.")
+        if self.mixup and shape.imbalance:
+            raise InputError("Mixup blends queries label by label, so it needs imbalance=0.")
 
     def draft(
         self, key: PRNGKeyArray, draw: Callable[..., Episode], pool: Pool, shape: EpisodeShape

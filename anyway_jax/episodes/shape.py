@@ -47,7 +47,7 @@ class EpisodeShape:
     warp: float = 0.0
     mirror: bool = False
     batch: int = 0
-    dirichlet: float = 0.0
+    imbalance: float = 0.0
     least_way: int = 0
 
     def __post_init__(self) -> None:
@@ -55,9 +55,9 @@ class EpisodeShape:
         require_at_least(1, way=self.way, shot=self.shot, queries=self.queries)
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
         require_at_least(0, subclasses=self.subclasses, batch=self.batch)
-        require_at_least(0, dirichlet=self.dirichlet, least_way=self.least_way)
+        require_at_least(0, imbalance=self.imbalance, least_way=self.least_way)
         require_at_least(self.least_way, way=self.way)
-        for name in ("unlabelled", "subclasses", "dirichlet"):
+        for name in ("unlabelled", "subclasses", "imbalance"):
             if self.batch and getattr(self, name):
                 raise InputError(f"{name} applies to episodes, not to plain batches. Unset one.")
         if self.distractors and not self.unlabelled:

@@ -64,7 +64,7 @@ def describe(protocol: str, evaluator: Evaluator, shape: EpisodeShape, seed: int
         "distractors": shape.distractors,
         "subclasses": shape.subclasses,
         "balanced": shape.balanced,
-        **({"dirichlet": shape.dirichlet} if shape.dirichlet else {}),
+        **({"imbalance": shape.imbalance} if shape.imbalance else {}),
         "transductive": evaluator.learner.transductive,
     }
 

@@ -185,7 +185,7 @@ def evaluation_shapes(settings: Settings) -> list[EpisodeShape]:
 
 
 def _shape(section: Any, way: int, shot: int, **changes: Any) -> EpisodeShape:
-    names = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "dirichlet")
+    names = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "imbalance")
     return EpisodeShape(
         way=way, shot=shot, **{name: getattr(section, name) for name in names} | changes
     )

@@ -34,7 +34,7 @@ from anyway_jax.progress import notice
 Job = Callable[[Evaluator], Result]
 
 _EPISODES = {"all_classes": 5, "clustering": 100, "discovery": 100}
-_ADDED_KEYS = ("dirichlet", "within_superclass")  # Unset, they leave old results findable.
+_ADDED_KEYS = ("imbalance", "within_superclass")  # Unset, they leave old results findable.
 
 
 def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,8 +69,8 @@ class Evaluation:
         changes = {"eval.learner": settings.eval_learner, "eval.head": settings.eval_head}
         self._changes = tested_settings(flattened(changes))
         names = dict.fromkeys(self._test.protocols)
-        if self._test.dirichlet and names and "episodic" not in names:
-            raise InputError("eval.dirichlet applies to the episodic protocol alone. Unset it.")
+        if self._test.imbalance and names and "episodic" not in names:
+            raise InputError("eval.imbalance applies to the episodic protocol alone. Unset it.")
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 

@@ -1,7 +1,5 @@
-"""A trained model as StableHLO, for programs that have no anyway_jax."""
+"""A trained model as StableHLO, with its weights inside, for programs that have no anyway_jax."""
 
-import contextlib
-import json
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -19,31 +17,36 @@ from anyway_jax.experiment.loading import Model
 
 FORMAT = 1
 PLATFORMS = ("cpu", "cuda", "tpu")
-MANIFEST = "export.json"
+
+_NAME = "anyway_jax_{}_{}"
 
 Inputs = dict[str, jax.ShapeDtypeStruct]
+Program = tuple[jax.export.Exported, Inputs]
+"""An exported function, and its arguments by name."""
 
 
-def export(
-    model: Model, folder: Path, *, way: int, shot: int, queries: int, unlabelled: int = 0
-) -> list[Path]:
-    """Writes the encoder and the classifier, with their weights inside. See docs/export.md."""
+def export_encoder(model: Model) -> Program:
+    """From any number of examples to their features."""
+
+    def encode(given: dict[str, Array]) -> Array:
+        return jax.vmap(lambda x: model.learner.embed(model.variables, x[None])[0])(
+            given["examples"]
+        )
+
+    return _exported("encoder", encode, _rows(model, "examples", *jax.export.symbolic_shape("n")))
+
+
+def export_classifier(
+    model: Model, *, way: int, shot: int, queries: int, unlabelled: int
+) -> Program:
+    """Adapting to labelled examples, and then classifying queries."""
     require_at_least(1, way=way, shot=shot, queries=queries)
     require_at_least(0, unlabelled=unlabelled)
     learner, variables = model.learner, model.variables
     learner.check_way(way)
-    names = [f"{name}.{kind}" for name in ("encoder", "classifier") for kind in ("jax", "mlirbc")]
-    _require_free(folder, [*names, MANIFEST])
-
-    def rows(name: str, count: int) -> Inputs:
-        shape = (count, *model.spec.input_shape)
-        return {name: jax.ShapeDtypeStruct(shape, jnp.float32)}
 
     def masked(name: str, count: int) -> Inputs:
-        return rows(name, count) | {f"{name}_mask": jax.ShapeDtypeStruct((count,), bool)}
-
-    def encode(given: dict[str, Array]) -> dict[str, Array]:
-        return {"features": learner.embed(variables, given["examples"])}
+        return _rows(model, name, count) | {f"{name}_mask": jax.ShapeDtypeStruct((count,), bool)}
 
     def classify(given: dict[str, Array]) -> dict[str, Array]:
         support = Support(
@@ -58,52 +61,34 @@ def export(
         found = learner.predict(variables, task, given["queries"], given["queries_mask"])
         return {field.name: getattr(found, field.name) for field in fields(found)}
 
-    task = masked("examples", way * shot)
-    task |= {"labels": jax.ShapeDtypeStruct((way * shot,), jnp.int32)} | masked("queries", queries)
-    task |= masked("unlabelled", unlabelled) if unlabelled else {}
-    manifest = {"format": FORMAT, "weights": model.digest, "platforms": PLATFORMS}
-    manifest |= {"inverted": model.inverted, "transductive": learner.transductive}
-    files = {}
-    for name, function, inputs in (
-        ("encoder", encode, rows("examples", queries)),
-        ("classifier", classify, task),
-    ):
-        exported, manifest[name] = _exported(function, inputs)
-        files[f"{name}.jax"] = bytes(exported.serialize())
-        files[f"{name}.mlirbc"] = exported.mlir_module_serialized
-    files[MANIFEST] = f"{json.dumps(manifest, indent=2)}\n".encode()
-    with contextlib.ExitStack() as replacements:  # All are written before any is replaced.
-        for name, content in files.items():
-            replacements.enter_context(atomic.replacing(folder / name)).write_bytes(content)
-    return [folder / name for name in files]
+    inputs = masked("examples", way * shot)
+    inputs |= {"labels": jax.ShapeDtypeStruct((way * shot,), jnp.int32)}
+    inputs |= masked("queries", queries) | (masked("unlabelled", unlabelled) if unlabelled else {})
+    return _exported("classifier", classify, inputs)
 
 
-def _exported(
-    function: Callable[[dict[str, Array]], dict[str, Array]], inputs: Inputs
-) -> tuple[jax.export.Exported, dict[str, Any]]:
-    """The function with positional arguments, and what it takes and returns, in order."""
+def require_replaceable(path: Path) -> None:
+    """Refuses to replace anything but an empty file or an earlier export."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.jax'}.")
+    atomic.require_writable(path.parent, "the exported model")
+    content = path.read_bytes() if path.exists() else b""
+    marks = (_NAME.format(kind, "").encode() for kind in ("encoder", "classifier"))
+    if content and not (b"StableHLO" in content and any(mark in content for mark in marks)):
+        raise InputError(
+            f"{path} is not an earlier export, and would be lost. Choose another --out."
+        )
 
-    def positional(*values: Array) -> dict[str, Array]:
+
+def _rows(model: Model, name: str, count: Any) -> Inputs:
+    return {name: jax.ShapeDtypeStruct((count, *model.spec.input_shape), jnp.float32)}
+
+
+def _exported(kind: str, function: Callable[[dict[str, Array]], Any], inputs: Inputs) -> Program:
+    def positional(*values: Array) -> Any:
         return function(dict(zip(inputs, values, strict=True)))
 
+    positional.__name__ = _NAME.format(kind, FORMAT)
     with plain_convolutions():
         jitted = jax.jit(positional, keep_unused=True)
-        exported = jax.export.export(jitted, platforms=PLATFORMS)(*inputs.values())
-    outputs = jax.tree.unflatten(exported.out_tree, exported.out_avals)
-    return exported, {
-        kind: [{"name": name, "shape": x.shape, "type": x.dtype.name} for name, x in arrays.items()]
-        for kind, arrays in (("inputs", inputs), ("outputs", outputs))
-    }
-
-
-def _require_free(folder: Path, names: list[str]) -> None:
-    atomic.require_writable(folder, "the exported model")
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        if "classifier" in json.loads((folder / MANIFEST).read_bytes()):
-            return
-    for name in names:
-        if (folder / name).exists():
-            raise InputError(
-                f"{folder / name} is not from an earlier export, and would be replaced. "
-                "Move it, or choose another --out."
-            )
+        return jax.export.export(jitted, platforms=PLATFORMS)(*inputs.values()), inputs

@@ -28,7 +28,7 @@ _HEADS = {
     name: f"anyway_jax.learners.heads.{name}:{name}_head"
     for name in (
         *("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks"),
-        *("ridge", "tim", "pt_map", "laplacian"),
+        *("ridge", "tim", "pt_map", "laplacian_shot"),
     )
 } | {"refined": "anyway_jax.learners.heads.refined:refined_by_name"}
 BUILT_IN: dict[str, dict[str, str]] = {

@@ -72,7 +72,7 @@ class Train:
     distractors: int = 0
     subclasses: int = 0
     balanced: bool = True
-    dirichlet: float = 0.0
+    imbalance: float = 0.0
     mixup: float = 0.0
     crop: int = 0
     flip: bool = False
@@ -92,7 +92,7 @@ class Train:
         _require_counts("train", self, 1, "meta_batch", "ways", "shots", "queries", "log_every")
         _require_counts("train", self, 0, "steps", "unlabelled", "distractors", "subclasses")
         _require_counts("train", self, 0, "mixup", "crop", "warp", "checkpoint_seconds")
-        _require_counts("train", self, 0, "dirichlet")
+        _require_counts("train", self, 0, "imbalance")
         _require_counts("train", self, 1, "batch")
         if len(self.stage_sizes) != len(self.stage_steps):
             raise InputError(
@@ -150,12 +150,12 @@ class Eval:
     without_superclasses: tuple[str, ...] = ()
     images_per_class: int = 5
     fit_to_data: bool = False
-    dirichlet: float = 0.0
+    imbalance: float = 0.0
     within_superclass: bool = False
 
     def __post_init__(self) -> None:
         _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")
-        _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses", "dirichlet")
+        _require_counts("eval", self, 0, "unlabelled", "distractors", "subclasses", "imbalance")
         _require_seed("eval.seed", self.seed)
         require_choice("eval.split", self.split, ("train", "val", "test", "all"))
         for name in self.protocols:

@@ -21,7 +21,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "unlabelled": ("unlabelled", str),
     "distractors": ("distractors", str),
     "subclasses": ("sub-classes", str),
-    "dirichlet": ("Dirichlet", "{:g}".format),
+    "imbalance": ("Dirichlet", "{:g}".format),
     "mean_way": ("mean way", "{:.1f}".format),
     "mean_support": ("mean support", "{:.0f}".format),
     "episodes": ("episodes", str),

@@ -28,7 +28,7 @@ class Condition:
     without_superclasses: tuple[str, ...] = ()
     unlabelled: int = 0
     distractors: int = 0
-    dirichlet: float = 0.0
+    imbalance: float = 0.0
     within_superclass: bool = False
     way: int
     shot: int
@@ -55,8 +55,8 @@ class Condition:
             parts.append(f"{self.subclasses} sub-classes" + ("" if self.balanced else " pooled"))
         if self.unlabelled and self.protocol == "episodic":
             parts.append(f"{self.unlabelled} unlabelled, {self.distractors} distractors")
-        if self.dirichlet:
-            parts.append(f"Dirichlet({self.dirichlet:g}) queries")
+        if self.imbalance:
+            parts.append(f"Dirichlet({self.imbalance:g}) queries")
         if self.within_superclass:
             parts.append("within a super-class")
         return ", ".join(parts)

@@ -47,7 +47,7 @@ _USUAL: Conditions = {
     "test.protocol": "episodic",
     **dict.fromkeys(("train.mixup", "train.warp", "train.crop", "train.flip", "train.mirror"), 0),
     **dict.fromkeys(("train.subclasses", "test.subclasses"), 0),
-    **dict.fromkeys(("train.dirichlet", "test.dirichlet"), lambda value: not value),
+    **dict.fromkeys(("train.imbalance", "test.imbalance"), lambda value: not value),
     **dict.fromkeys(("train.unlabelled", "test.unlabelled", "test.distractors"), 0),
     "encoder.growth": lambda value: value in (None, 1),
     **dict.fromkeys(_NOT_IN_THE_PAPERS, lambda value: not value),

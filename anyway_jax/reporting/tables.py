@@ -18,7 +18,7 @@ _OTHER_FIGURES = {
     "purity": "purity {:.3f}",
     "clusters": "{:.1f} clusters",
 }
-_LAST_COLUMNS = ("dirichlet", "within_superclass")  # So that the others keep their places.
+_LAST_COLUMNS = ("imbalance", "within_superclass")  # So that the others keep their places.
 LEGEND = (
     "Accuracy is in %, and clustering gives the NMI. ± is the 95% interval over test episodes, and "
     "SD the standard deviation over training seeds. A difference is paired on shared episodes, "

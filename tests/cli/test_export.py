@@ -1,6 +1,5 @@
 """An exported model gives the library's answers in a process that cannot import the library."""
 
-import json
 import subprocess
 import sys
 
@@ -18,18 +17,19 @@ import jax, numpy as np
 sys.modules["anyway_jax"] = sys.modules["flax"] = None
 examples, labels, queries = np.load("task.npz").values()
 {example}
-encoder = jax.export.deserialize(bytearray(Path("exported/encoder.jax").read_bytes()))
-np.savez("found.npz", **answer, **encoder.call(queries), platforms=classifier.platforms)
+np.savez("found.npz", **answer, features=features, platforms=classifier.platforms)
 """
 
 
 @pytest.mark.parametrize(
     ("run", "changes"), [("bande-omniglot", {}), (None, {}), (None, {"eval.head.name": "ridge"})]
 )
-def test_the_files_run_alone(run, changes, tiny_run, tmp_path):
-    run, out = run or str(tiny_run.workdir), tmp_path / "exported"
-    flags = [f"--config.{key}={value}" for key, value in changes.items()]
-    assert cli.main(["export", run, f"--out={out}", "--way=2", "--queries=3", *flags]) == 0
+def test_the_files_run_alone(run, changes, tiny_run, tmp_path, capsys):
+    export = ["export", run := run or str(tiny_run.workdir)]
+    flags = ["--way=2", "--queries=3", *(f"--config.{k}={v}" for k, v in changes.items())]
+    for name, more in (("classifier", []), ("classifier", flags), ("encoder", [])):
+        assert cli.main([*export, f"--out={tmp_path / name}.jax", *more]) == 0
+    assert "labels          int32[2]" in capsys.readouterr().out
     model = anyway_jax.load(run, changes)
     images = np.random.default_rng(0).random((5, *model.spec.input_shape), np.float32)
     np.savez(tmp_path / "task.npz", images[:2], np.int32([1, 0]), images[2:])
@@ -48,17 +48,15 @@ def test_the_files_run_alone(run, changes, tiny_run, tmp_path):
     for name, expected in zip(("log_probs", "features"), answers(model.variables), strict=True):
         np.testing.assert_allclose(found[name], expected, atol=1e-3, rtol=1e-3)
     assert found["platforms"].tolist() == ["cpu", "cuda", "tpu"]
-    inputs = json.loads((out / "export.json").read_text())["classifier"]["inputs"]
-    assert inputs[2] == {"name": "labels", "shape": [2], "type": "int32"}
 
 
 def test_mistakes_are_refused_and_no_other_file_is_replaced(tiny_run, tmp_path, capsys):
-    (tmp_path / "export.json").write_text("mine")
-    export = ["export", str(tiny_run.workdir), f"--out={tmp_path}"]
+    (tmp_path / "notes").write_text("mine")
+    export = ["export", str(tiny_run.workdir), f"--out={tmp_path}/notes"]
     for flags, cause in (
-        ([], "not from an earlier export"),
-        (["--way=0"], "way"),
-        (["--shot=1000000"], "at most 100,000"),
+        ([], "not an earlier export"),
+        (["--shot=2"], "give --way too"),
+        (["--way=1000000"], "at most 100,000"),
         (["--config.eval.ways=3"], "--way"),
     ):
         assert cli.main(export + flags) == 2

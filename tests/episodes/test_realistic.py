@@ -103,7 +103,7 @@ def test_a_class_gets_no_more_queries_than_it_can_spare():
 
 def test_imbalanced_queries_have_the_spread_of_their_distribution():
     labels = np.arange(800) // 100
-    draw = functools.partial(anyway_jax.sample_episode, way=5, shot=2, queries=15, dirichlet=2.0)
+    draw = functools.partial(anyway_jax.sample_episode, way=5, shot=2, queries=15, imbalance=2.0)
     episodes = jax.device_get(jax.vmap(draw, (0, None))(KEYS, numbered(labels)))
     counts = np.sum(episodes.query_labels[..., None] == np.arange(5), 1)
     assert counts.std() == pytest.approx(75 * stats.beta(2, 8).std(), rel=0.05)
@@ -111,5 +111,5 @@ def test_imbalanced_queries_have_the_spread_of_their_distribution():
     assert all(len(set(one)) == 85 for one in rows)
     owners = np.take_along_axis(episodes.class_ids, episodes.query_labels, 1)
     assert np.array_equal(labels[rows[:, 10:]], owners)
-    with pytest.raises(InputError, match="dirichlet"):
-        dataclasses.replace(anyway_jax.EpisodeShape(way=1, shot=1, queries=1), dirichlet=-1.0)
+    with pytest.raises(InputError, match="imbalance"):
+        dataclasses.replace(anyway_jax.EpisodeShape(way=1, shot=1, queries=1), imbalance=-1.0)

@@ -62,7 +62,7 @@ def test_maml_trains_and_tests_on_such_episodes_and_the_report_has_its_classes(t
     ]
     assert cli.main(train) == 2
     assert "data.min_images=2" in capsys.readouterr().err
-    assert cli.main([*train, "--config.data.min_images=4", "--config.eval.dirichlet=2"]) == 0
+    assert cli.main([*train, "--config.data.min_images=4", "--config.eval.imbalance=2"]) == 0
     assert "leaving out 1 of the 8 classes" in capsys.readouterr().err
 
     for row in json.loads((run / "results.json").read_text())["results"]:

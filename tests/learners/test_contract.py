@@ -32,7 +32,7 @@ VARIANTS = [
     ("ridge", {"learn_penalty": True}),
     ("tim", {"steps": 3, "alpha": 2.5}),
     ("pt_map", {"steps": 2}),
-    ("laplacian", {"steps": 2}),
+    ("laplacian_shot", {"steps": 2}),
     ("maml", {"outputs": 1, "first_order": True, "temperature": 0.5}),
     ("pretraining", {"loss": "neighbourhood", "rotation_weight": 0.5}),
 ]

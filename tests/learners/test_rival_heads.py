@@ -115,7 +115,7 @@ def test_laplacian_shot_lets_the_two_nearest_queries_vote():
             y = np.array([softmax(-a[i] + 0.7 * y[nearest[i]].sum(0)) for i in range(len(a))])
         return np.log(y)
 
-    agrees(anyway_jax.laplacian_head(), oracle)
+    agrees(anyway_jax.laplacian_shot_head(), oracle)
 
 
 @pytest.mark.parametrize("name", BUILT_IN["head"])

@@ -16,7 +16,7 @@ from anyway_jax.learners.scoring import ABSENT
 
 
 @built_in
-def laplacian_head(
+def laplacian_shot_head(
     *, weight: float = 0.7, neighbours: int = 2, steps: int = 20, scale: float = 1.0
 ) -> Learner:
     """Each query weighs its distance from the class means against the votes of its neighbours.
@@ -36,8 +36,8 @@ def laplacian_head(
 
         >>> import jax
         >>> import numpy as np
-        >>> from anyway_jax import Spec, laplacian_head, make_support
-        >>> key, head = jax.random.key(0), laplacian_head()
+        >>> from anyway_jax import Spec, laplacian_shot_head, make_support
+        >>> key, head = jax.random.key(0), laplacian_shot_head()
         >>> variables = head.init(key, Spec(input_shape=(2,)))
         >>> task = head.adapt(variables, key, make_support(np.eye(2), [0, 1]))
         >>> queries = np.array([[0.2, 1.0], [0.4, 1.0], [1.0, 0.95]])
