@@ -20,7 +20,7 @@ def without_small_classes(images: ImageSet, least: int) -> ImageSet:
             f"{images.class_sizes.max()} images. Lower it."
         )
     names = np.array(images.class_names, object)
-    listed = ", ".join(map(repr, names[~kept][:5])) + ", and more" * (np.sum(~kept) > 5)
+    listed = ", ".join(map(repr, names[~kept][:5])) + (", and more" if np.sum(~kept) > 5 else "")
     notice(
         f"Note: leaving out {np.sum(~kept)} of the {len(kept)} classes in {source}, which have "
         f"fewer than {least} images: {listed}."
