@@ -18,8 +18,10 @@ COMMANDS = {
     "report": "compare runs in tables and plots",
     "export": "write a model as StableHLO, to run without this package",
     "download": "fetch data sets and encoders for offline use",
+    "label": "sort a pile of your own photos in a page on this machine",
     "fit": "learn classes from a folder of your own photos",
     "predict": "sort photos with a fitted model",
+    "score": "measure a fitted model on labelled photos",
 }
 
 

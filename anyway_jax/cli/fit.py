@@ -1,12 +1,11 @@
 """anyway-jax fit"""
 
-import warnings
 from pathlib import Path
 
 from absl import flags as absl_flags
-from PIL import Image
 
-from anyway_jax.cli.devices import define_device_flags, start_devices
+from anyway_jax.cli.devices import start_devices
+from anyway_jax.cli.photo_flags import define_photo_flags, path_of, paths_of
 from anyway_jax.errors import InputError
 from anyway_jax.photos.fitting import FitRequest, fit_files
 from anyway_jax.photos.model.candidates import HEADS
@@ -24,21 +23,8 @@ _ANSWERS = {"auto": "auto", "yes": True, "no": False}
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     """Adds this command's flags."""
-    absl_flags.DEFINE_string("model", None, "The model file to write.", flags)
     absl_flags.DEFINE_multi_string(
         "unlabelled", [], "A folder of unsorted photos, of any classes. May be repeated.", flags
-    )
-    absl_flags.DEFINE_string(
-        "encoder",
-        None,
-        "dinov2-small (default), dinov2-base, resnet18, resnet50, owner/name, a folder or a run.",
-        flags,
-    )
-    absl_flags.DEFINE_float(
-        "reject-rate",
-        None,
-        "The share of known photos that may be called unknown. Default: 0.05.",
-        flag_values=flags,
     )
     absl_flags.DEFINE_enum(
         "head", None, ["auto", *HEADS], f"auto (default), {', '.join(HEADS)}.", flags
@@ -57,34 +43,31 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         ("forget-class", "A class whose labels are all taken back."),
     ):
         absl_flags.DEFINE_multi_string(name, [], f"{text} May be repeated.", flags)
-    define_device_flags(flags)
+    define_photo_flags(flags, fits=True)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Fits a model, and prints what it found in the labels."""
     if not (arguments or flags.forget or flags["forget-class"].value) or not flags.model:
         raise InputError(f"Name the labelled photos and the model file. Usage: {USAGE}")
-    paths = {"unlabelled": flags.unlabelled, "images": [flags.images], "forget": flags.forget}
-    for name, values in paths.items():
-        if "" in values:
-            raise InputError(f"--{name} is empty. Name a folder, or leave it out.")
     settings = {
         "head": flags.head,
         "reject_rate": flags["reject-rate"].value,
         "use_unlabelled": _ANSWERS.get(flags["use-unlabelled"].value or ""),
     }
     start_devices(flags)
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
     request = FitRequest(
         model=Path(flags.model).expanduser(),
         labelled=[Path(argument).expanduser() for argument in arguments],
-        unlabelled=[Path(folder).expanduser() for folder in flags.unlabelled],
+        unlabelled=paths_of(flags, "unlabelled"),
         encoder=flags.encoder,
         settings={name: value for name, value in settings.items() if value is not None},
-        images=Path(flags.images).expanduser() if flags.images else None,
+        images=path_of(flags, "images"),
         path_column=flags["path-column"].value,
         label_column=flags["label-column"].value,
-        forget=[Path(path).expanduser() for path in flags.forget],
+        forget=paths_of(flags, "forget"),
         forget_classes=flags["forget-class"].value or (),
+        boxes=paths_of(flags, "boxes"),
+        tiles=flags.tiles,
     )
     show([*fit_report(fit_files(request)), "", f"Wrote {request.model}."])

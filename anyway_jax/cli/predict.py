@@ -1,46 +1,57 @@
 """anyway-jax predict"""
 
-import warnings
 from pathlib import Path
 
 from absl import flags as absl_flags
-from PIL import Image
 
-from anyway_jax.cli.devices import define_device_flags, start_devices
-from anyway_jax.errors import InputError
+from anyway_jax.cli.devices import start_devices
+from anyway_jax.cli.photo_flags import define_photo_flags, path_of, paths_of
+from anyway_jax.errors import InputError, RunError
+from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.predicting import predict_files
 from anyway_jax.photos.reports import prediction_report, show
 
 SUMMARY = """Sorts photos with a model from fit: into its classes, or into groups of unknown photos.
 
 PATH is an image or a folder, searched at any depth. The photos are never moved or changed."""
-USAGE = "anyway-jax predict PATH... --model=FILE --out=FILE.csv [--html=FILE.html]"
+USAGE = "anyway-jax predict PATH... --model=FILE [--out=FILE.csv] [--folders=DIR] [--xmp]"
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     """Adds this command's flags."""
-    absl_flags.DEFINE_string("model", None, "The model file that fit wrote.", flags)
-    absl_flags.DEFINE_string("out", None, "The CSV to write.", flags)
-    absl_flags.DEFINE_string("html", None, "A contact sheet to write, as one HTML file.", flags)
-    absl_flags.DEFINE_string(
-        "encoder", None, "Where the model's encoder is, if it has moved or has its own code.", flags
-    )
-    define_device_flags(flags)
+    for name, text in (
+        ("out", "The CSV to write."),
+        ("html", "A contact sheet to write beside the CSV, as one HTML file."),
+        ("folders", "Copies the photos into a folder for each class, under this one."),
+    ):
+        absl_flags.DEFINE_string(name, None, text, flags)
+    absl_flags.DEFINE_bool("link", False, "Fills the folders with links, not copies.", flags)
+    absl_flags.DEFINE_bool("xmp", False, "Writes each class as a keyword in photo.jpg.xmp.", flags)
+    define_photo_flags(flags, fits=False)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
-    """Writes the predictions, and prints the counts."""
-    if not arguments or not flags.model or not flags.out:
-        raise InputError(f"Name the photos, the model file and the CSV. Usage: {USAGE}")
+    """Writes the results, and prints the counts."""
+    if not arguments or not flags.model or not (flags.out or flags.folders or flags.xmp):
+        raise InputError(
+            f"Name the photos, the model file and the CSV, folders or --xmp. Usage: {USAGE}"
+        )
+    outputs = Outputs(
+        table=path_of(flags, "out"),
+        page=Path(flags.html).expanduser() if flags.html else None,
+        folders=path_of(flags, "folders"),
+        link=flags.link,
+        xmp=flags.xmp,
+    )
     start_devices(flags)
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
-    table = Path(flags.out).expanduser()
-    page = Path(flags.html).expanduser() if flags.html else None
     predicted = predict_files(
         [Path(argument).expanduser() for argument in arguments],
         Path(flags.model).expanduser(),
-        table,
-        page=page,
+        outputs,
         encoder=flags.encoder,
+        reject_rate=flags["reject-rate"].value,
+        boxes=paths_of(flags, "boxes"),
     )
-    show([*prediction_report(predicted), "", f"Wrote {table}" + (f" and {page}." if page else ".")])
+    show([*prediction_report(predicted), "", *predicted.written])
+    if not predicted.complete:
+        raise RunError("Some files were not written. Mend the causes above, and run this again.")

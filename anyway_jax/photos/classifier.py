@@ -1,21 +1,28 @@
 """`FewShotClassifier`: the photo sorter as a scikit-learn estimator."""
 
 import dataclasses
+import numbers
 import os
 import warnings
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.batches import embed_images
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, Source, open_encoder
+from anyway_jax.photos.embedding.encoder import (
+    DEFAULT_ENCODER,
+    Encoder,
+    Source,
+    open_encoder,
+    tiled,
+)
 from anyway_jax.photos.embedding.images import as_images
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import (
@@ -28,11 +35,16 @@ from anyway_jax.photos.model.examples import (
 )
 from anyway_jax.photos.model.file import changing, read_model, stamp, write_model
 from anyway_jax.photos.model.groups import group_unknown
+from anyway_jax.photos.model.scorer import fit_space
+from anyway_jax.photos.model.suggestions import advise, advise_with
 from anyway_jax.photos.model.training import PhotoModel, fit_model
+from anyway_jax.photos.model.tree import grow_tree
 from anyway_jax.photos.outputs.replacing import MODEL, writing
 
 
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(
+    ClassifierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+):
     """Sorts images from a few labels for each class, and tells unknown images from known ones.
 
     `X` holds paths, PIL images or pixel arrays, or with `encoder=None` embeddings. Labels are
@@ -57,6 +69,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             decides from the data.
         reject_rate: The share of known images that `is_known` may call unknown.
         metric: "cosine" or "euclidean". "auto" is cosine from 32 dimensions up.
+        tiles: For small subjects, embeds so many parts of each image each way.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
@@ -81,17 +94,18 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         use_unlabelled: bool | str = "auto",
         reject_rate: float = 0.05,
         metric: str = "auto",
+        tiles: int = 1,
     ) -> None:
         self.encoder = encoder
         self.head = head
         self.use_unlabelled = use_unlabelled
         self.reject_rate = reject_rate
         self.metric = metric
+        self.tiles = tiles
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learns from the rows. An image that cannot be read is left out, with a warning."""
-        settings = self._settings()
-        encoder = None if self.encoder is None else open_encoder(self.encoder)
+        settings, encoder = self._settings(), self._new_encoder()
         self._learn(self._examples(encoder, X, y, first=True), encoder, settings)
         self._origin = None
         return self
@@ -117,8 +131,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 f"partial_fit cannot use {self.encoder!r}. Set it back, or fit afresh."
             )
         settings, encoder = self._settings(), self._model.encoder
+        if encoder and encoder.tiles != self.tiles:
+            raise InputError(
+                f"The earlier rows had tiles={encoder.tiles}. Set it back, or fit afresh."
+            )
         more = self._examples(encoder, X, y, first=False)
-        return self._learn(extended(self._model.examples, more), encoder, settings)
+        notes = self._model.notes
+        self._learn(extended(self._model.examples, more), encoder, settings)
+        self._model = dataclasses.replace(self._model, notes=notes)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's best class, even if it is unknown."""
@@ -154,6 +175,42 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         features = self._features(X)
         sorter = self._model.sorter
         return group_unknown(sorter, features, sorter.judge(features).known)
+
+    def suggest(self, X: Any, n: int = 5) -> np.ndarray:
+        """The numbers of the `n` rows that are most worth labelling. It needs no `fit` first.
+
+        The most typical row of each large cluster without a label comes first, and then the
+        closest calls. A row that already has a label is never among them.
+
+        Examples:
+            >>> import numpy as np
+            >>> from anyway_jax import FewShotClassifier
+            >>> kinds = np.arange(60) // 20
+            >>> X = np.random.default_rng(0).normal(9 * np.eye(3)[kinds])
+            >>> sorted(kinds[FewShotClassifier(encoder=None).suggest(X, 3)].tolist())
+            [0, 1, 2]
+        """
+        if not isinstance(n, numbers.Integral) or n < 0:
+            raise InputError(f"n must be a whole number from 0 up, but is {n!r}.")
+        features = self.transform(X)
+        if not self.__sklearn_is_fitted__():
+            space, _ = fit_space(features, np.zeros(len(features), int), self._settings().metric)
+            tree, rows = grow_tree(space.place(features)), len(features)
+            advice = advise(tree, np.full(rows, -1), None, np.ones(rows, bool), n)
+        else:
+            held = self._model.examples
+            pairs = zip(held.features, held.labels, strict=True)
+            labelled = {row.tobytes() for row, label in pairs if label is not None}
+            new = np.array([row.tobytes() not in labelled for row in features])
+            advice = advise_with(self._model, features, new, n)
+        return np.array([question.row for question in advice.questions], int)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's embedding. It needs no `fit` first."""
+        if self.__sklearn_is_fitted__():
+            return self._features(X)
+        encoder = self._new_encoder()
+        return check_array(X, dtype=np.float32) if encoder is None else _embedded(encoder, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""
@@ -206,8 +263,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         file = Path(path).expanduser()
         origin = file.resolve(), stamp(file)  # Taken first, so that no change goes unseen.
         model = read_model(file, encoder)
-        name = model.encoder.name if model.encoder else None
-        loaded = cls(name, **dataclasses.asdict(model.settings))._adopt(model)
+        name, tiles = (model.encoder.name, model.encoder.tiles) if model.encoder else (None, 1)
+        loaded = cls(name, tiles=tiles, **dataclasses.asdict(model.settings))._adopt(model)
         loaded._origin = origin
         return loaded
 
@@ -218,6 +275,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.three_d_array = self.encoder is not None
         tags.input_tags.two_d_array = self.encoder is None
+        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def _settings(self) -> SorterOptions:
@@ -242,10 +300,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if self._model.encoder is None:
             return validate_data(self, X, reset=False, dtype=np.float32)
-        embedded = embed_images(self._model.encoder, as_images(X))
-        if embedded.failures:  # Leaving them out would shift every later row of the result.
-            raise InputError("\n".join([*embedded.failures.values(), "Take them out of X."]))
-        return embedded.features
+        return _embedded(self._model.encoder, X)
+
+    def _new_encoder(self) -> Encoder | None:
+        return None if self.encoder is None else tiled(open_encoder(self.encoder), self.tiles)
 
     def _learn(self, examples: Examples, encoder: Encoder | None, settings: SorterOptions) -> Self:
         model, copies = fit_model(examples, encoder, settings)
@@ -272,3 +330,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.cv_interval_ = None if summary.interval is None else tuple(summary.interval)
         self.threshold_ = model.sorter.threshold
         return self
+
+
+def _embedded(encoder: Encoder, X: Any) -> np.ndarray:
+    embedded = embed_images(encoder, as_images(X))
+    if embedded.failures:  # Leaving them out would shift every later row of the result.
+        raise InputError("\n".join([*embedded.failures.values(), "Take them out of X."]))
+    return embedded.features

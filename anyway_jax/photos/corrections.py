@@ -12,7 +12,8 @@ from anyway_jax.datasets.names import composed, some
 from anyway_jax.datasets.tables.table import Row
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.photos.embedding.batches import embed_images, keys_of
+from anyway_jax.photos.embedding.batches import cache_key, embed_images, keys_of
+from anyway_jax.photos.embedding.boxes import Box, Boxes, crop_in
 from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.folders import find_images
@@ -53,6 +54,7 @@ class CorrectionReader:
         self._encoder, self._earlier, self._images = encoder, earlier, images
         self._features: dict[bytes, np.ndarray] = {}
         self._keys_by_name: dict[str, bytes] = {}
+        self._boxes: dict[bytes, Box] = {}
         self.failures: list[str] = []
         self.notes: list[str] = []
         if earlier is not None:
@@ -74,6 +76,9 @@ class CorrectionReader:
                 f"{table.file} has no filled corrected cell, and no label that was typed over. "
                 + " ".join([*self.notes, "Fill in some, and save it."])
             )
+        self._boxes |= {
+            key: box for _, row, key in rows if key and (box := crop_in(row, table.file))
+        }
         self._recall([(path, key) for path, _, key in rows if key], table.file.parent)
         unnamed = [path for path, _, key in rows if not key]
         keys, failures = self._embed(unnamed)
@@ -90,8 +95,10 @@ class CorrectionReader:
             if (found := key or keys.get(path, b"")) in self._features
         ]
 
-    def _embed(self, paths: Sequence[Path]) -> tuple[dict[Path, bytes], list[str]]:
-        embedded = embed_images(self._encoder, paths)
+    def _embed(
+        self, paths: Sequence[Path], boxes: Boxes | None = None
+    ) -> tuple[dict[Path, bytes], list[str]]:
+        embedded = embed_images(self._encoder, paths, boxes)
         self._features |= zip(embedded.keys, embedded.features, strict=True)
         keys = {paths[row]: key for row, key in zip(embedded.rows, embedded.keys, strict=True)}
         return keys, list(embedded.failures.values())
@@ -104,10 +111,13 @@ class CorrectionReader:
 
         def embed_lost(paths: Iterable[Path]) -> None:
             wanted = lost()
-            self._embed([path for path, key in keys_of(paths).items() if key in wanted])
+            keys = {path: key for path, key in keys_of(paths).items() if key in wanted}
+            crops = {path.resolve(): self._boxes[k] for path, k in keys.items() if k in self._boxes}
+            self._embed(list(keys), crops)
 
         with contextlib.closing(EmbeddingCache(self._encoder)) as cache:
-            self._features |= cache.read(lost())
+            stored = {cache_key(key, self._boxes.get(key)): key for key in lost()}
+            self._features |= {stored[key]: found for key, found in cache.read(stored).items()}
         embed_lost(path for path, key in photos if key not in self._features)
         if lost() and self._images:
             embed_lost(find_images([self._images]).images)

@@ -10,7 +10,14 @@ import numpy as np
 from anyway_jax.errors import InputError
 from anyway_jax.photos.corrections import CorrectionReader, forget
 from anyway_jax.photos.embedding.batches import embed_images
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder, reopen
+from anyway_jax.photos.embedding.boxes import Box, read_boxes
+from anyway_jax.photos.embedding.encoder import (
+    DEFAULT_ENCODER,
+    Encoder,
+    open_encoder,
+    reopen,
+    tiled,
+)
 from anyway_jax.photos.folders import (
     Skipped,
     describe_skipped,
@@ -21,7 +28,13 @@ from anyway_jax.photos.folders import (
 from anyway_jax.photos.label_table import LabelTable, read_label_table
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import Copies, Examples, extended, of_images
-from anyway_jax.photos.model.file import DamagedModelError, changing, read_stored, write_model
+from anyway_jax.photos.model.file import (
+    DamagedModelError,
+    Stored,
+    changing,
+    read_labels,
+    write_model,
+)
 from anyway_jax.photos.model.training import PhotoModel, fit_model
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, require_outputs, writing
 from anyway_jax.photos.spelling import meant_class, slips
@@ -42,6 +55,8 @@ class FitRequest:
         label_column: Their column of labels.
         forget: Images, or folders of them, whose labels are taken back.
         forget_classes: Classes whose labels are all taken back.
+        boxes: Files with a box to crop each photo to.
+        tiles: None takes the existing model's, or else 1.
     """
 
     model: Path
@@ -54,6 +69,8 @@ class FitRequest:
     label_column: str | None
     forget: Sequence[Path]
     forget_classes: Sequence[str]
+    boxes: Sequence[Path] = ()
+    tiles: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,6 +98,8 @@ class _Sources:
     skipped: dict[Path, str] = dataclasses.field(default_factory=dict)
     failures: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    boxes: dict[Path, Box] = dataclasses.field(default_factory=dict)
+    cropped: int = 0
 
 
 @explaining_paths()
@@ -105,7 +124,7 @@ def _gather(request: FitRequest) -> _Sources:
     if request.images and all(source.is_dir() for source in request.labelled):
         raise InputError("--images says where a table's images are. Name the table too.")
     columns = {"path_column": request.path_column, "label_column": request.label_column}
-    sources = _Sources(pile=pile.images, skipped=pile.skipped)
+    sources = _Sources(pile=pile.images, skipped=pile.skipped, boxes=read_boxes(request.boxes))
     for source in request.labelled:
         if not source.exists():
             raise InputError(f"There is no folder or file {source}. Check the path.")
@@ -138,13 +157,19 @@ def _fit(request: FitRequest, sources: _Sources) -> tuple[PhotoModel, Copies]:
     if sources.labelled and not given.labels:
         raise InputError(f"None of the labelled images could be read. {sources.failures[0]}")
     known = list(dict.fromkeys(label for label in given.labels if label is not None))
-    writer = earlier if earlier and earlier.encoder == encoder else None
+    writer = earlier.model if earlier and earlier.encoder == encoder else None
     corrected = _corrected(CorrectionReader(encoder, writer, request.images), sources, known)
     labelled = extended(given, corrected)
     examples = forget(labelled, request.forget, request.forget_classes, known)
     pile = _embed(encoder, [(path, None) for path in sources.pile], sources)
     model, copies = fit_model(extended(examples, pile), encoder, settings)
 
+    kept = dict(base.notes) if base else {}
+    model = dataclasses.replace(model, notes=kept | ({"boxes": True} if sources.cropped else {}))
+    if request.boxes:
+        notes.append(f"Cropped {sources.cropped:,} photos to their boxes.")
+    elif kept.get("boxes") and sources.pile:
+        notes.append("Warning: the model has crops, and the new photos are whole. See --boxes.")
     classes = model.classes.tolist()
     new = [label for label in dict.fromkeys(corrected.labels) if known and label not in known]
     if base and corrected.labels:
@@ -161,15 +186,17 @@ def _fit(request: FitRequest, sources: _Sources) -> tuple[PhotoModel, Copies]:
     return model, copies
 
 
-def _earlier_model(request: FitRequest, sources: _Sources) -> PhotoModel | None:
+def _earlier_model(request: FitRequest, sources: _Sources) -> Stored | None:
     """The model in the file, if there is one. Labelled photos may replace a damaged one."""
     path = request.model
     if not path.exists() and sources.corrections and not sources.labelled:
         sources.notes.append(f"{path} did not exist, so the corrections are its only labels.")
     if not path.exists() and request.labelled:
         return None
+    if not path.exists():
+        raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
     try:
-        return read_stored(path)
+        return read_labels(path)
     except DamagedModelError:
         if not sources.labelled:
             raise
@@ -177,17 +204,18 @@ def _earlier_model(request: FitRequest, sources: _Sources) -> PhotoModel | None:
 
 
 def _encoder(
-    request: FitRequest, earlier: PhotoModel | None, extends: bool, notes: list[str]
+    request: FitRequest, earlier: Stored | None, extends: bool, notes: list[str]
 ) -> Encoder:
     stored = earlier.encoder if earlier else None
     if extends and stored is None:
         raise InputError(f"{request.model} was fitted on embeddings, so it cannot take photos.")
     if stored and extends:
-        return reopen(stored, request.encoder)
+        return reopen(stored, request.encoder, request.tiles)
     if stored and not request.encoder:
         notes.append(f"Kept the encoder of {request.model}, {stored.name}. --encoder changes it.")
-        return reopen(stored, None)
-    encoder = open_encoder(request.encoder or DEFAULT_ENCODER)
+        return reopen(stored, None, request.tiles)
+    tiles = 1 if request.tiles is None else request.tiles
+    encoder = tiled(open_encoder(request.encoder or DEFAULT_ENCODER), tiles)
     if stored and stored != encoder:
         notes.append(
             f"The encoder of {request.model} changes from {stored.name} to {encoder.name}."
@@ -198,7 +226,9 @@ def _encoder(
 def _embed(encoder: Encoder, rows: list[tuple[Path, Any]], sources: _Sources) -> Examples:
     """The rows that can be read. The others add to the failures."""
     paths, labels = [path for path, _ in rows], [label for _, label in rows]
-    embedded = embed_images(encoder, paths)
+    embedded = embed_images(encoder, paths, sources.boxes)
+    if sources.boxes:
+        sources.cropped += sum(path.resolve() in sources.boxes for path in paths)
     sources.failures += embedded.failures.values()
     return of_images(embedded, paths, labels)
 
@@ -224,7 +254,7 @@ def _corrected(reader: CorrectionReader, sources: _Sources, known: list[Any]) ->
     )
 
 
-def _losses(request: FitRequest, earlier: PhotoModel, model: PhotoModel) -> list[str]:
+def _losses(request: FitRequest, earlier: Stored, model: PhotoModel) -> list[str]:
     """What a fresh model lacks of the one that it replaces."""
     notes = [
         f"The earlier {request.model} had {name}={value}, and this one has {now}."

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from anyway_jax.datasets.layouts.reading import read_layout
 from anyway_jax.datasets.names import as_label, composed, reading_order
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
+
+SORTED_MARK = ".anyway-jax-sorted.json"
+"""In a folder that holds sorted copies, which are no part of the pile around it."""
 
 _NOT_AN_IMAGE = "not an image"
 _IN_NO_CLASS = "it is in no class folder"
@@ -37,7 +41,10 @@ def find_images(paths: Iterable[Path]) -> Found:
     found = Found()
     for path in paths:
         if path.is_dir():
-            for member in _in_order(_list(path, found).members):
+            listing = _list(path, found)
+            inner = (path.joinpath(*names) for names in listing.folders if names)
+            copies = [folder for folder in inner if os.path.exists(folder / SORTED_MARK)]  # noqa: PTH110
+            for member in _in_order(_without(listing, path, copies).members):
                 _add_file(Path(member.host), found)
         elif not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
@@ -60,14 +67,16 @@ def find_labelled(
     but: Iterable[Path] = (),
     path_column: str | None = None,
     label_column: str | None = None,
+    split: str = "train",
 ) -> tuple[Found, list[str]]:
-    """The labelled images in a folder, and each one's label. Of several splits, train is used.
+    """The labelled images in a folder, and each one's label. Of several splits, one is used.
 
     Args:
         folder: Any layout that `data.name=folder` reads.
         but: Folders inside it that hold no labelled images, such as the unlabelled pile.
         path_column: The column of images, where tables in the folder give the labels.
         label_column: Likewise, the column of labels.
+        split: Which one.
     """
     found = Found()
     listing = _without(_list(folder, found), folder, but)
@@ -84,8 +93,8 @@ def find_labelled(
             f"{folder} has no class folders with images. Make one folder for each class, "
             f"as in {folder / 'cat' / '1.jpg'}, or give a CSV of paths and labels."
         )
-    used = ["train"] if "train" in layout.parts else list(layout.parts)
-    groups = [group for split in used for group in layout.parts[split]]
+    used = [split] if split in layout.parts else list(layout.parts)
+    groups = [group for part in used for group in layout.parts[part]]
     labels = {member: as_label(group.name) for group in groups for member in group.items}
     members = _in_order(labels)
     found.images = [Path(member.host) for member in members]
@@ -110,7 +119,9 @@ def _summary(folder: Path, layout: Layout, used: list[str]) -> str:
         for place in places
         if split not in used
     ]
-    rest = f" Only the train split is used, not those in {', '.join(held_out)}." if held_out else ""
+    rest = f" Only the {used[0]} split is used, not those in {', '.join(held_out)}." * bool(
+        held_out
+    )
     levels = " The upper folder is the class." if "<folder>" in layout.reading else ""
     return f"Read {folder} {layout.reading}.{levels}{rest}"
 

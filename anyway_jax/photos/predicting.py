@@ -1,113 +1,105 @@
-"""What `anyway-jax predict` does: from photos and a model file to a table and a page."""
+"""What `anyway-jax predict` does: from photos and a model file to the sorted results."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding.batches import Embedded, embed_images
-from anyway_jax.photos.folders import Skipped, describe_skipped, find_images, require_images
+from anyway_jax.photos.embedding.boxes import read_boxes
+from anyway_jax.photos.embedding.encoder import Encoder
+from anyway_jax.photos.folders import Skipped, find_images, require_images
 from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.model.file import read_model
 from anyway_jax.photos.model.groups import group_unknown
 from anyway_jax.photos.model.scorer import Verdicts
-from anyway_jax.photos.model.suggestions import worth_labelling
-from anyway_jax.photos.model.training import PhotoModel
-from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
-from anyway_jax.photos.outputs.replacing import (
-    CONTACT_SHEET,
-    PREDICTIONS,
-    explaining_paths,
-    require_outputs,
-    require_replaceable,
-    writing,
+from anyway_jax.photos.model.suggestions import SUGGESTIONS, advise_with
+from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
+from anyway_jax.photos.outputs.delivery import Outputs
+from anyway_jax.photos.outputs.replacing import PREDICTIONS, explaining_paths, require_replaceable
+from anyway_jax.photos.outputs.table import SortedPhoto
+from anyway_jax.photos.pile import (
+    answered_in,
+    box_notes,
+    embed_pile,
+    labelled_photos,
+    sorted_photos,
 )
-from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Predicted:
-    """The rows written, the model's classes, the files not used, and any doubt about `known`."""
+    """A sorting, and what the user should hear of it.
+
+    Attributes:
+        rows: The photos.
+        classes: The model's classes.
+        skipped: The files that were not used.
+        notes: Doubts about `known`, and what was cropped.
+        written: What each output holds.
+        complete: Whether every file of them could be written.
+    """
 
     rows: list[SortedPhoto]
     classes: list[str]
     skipped: Skipped
-    warning: str | None
+    notes: list[str]
+    written: list[str]
+    complete: bool
+
+
+def photo_model(path: Path, encoder: str | None, rate: float | None) -> tuple[PhotoModel, Encoder]:
+    """A model that takes photos, at another reject rate if one is given, and its encoder."""
+    model = read_model(path, encoder)
+    if model.encoder is None:
+        raise InputError(f"{path} was fitted on embeddings, so it cannot take photos.")
+    return model if rate is None else with_reject_rate(model, rate), model.encoder
 
 
 @explaining_paths()
 def predict_files(
     paths: Sequence[Path],
     model_path: Path,
-    table: Path,
+    outputs: Outputs,
     *,
-    page: Path | None = None,
     encoder: str | None = None,
+    reject_rate: float | None = None,
+    boxes: Sequence[Path] = (),
 ) -> Predicted:
-    """Sorts the images among `paths`, and writes the table and, if asked for, the page."""
-    model = read_model(model_path, encoder)
-    if model.encoder is None:
-        raise InputError(f"{model_path} was fitted on embeddings, so it cannot take photos.")
+    """Sorts the images among `paths`, and writes the outputs."""
+    model, image_encoder = photo_model(model_path, encoder, reject_rate)
     found = find_images(paths)
     require_images(found, paths, "Check the path.")
-    require_outputs({PREDICTIONS: table, CONTACT_SHEET: page}, [model_path])
+    outputs.require_usable(found.images, model_path)
 
-    embedded = embed_images(model.encoder, found.images)
-    skipped = describe_skipped(found.skipped, embedded.failures.values())
-    if not embedded.rows:
-        raise InputError(f"None of the images could be read. {embedded.failures[0]}")
-    images = [found.images[row] for row in embedded.rows]
-    verdicts = model.sorter.judge(embedded.features)
-    _require_no_hidden_edits(table, model, images, verdicts)
-    rows = _sorted_photos(model, images, embedded, verdicts)
+    pile = embed_pile(image_encoder, found, read_boxes(boxes))
+    verdicts, answered = model.sorter.judge(pile.features), answered_in(model, pile.keys)
+    require_no_hidden_edits(outputs.table, model, pile.paths, verdicts)
+    groups = group_unknown(model.sorter, pile.features, verdicts.known | answered)
+    advice = advise_with(model, pile.features, ~answered, SUGGESTIONS)
+    rows = sorted_photos(model, pile, verdicts, groups, advice)
 
-    classes = [str(label) for label in model.classes.tolist()]
-    with writing(PREDICTIONS, table):
-        write_predictions(table, rows)
-    if page is not None:
-        with writing(CONTACT_SHEET, page):
-            write_contact_sheet(page, rows, classes=classes, table=table, problems=skipped.lines)
-    return Predicted(rows=rows, classes=classes, skipped=skipped, warning=model.summary.warning)
-
-
-def _sorted_photos(
-    model: PhotoModel, paths: list[Path], embedded: Embedded, verdicts: Verdicts
-) -> list[SortedPhoto]:
-    """The model's verdicts, except that a photo which the user has labelled keeps that label."""
-    features, answers = embedded.features, model.examples.answers()
-    answered = np.array([key in answers for key in embedded.keys])
-    groups = group_unknown(model.sorter, features, verdicts.known | answered)
-    suggested = worth_labelling(model.sorter.space.place(features), verdicts, groups, ~answered)
-    ranks = {row: rank for rank, row in enumerate(suggested, 1)}
-    photos = []
-    for row, (path, key) in enumerate(zip(paths, embedded.keys, strict=True)):
-        best, second = model.label(verdicts.best[row]), model.label(verdicts.second[row])
-        label = answers.get(key, best)
-        photo = SortedPhoto(
-            path=path,
-            key=key,
-            label=str(label),
-            confidence=1.0 if key in answers else float(verdicts.confidence[row]),
-            known=bool(groups[row] < 0),
-            group=None if groups[row] < 0 else int(groups[row]),
-            second=str(second if label == best else best) if len(model.classes) > 1 else None,
-            label_next=ranks.get(row),
-            answered=key in answers,
-        )
-        photos.append(photo)
-    return photos
+    photos = labelled_photos(model.examples) if outputs.page else {}
+    examples = {str(label): list(photos.get(label, ())) for label in model.classes.tolist()}
+    written, complete = outputs.write(rows, examples, pile.skipped.lines)
+    warning = model.summary.warning
+    return Predicted(
+        rows=rows,
+        classes=list(examples),
+        skipped=pile.skipped,
+        notes=[f"Warning: {warning}"] * bool(warning) + box_notes(model, pile, bool(boxes)),
+        written=written,
+        complete=complete,
+    )
 
 
-def _require_no_hidden_edits(
-    table: Path, model: PhotoModel, paths: list[Path], verdicts: Verdicts
+def require_no_hidden_edits(
+    table: Path | None, model: PhotoModel, paths: list[Path], verdicts: Verdicts
 ) -> None:
     """A table of format 1 does not show edits, so it is replaced only if no label would be lost."""
-    if not table.exists() or not table.stat().st_size:
+    if table is None or not table.exists() or not table.stat().st_size:
         return
     require_replaceable(PREDICTIONS, table)
-    pairs = zip(paths, verdicts.best, strict=True)
+    pairs = zip(paths, verdicts.best, strict=False)
     ours = {path.resolve(): str(model.label(best)).strip() for path, best in pairs}
     for path, row in read_label_table(table).rows:
         label = row.cells["label"]

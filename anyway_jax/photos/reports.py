@@ -1,4 +1,4 @@
-"""What `fit` and `predict` print."""
+"""What `fit`, `predict` and `score` print."""
 
 import collections
 import sys
@@ -10,8 +10,9 @@ from rich.cells import cell_len
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.photos.fitting import Fitted
 from anyway_jax.photos.folders import Skipped
-from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.model.training import PhotoModel, wilson_interval
 from anyway_jax.photos.predicting import Predicted
+from anyway_jax.photos.scoring import Scored
 
 
 def fit_report(fitted: Fitted) -> Iterator[str]:
@@ -74,9 +75,39 @@ def prediction_report(predicted: Predicted) -> Iterator[str]:
     if sizes := [size for _, size in groups.most_common() if size > 1]:
         listed = ", ".join(map(str, sizes[:20])) + (", ..." if len(sizes) > 20 else "")
         yield f"Unknown groups, by size: {listed}. Photos in no group: {len(groups) - len(sizes)}."
-    if predicted.warning:
-        yield f"Warning: {predicted.warning}"
+    hiding = collections.Counter(row.label for row in predicted.rows if row.in_second_group)
+    for name, count in hiding.items():
+        yield f"{count:,} photos of {name} form a second group, and may be another class."
+    yield from predicted.notes
     yield from _skipped(predicted.skipped)
+
+
+def score_report(scored: Scored) -> Iterator[str]:
+    """The accuracy by class and in all, and how the unknown threshold did."""
+    total, right, rejected = (collections.Counter[str]() for _ in range(3))
+    mistakes = collections.Counter[tuple[str, str]]()
+    for (truth, best, known), count in scored.counts.items():
+        total[truth] += count
+        right[truth] += count * (best == truth)
+        rejected[truth] += count * (not known)
+        mistakes[truth, best] += count * (best != truth and (known or truth in scored.classes))
+    yield from scored.notes
+    rows = [(n, total[n], right[n] if n in scored.classes else "-", rejected[n]) for n in total]
+    yield from _table(("Class", "Photos", "Best class right", "Called unknown"), rows)
+    yield ""
+    ours, others = total.keys() & scored.classes, total.keys() - scored.classes
+    for title, counts, names in (
+        ("Accuracy on the model's classes", right, ours),
+        ("Of those photos, called unknown", rejected, ours),
+        ("Of the photos of other classes, called unknown", rejected, others),
+    ):
+        if photos := sum(total[name] for name in names):
+            share = sum(counts[name] for name in names) / photos
+            low, high = wilson_interval(share, photos)
+            yield f"{title}: {share:.1%} of {photos:,} (95% interval {low:.1%} to {high:.1%})."
+    commonest = [f"{a} taken for {b}: {n:,}" for (a, b), n in mistakes.most_common(5) if n]
+    yield from _section("Commonest mistakes", commonest)
+    yield from _skipped(scored.skipped)
 
 
 def show(lines: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import functools
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.embedding.images import ImageLike, content_key, file_key, name_of, pixels_of
@@ -42,7 +43,9 @@ class Embedded:
     failures: dict[int, str]
 
 
-def embed_images(encoder: Encoder, images: Sequence[ImageLike]) -> Embedded:
+def embed_images(
+    encoder: Encoder, images: Sequence[ImageLike], boxes: Boxes | None = None
+) -> Embedded:
     """Embeds what the cache lacks. A broken image is reported, and the rest go on."""
     features = np.empty((0, 0), np.float32)
     rows: list[int] = []
@@ -55,7 +58,7 @@ def embed_images(encoder: Encoder, images: Sequence[ImageLike]) -> Embedded:
     ):
         for start in range(0, len(images), BATCH):
             batch = {row: images[row] for row in range(start, min(start + BATCH, len(images)))}
-            for row, result in _embed_batch(encoder, batch, cache, threads).items():
+            for row, result in _embed_batch(encoder, batch, boxes or {}, cache, threads).items():
                 if isinstance(result, str):
                     failures[row] = result
                     continue
@@ -78,7 +81,11 @@ def keys_of(paths: Iterable[Path]) -> dict[Path, bytes]:
 
 
 def _embed_batch(
-    encoder: Encoder, batch: dict[int, ImageLike], cache: EmbeddingCache, threads: Executor
+    encoder: Encoder,
+    batch: dict[int, ImageLike],
+    boxes: Boxes,
+    cache: EmbeddingCache,
+    threads: Executor,
 ) -> dict[int, tuple[bytes, np.ndarray] | str]:
     """Each image's key and embedding, or the message that says why it has none."""
     failures: dict[int, str] = {}
@@ -99,16 +106,31 @@ def _embed_batch(
                 failures[row] = failures[first]
         return {row: results[id(batch[row])] for row in rows if row not in failures}
 
+    def box_of(image: ImageLike) -> Box | None:
+        return boxes.get(image.resolve()) if boxes and isinstance(image, Path) else None
+
     keys = each(content_key, list(batch))
-    found = cache.read(keys.values())
-    missing = [row for row, key in keys.items() if key not in found]
-    decode = functools.partial(pixels_of, shape=encoder.input_shape, invert=encoder.invert)
-    decoded = each(decode, missing)
-    pixels = {keys[row]: image for row, image in decoded.items()}
-    fresh = dict(zip(pixels, _encode(encoder, list(pixels.values()), threads), strict=True))
+    stored = {row: cache_key(key, box_of(batch[row])) for row, key in keys.items()}
+    found = cache.read(stored.values())
+    missing = [row for row, key in stored.items() if key not in found]
+    decoded = each(lambda image, name: pixels_of(image, name, encoder, box_of(image)), missing)
+    pixels = {stored[row]: tiles for row, tiles in decoded.items()}
+    by_tile = _encode(encoder, [tile for tiles in pixels.values() for tile in tiles], threads)
+    count = encoder.tiles**2
+    fresh = {key: pooled(np.stack(by_tile[count * n :][:count])) for n, key in enumerate(pixels)}
     cache.write(fresh)
     found |= fresh
-    return {row: failures.get(row) or (keys[row], found[keys[row]]) for row in batch}
+    return {row: failures.get(row) or (keys[row], found[stored[row]]) for row in batch}
+
+
+def cache_key(key: bytes, box: Box | None) -> bytes:
+    """A label belongs to the photo, but an embedding to its crop."""
+    return key if box is None else hashlib.sha256(key + str(box).encode()).digest()
+
+
+def pooled(tiles: Float[np.ndarray, "tiles d"]) -> Float[np.ndarray, " d"]:
+    """One embedding for a photo."""
+    return tiles.max(0)
 
 
 def _encode(encoder: Encoder, pixels: list[np.ndarray], threads: Executor) -> list[np.ndarray]:
@@ -119,8 +141,9 @@ def _encode(encoder: Encoder, pixels: list[np.ndarray], threads: Executor) -> li
     if jax.default_backend() == "cpu":  # One image's activations stay in the core's cache.
         features = list(threads.map(lambda image: np.asarray(apply(image[None]))[0], pixels))
     else:
-        padded = np.stack(pixels + pixels[:1] * (BATCH - len(pixels)))
-        features = list(np.asarray(apply(padded))[: len(pixels)])
+        padded = np.stack(pixels + pixels[:1] * (-len(pixels) % BATCH))
+        batches = np.split(padded, len(padded) // BATCH)
+        features = list(np.concatenate([apply(batch) for batch in batches])[: len(pixels)])
     if not np.isfinite(features).all():
         raise InputError(f"The encoder {encoder.name} gives NaN or infinity. Choose another.")
     return features

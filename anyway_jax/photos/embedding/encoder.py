@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import numbers
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ from anyway_jax.learners.learner import Spec
 from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
+MOST_TILES = 8
 _LATER_KEYS = ("features.", "encoder.growth", "learner.fixed_blocks")
 
 Source = str | os.PathLike[str]
@@ -42,6 +44,7 @@ class Encoder:
         config: For a run, the keys of its config that build its learner.
         classes: For a run, the number of its training classes.
         weights: For a run, its variables by name.
+        tiles: A photo is embedded in so many parts each way.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -52,6 +55,7 @@ class Encoder:
     config: dict[str, Any] | None = dataclasses.field(default=None, compare=False)
     classes: int = 0
     weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+    tiles: int = 1
 
     def function(self) -> Embed:
         """The compiled network, which equal encoders share."""
@@ -70,13 +74,26 @@ def open_encoder(source: Source) -> Encoder:
     return _of_run(folder, str(folder.resolve())) if is_run else _of_network(name)
 
 
-def reopen(stored: Encoder, source: Source | None) -> Encoder:
+def tiled(encoder: Encoder, tiles: int) -> Encoder:
+    """An encoder from `open_encoder`, looking at so many parts of a photo each way."""
+    if not isinstance(tiles, numbers.Integral) or not 1 <= tiles <= MOST_TILES:
+        raise InputError(f"tiles must be a whole number from 1 to {MOST_TILES}, but is {tiles!r}.")
+    digest = encoder.digest if tiles == 1 else _digest(encoder.digest, "tiles", int(tiles))
+    return dataclasses.replace(encoder, digest=digest, tiles=int(tiles))
+
+
+def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> Encoder:
     """A model file's encoder, ready for use; from `source` if the user names one.
 
     A file may come from anybody. So code outside this package runs only if the user names the run.
     """
+    if tiles not in (None, stored.tiles):
+        raise InputError(
+            f"The model was fitted with --tiles={stored.tiles}. Leave that out, or fit afresh from "
+            "the labelled photos, naming the encoder."
+        )
     if source is not None:
-        return require_same(stored, open_encoder(source))
+        return require_same(stored, tiled(open_encoder(source), stored.tiles))
     if stored.config is None and Path(stored.name).is_absolute() and not Path(stored.name).exists():
         raise InputError(
             f"This model's encoder was in {stored.name}, which is gone. "

@@ -12,6 +12,8 @@ from PIL import Image
 from anyway_jax.datasets.decoding import has_further_pages, open_image
 from anyway_jax.datasets.deep_images import value_range
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.boxes import Box
+from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.progress import notice
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -78,13 +80,28 @@ def file_key(path: Path, name: str) -> bytes:
 
 
 def pixels_of(
-    image: ImageLike, name: str, *, shape: tuple[int, ...], invert: bool
-) -> UInt8[np.ndarray, "height width channels"]:
-    """The whole frame, squeezed to `shape`: a crop would lose a subject at the edge."""
-    height, width, channels = shape
-    shown = _open(image, name, 2 * max(height, width)).convert("L" if channels == 1 else "RGB")
-    pixels = np.asarray(shown.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
-    return 255 - pixels if invert else pixels
+    image: ImageLike, name: str, encoder: Encoder, box: Box | None = None
+) -> UInt8[np.ndarray, "tiles height width channels"]:
+    """The whole frame, squeezed to the encoder's shape: a crop would lose a subject at the edge.
+
+    With several tiles, each overlaps its neighbours by half.
+    """
+    (height, width, channels), count = encoder.input_shape, encoder.tiles
+    shown = open_subject(image, name, (count + 1) * max(height, width), box)
+    shown = shown.convert("L" if channels == 1 else "RGB")
+    xs, ys = (np.linspace(0, side, count + 2).tolist() for side in shown.size)
+    corners = [(xs[i], ys[j], xs[i + 2], ys[j + 2]) for j in range(count) for i in range(count)]
+    tiles = [shown.resize((width, height), Image.Resampling.BICUBIC, part) for part in corners]
+    pixels = np.stack(tiles).reshape(-1, *encoder.input_shape)
+    return 255 - pixels if encoder.invert else pixels
+
+
+def open_subject(image: ImageLike, name: str, min_side: int, box: Box | None) -> Image.Image:
+    """The photo, at no less than that size if it has it, or else the square around its box."""
+    if box is None:
+        return _open(image, name, min_side)
+    whole = _open(image, name, None)
+    return whole.crop(box.square(whole.size, name))
 
 
 def _open(image: ImageLike, name: str, min_side: int | None) -> Image.Image:

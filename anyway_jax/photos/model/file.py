@@ -20,7 +20,8 @@ from anyway_jax.photos.model.examples import Examples, number_classes
 from anyway_jax.photos.model.scorer import Sorter, Space, StoredHead
 from anyway_jax.photos.model.training import FitSummary, PhotoModel
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no notes, no tiles and no held-out familiarity, and always has a sorter."""
 
 _KIND = "anyway_jax photo model"
 _ARRAY = "$array"
@@ -28,6 +29,17 @@ _ARRAY = "$array"
 
 class DamagedModelError(InputError):
     """A model file from which nothing can be saved, so that a new one may take its place."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Stored:
+    """What a model file holds. There is no model while no photo has a label."""
+
+    encoder: Encoder | None
+    settings: SorterOptions
+    examples: Examples
+    notes: Mapping[str, Any]
+    model: PhotoModel | None
 
 
 @contextlib.contextmanager
@@ -42,10 +54,27 @@ def write_model(path: Path, model: PhotoModel) -> None:
     for label in model.classes.tolist():
         if not isinstance(label, str | int | float):
             raise InputError(f"Cannot save the label {label!r}. Use strings or numbers as labels.")
-    examples = vars(model.examples) | {"keys": [key.hex() for key in model.examples.keys]}
-    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter")}
+    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter", "notes")}
+    _write(path, parts | {"evidence": model.summary}, model.examples)
+
+
+def write_unfitted(
+    path: Path,
+    encoder: Encoder,
+    settings: SorterOptions,
+    examples: Examples,
+    notes: Mapping[str, Any],
+) -> None:
+    """`write_model` for examples that have no label."""
+    _write(
+        path, {"encoder": encoder, "settings": settings, "sorter": None, "notes": notes}, examples
+    )
+
+
+def _write(path: Path, parts: dict[str, Any], examples: Examples) -> None:
+    rows = vars(examples) | {"keys": [key.hex() for key in examples.keys]}
     arrays: dict[str, np.ndarray] = {}
-    document = _packed(parts | {"evidence": model.summary, "examples": examples}, "", arrays)
+    document = _packed(parts | {"examples": rows}, "", arrays)
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": checksum(arrays)}
     with atomic.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
@@ -66,9 +95,20 @@ def read_stored(path: Path) -> PhotoModel:
     """Reads the file, or says what is wrong with it. Its encoder is unchecked, and must not run."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
+    if (model := _read(path).model) is None:
+        raise InputError(f"{path} has no labels yet. Give it some, with anyway-jax label or fit.")
+    return model
+
+
+def read_labels(path: Path) -> Stored | None:
+    """`read_stored`, for a file that may have no labels, or be empty or missing."""
+    return _read(path) if path.is_file() and path.stat().st_size else None
+
+
+def _read(path: Path) -> Stored:
     try:
         arrays = _read_arrays(path)
-        return _model(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
+        return _stored(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
     except InputError:
         raise
     except OSError as error:
@@ -131,16 +171,23 @@ def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return {key: _unpacked(inner, arrays) for key, inner in value.items()}
 
 
-def _model(parts: dict[str, Any]) -> PhotoModel:
+def _stored(parts: dict[str, Any]) -> Stored:
     encoder, examples, sorter = parts["encoder"], parts["examples"], parts["sorter"]
     if encoder is not None:
         encoder = Encoder(**encoder | {"input_shape": tuple(encoder["input_shape"])})
+    common: dict[str, Any] = {
+        "encoder": encoder,
+        "settings": SorterOptions(**parts["settings"]),
+        "examples": Examples(**examples | {"keys": list(map(bytes.fromhex, examples["keys"]))}),
+        "notes": parts.get("notes", {}),
+    }
+    if sorter is None:
+        return Stored(**common, model=None)
     inner = {"space": Space(**sorter["space"]), "head": StoredHead(**sorter["head"])}
-    return PhotoModel(
-        encoder=encoder,
-        settings=SorterOptions(**parts["settings"]),
-        examples=Examples(**examples | {"keys": [bytes.fromhex(key) for key in examples["keys"]]}),
+    model = PhotoModel(
+        **common,
         classes=number_classes(examples["labels"])[0],
         sorter=Sorter(**sorter | inner),
         summary=FitSummary(**parts["evidence"]),
     )
+    return Stored(**common, model=model)

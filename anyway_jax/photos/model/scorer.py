@@ -4,7 +4,7 @@ It gives the cosines of the library's heads, in arithmetic that no other image c
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -109,14 +109,20 @@ class StoredHead:
     prototypes: Float[np.ndarray, "prototypes d"]
     owners: Int[np.ndarray, " prototypes"]
 
-    def similarities(self, points: Matrix) -> Iterator[Float[np.ndarray, "block classes"]]:
-        """Each point's cosine with each class, in blocks. No point affects another's last bit."""
-        prototypes = on_grid(self.prototypes)
-        transform = None if self.transform is None else on_grid(self.transform)
+    def similarities(
+        self, points: Matrix, exact: bool = True
+    ) -> Iterator[Float[np.ndarray, "block classes"]]:
+        """Each point's cosine with each class, in blocks.
+
+        If `exact`, no point affects another's last bit. That takes about four times as long.
+        """
+        rounded: Callable[[Matrix], Matrix] = on_grid if exact else np.asarray
+        prototypes = rounded(self.prototypes)
+        transform = None if self.transform is None else rounded(self.transform)
         firsts = np.flatnonzero(np.diff(self.owners, prepend=-1))
         for start in range(0, len(points), _BLOCK):
-            seen = on_grid(points[start : start + _BLOCK] - self.centre[None])
-            seen = on_grid(unit(seen if transform is None else seen @ transform))
+            seen = rounded(points[start : start + _BLOCK] - self.centre[None])
+            seen = rounded(unit(seen if transform is None else seen @ transform))
             cosines = seen @ prototypes.T
             one_each = len(firsts) == len(prototypes)
             yield cosines if one_each else np.maximum.reduceat(cosines, firsts, axis=1)
@@ -175,10 +181,10 @@ class Sorter:
             result[start : (start := start + len(block))] = block
         return result
 
-    def judge(self, features: Matrix) -> Verdicts:
+    def judge(self, features: Matrix, exact: bool = True) -> Verdicts:
         """All that the prediction table says of each image alone."""
         parts = []
-        for familiarity, probabilities in self._blocks(features):
+        for familiarity, probabilities in self._blocks(features, exact):
             rows, best = np.arange(len(probabilities)), probabilities.argmax(1)
             confidence = probabilities[rows, best]
             probabilities[rows, best] = -1
@@ -192,8 +198,10 @@ class Sorter:
             known=familiarity >= self.threshold,
         )
 
-    def _blocks(self, features: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for similarities in self.head.similarities(self.space.place(features)):
+    def _blocks(
+        self, features: Matrix, exact: bool = True
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for similarities in self.head.similarities(self.space.place(features), exact):
             familiarity = similarities.max(1)
             odds = np.exp(self.sharpness * (similarities - familiarity[:, None]), order="C")
             yield familiarity, odds / odds.sum(1, keepdims=True)

@@ -1,42 +1,130 @@
-"""Which photos would teach the model most if they were labelled."""
+"""Which photos would teach the model most if they were labelled.
 
+The constants were chosen on validation classes, with benchmarks/questions.py.
+"""
+
+import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool
 
-from anyway_jax.photos.model.scorer import Verdicts
+from anyway_jax.photos.model.examples import number_classes
+from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts, unit
+from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.model.tree import Tree, grow_tree
 
 SUGGESTIONS = 16
 
-_SURE = 0.9
+APART = 0.3
+"""A cluster stands apart if its mean's cosine with that of the nearest cluster is below this."""
+
+_FEWEST, _MOST_SPLITS = 3, 400
+_LEAST_HIDDEN, _LEAST_HIDDEN_SHARE = 5, 0.1
+
+Mask = Bool[np.ndarray, " n"]
 
 
-def worth_labelling(
-    points: Float[np.ndarray, "n d"],
-    verdicts: Verdicts,
-    groups: Int[np.ndarray, " n"],
-    is_new: Bool[np.ndarray, " n"],
-) -> list[int]:
-    """Rows without a label yet, in turn: the heart of an unknown group, and a close call."""
-    turns = itertools.zip_longest(_hearts(points, groups, is_new), _close_calls(verdicts, is_new))
-    return [row for turn in turns for row in turn if row is not None][:SUGGESTIONS]
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """A photo, and the size of the cluster that it is typical of; 0 for a close call."""
+
+    row: int
+    stands_for: int
 
 
-def _hearts(points: np.ndarray, groups: np.ndarray, is_new: np.ndarray) -> list[int]:
-    """The most typical member of each group, the largest first. One label may name them all."""
-    hearts = []
-    for group in range(min(groups.max() + 1, SUGGESTIONS)):
-        members = np.flatnonzero((groups == group) & is_new)
-        if len(members) > 1:
-            hearts.append(int(members[np.argmax(points[members] @ points[members].mean(0))]))
-    return hearts
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Advice:
+    """What to ask about some photos.
+
+    Attributes:
+        questions: The best first.
+        second_groups: The photos of a class that lie in a large cluster apart from its labels.
+    """
+
+    questions: list[Question]
+    second_groups: Mask
 
 
-def _close_calls(verdicts: Verdicts, is_new: np.ndarray) -> list[int]:
-    """The least certain known image between each pair of classes, so that the rows differ."""
-    unsure = np.flatnonzero(verdicts.known & is_new & (verdicts.confidence < _SURE))
-    by_pair: dict[frozenset[int], int] = {}
-    for row in unsure[np.argsort(verdicts.confidence[unsure], kind="stable")]:
-        by_pair.setdefault(frozenset((verdicts.best[row], verdicts.second[row])), int(row))
-    return list(by_pair.values())
+def advise_with(model: PhotoModel, features: Matrix, askable: Mask, count: int) -> Advice:
+    """`advise`, for photos that need not include the model's labelled ones."""
+    classes = number_classes(model.examples.labels)[1]
+    rows, labelled = np.flatnonzero(askable), np.flatnonzero(classes >= 0)
+    together = np.concatenate([features[rows], model.examples.features[labelled]])
+    labels = np.concatenate([np.full(len(rows), -1), classes[labelled]])
+    tree, verdicts = grow_tree(model.sorter.space.place(together)), model.sorter.judge(together)
+    advice, second_groups = advise(tree, labels, verdicts, labels < 0, count), askable & False
+    second_groups[rows] = advice.second_groups[: len(rows)]
+    questions = [Question(int(rows[one.row]), one.stands_for) for one in advice.questions]
+    return Advice(questions=questions, second_groups=second_groups)
+
+
+def advise(
+    tree: Tree, labels: Numbers, verdicts: Verdicts | None, askable: Mask, count: int
+) -> Advice:
+    """The most typical photo of each cluster that stands apart, then the closest calls.
+
+    Args:
+        tree: The photos' clusters.
+        labels: Each row's class number, or -1.
+        verdicts: What the model makes of each row, if there is one.
+        askable: The rows that may be asked about.
+        count: The most questions.
+    """
+    clusters = list(itertools.islice(_without_labels(tree, labels >= 0), max(count, 40)))
+    calls = (
+        None
+        if verdicts is None or (not verdicts.second.any() and not verdicts.best.any())
+        else verdicts
+    )
+    hearts = (
+        Question(int(open_rows[0]), len(rows))
+        for rows, apart in clusters
+        if (apart or calls is None) and len(open_rows := rows[askable[rows]])
+    )
+    rest = np.flatnonzero(askable) if calls is None else _close_calls(calls, askable)
+    questions: dict[int, Question] = {}
+    for question in itertools.chain(hearts, (Question(int(row), 0) for row in rest)):
+        if len(questions) < count:
+            questions.setdefault(question.row, question)
+        else:
+            break
+    hidden = np.zeros(len(labels), bool)
+    if verdicts is not None:
+        classes = np.where(askable & verdicts.known, verdicts.best, -1)
+        hidden = _second_groups([rows for rows, apart in clusters if apart], classes)
+    return Advice(questions=list(questions.values()), second_groups=hidden)
+
+
+def _without_labels(tree: Tree, labelled: Mask) -> Iterator[tuple[Numbers, bool]]:
+    """The clusters that appear as the pile is cut ever finer, and whether each stands apart.
+
+    Each has its most typical row first, and that row counts as labelled for the later ones.
+    """
+    covered = labelled.copy()
+    for parts in itertools.islice(tree.splits(), _MOST_SPLITS):
+        for node in sorted(parts, key=lambda node: -len(tree.members(node))):
+            if len(tree.members(node)) >= _FEWEST and not covered[tree.members(node)].any():
+                rows, (ours, theirs) = tree.typical_first(node), unit(tree.sums[list(parts)])
+                covered[rows[0]] = True
+                yield rows, bool(ours @ theirs < APART)
+
+
+def _close_calls(verdicts: Verdicts, askable: np.ndarray) -> Numbers:
+    """The least certain first, but each pair of classes once before any twice."""
+    rows = np.flatnonzero(askable)
+    rows = rows[np.argsort(verdicts.confidence[rows], kind="stable")]
+    pairs = np.sort([verdicts.best[rows], verdicts.second[rows]], 0)[:, : 4 * SUGGESTIONS]
+    firsts = np.sort(np.unique(pairs, axis=1, return_index=True)[1]) if len(rows) else rows
+    return np.concatenate([rows[firsts], rows])
+
+
+def _second_groups(clusters: list[Numbers], classes: Numbers) -> Mask:
+    """The rows of a class, other than -1, that make up a large part of it within one cluster."""
+    hidden, sizes = np.zeros(len(classes), bool), np.bincount(classes + 1)
+    for rows in (rows[classes[rows] >= 0] for rows in clusters):
+        counts = np.bincount(classes[rows] + 1, minlength=len(sizes))
+        large = (counts >= _LEAST_HIDDEN) & (counts >= _LEAST_HIDDEN_SHARE * sizes)
+        hidden[rows[large[classes[rows] + 1]]] = True
+    return hidden

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,8 @@ class FitSummary:
         bursts: The rows of each set of near-duplicates.
         suspects: Each likely mislabel as its row, the class it looks like, and that probability.
         warning: Why the threshold for unknown images cannot be trusted, if it cannot.
+        familiarity: That of each held-out label, which sets the threshold. Format 1 lacks it.
+        independent: Their number, with each set of near-duplicates counted once.
     """
 
     head: str
@@ -59,6 +61,8 @@ class FitSummary:
     bursts: list[list[int]]
     suspects: Sequence[tuple[int, int, float]]
     warning: str | None
+    familiarity: Float[np.ndarray, " held_out"] | None = None
+    independent: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,6 +76,7 @@ class PhotoModel:
         classes: The labels, in the order of the sorter's class numbers.
         sorter: What scores an embedding.
         summary: What was chosen, and how it did on held-out labels. Its rows are the examples'.
+        notes: Whether the photos were cropped to "boxes", and what the "page" keeps.
     """
 
     encoder: Encoder | None
@@ -80,6 +85,7 @@ class PhotoModel:
     classes: np.ndarray
     sorter: Sorter
     summary: FitSummary
+    notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def label(self, number: int) -> Any:
         """The label behind a class number, as a plain Python value."""
@@ -103,6 +109,21 @@ def fit_model(
         summary=summary,
     )
     return model, copies
+
+
+def with_reject_rate(model: PhotoModel, rate: float) -> PhotoModel:
+    """The model with the threshold for another rate. One of format 1 must be fitted again."""
+    settings, summary = dataclasses.replace(model.settings, reject_rate=rate), model.summary
+    if summary.familiarity is None:
+        return fit_model(model.examples, model.encoder, settings)[0]
+    head = model.sorter.head
+    threshold, warning = _threshold(summary.familiarity, summary.independent, rate, head)
+    return dataclasses.replace(
+        model,
+        settings=settings,
+        sorter=dataclasses.replace(model.sorter, threshold=threshold),
+        summary=dataclasses.replace(summary, warning=warning),
+    )
 
 
 def _train(
@@ -148,6 +169,8 @@ def _train(
         bursts=[labelled[data.bursts == burst].tolist() for burst in crowded],
         suspects=_suspects(scored, labelled) if scored else [],
         warning=warning,
+        familiarity=familiarity,
+        independent=independent,
     )
     return sorter, summary
 

@@ -3,24 +3,25 @@
 import base64
 import collections
 import dataclasses
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jinja2
 
 from anyway_jax import atomic
-from anyway_jax.datasets.decoding import open_image
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.boxes import Box
 from anyway_jax.photos.outputs.table import SortedPhoto
+from anyway_jax.photos.outputs.thumbnails import as_jpeg
 from anyway_jax.progress import progress
 
 MAX_THUMBNAILS = 3000
-"""Keeps the page near 20 MB. Beyond it, the largest sections show their two ends."""
+"""Keeps the page near 20 MB. Beyond it, the largest sections show their least certain."""
 
 _SIDE = 176
+_SECOND = "\N{EM SPACE}second group"
 _MAX_SECTIONS = 200  # of classes, and of groups
 
 
@@ -29,31 +30,49 @@ class _Section:
     title: str
     total: int
     shown: list[SortedPhoto]
+    examples: Sequence[Path]
 
 
 def write_contact_sheet(
     page: Path,
     rows: Sequence[SortedPhoto],
     *,
-    classes: Iterable[str],
+    classes: Mapping[str, Sequence[Path]],
     table: Path,
     problems: list[str],
 ) -> None:
-    """Replaces `page`. It loads nothing from outside, and holds no script."""
-    by_class: dict[str, list[SortedPhoto]] = {
-        name: [] for name in sorted(classes, key=reading_order)
-    }
+    """Replaces `page`. It loads nothing from outside, and holds no script.
+
+    `classes` has a few labelled photos of each class.
+    """
+    by_class: dict[str, list[SortedPhoto]] = {}
+    for name in sorted(classes, key=reading_order):
+        by_class |= {name: [], name + _SECOND: []}
     by_group: dict[int, list[SortedPhoto]] = collections.defaultdict(list)
-    for row in sorted(rows, key=lambda row: -row.confidence):
-        (by_class[row.label] if row.group is None else by_group[row.group]).append(row)
+    for row in sorted(rows, key=lambda row: (row.answered, row.confidence, row.familiarity)):
+        title = row.label + _SECOND * row.in_second_group
+        (by_class[title] if row.group is None else by_group[row.group]).append(row)
+    by_class = {title: own for title, own in by_class.items() if own or title in classes}
     groups = {f"Group {n}": by_group[n] for n in sorted(by_group) if len(by_group[n]) > 1}
     if alone := [members[0] for members in by_group.values() if len(members) == 1]:
         groups = _largest(groups) | {"Each on its own": alone}
     by_class, groups = _largest(by_class), _largest(groups)
     limit = _fair_share([len(members) for members in (*by_class.values(), *groups.values())])
-    sections = [[_section(*item, limit) for item in kind.items()] for kind in (by_class, groups)]
+    sections = [
+        [
+            _Section(
+                title=title, total=len(own), shown=own[:limit], examples=examples.get(title, ())
+            )
+            for title, own in kind.items()
+        ]
+        for kind, examples in (
+            (by_class, {title: classes[title.removesuffix(_SECOND)] for title in by_class}),
+            (groups, {}),
+        )
+    ]
     suggested = sorted((row for row in rows if row.label_next), key=lambda row: row.label_next or 0)
     shown = [*suggested, *(row for kind in sections for section in kind for row in section.shown)]
+    labelled = dict.fromkeys(path for section in sections[0] for path in section.examples)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     text = environment.from_string(_TEMPLATE).render(
         signature=_SIGNATURE,
@@ -65,8 +84,7 @@ def write_contact_sheet(
         suggested=suggested,
         classes=sections[0],
         groups=sections[1],
-        group_sizes={number: len(members) for number, members in by_group.items()},
-        thumbnails=_thumbnails(list(dict.fromkeys(row.path for row in shown))),
+        thumbnails=_thumbnails(labelled | {row.path: row.box for row in shown}),
         problems=problems,
     )
     atomic.write_text(page, text.encode(errors="replace").decode())
@@ -93,29 +111,20 @@ def _fair_share(sizes: list[int]) -> int:
     return MAX_THUMBNAILS
 
 
-def _section(title: str, rows: list[SortedPhoto], limit: int) -> _Section:
-    shown = rows if len(rows) <= limit else rows[: limit // 2] + rows[-(limit // 2) :]
-    return _Section(title=title, total=len(rows), shown=shown)
-
-
-def _thumbnails(paths: list[Path]) -> dict[Path, str]:
+def _thumbnails(boxes: Mapping[Path, Box | None]) -> dict[Path, str]:
     made = {}
-    with ThreadPoolExecutor(4) as threads, progress("Making thumbnails", len(paths)) as advance:
-        for path, thumbnail in zip(paths, threads.map(_thumbnail, paths), strict=True):
-            made[path] = thumbnail
+    with ThreadPoolExecutor(4) as threads, progress("Making thumbnails", len(boxes)) as advance:
+        for path, text in zip(boxes, threads.map(_thumbnail, boxes, boxes.values()), strict=True):
+            made[path] = text
             advance()
     return made
 
 
-def _thumbnail(path: Path) -> str:
+def _thumbnail(path: Path, box: Box | None) -> str:
     try:
-        image = open_image(path, min_side=_SIDE)
+        return base64.b64encode(as_jpeg(path, _SIDE, box, quality=70)).decode()
     except InputError:  # It was moved after it was embedded. Its caption still shows.
         return ""
-    image.thumbnail((_SIDE, _SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=70)
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 _SIGNATURE = '<meta name="generator" content="anyway-jax predict">'
@@ -152,7 +161,14 @@ _TEMPLATE = """<!DOCTYPE html>
 <section id="{{ kind }}-{{ loop.index }}">
   <h3><bdi>{{ section.title }}</bdi> <small>{{ photos(section.total) }}
     {%- if section.shown | length < section.total %}, of which the
-    {{ section.shown | length }} most and least certain are shown{% endif %}</small></h3>
+    {{ section.shown | length }} least certain are shown{% endif %}</small></h3>
+  {% if section.examples %}
+  <div class="examples"><span>Your labels</span>
+    {% for path in section.examples %}
+    <img alt="{{ path.name }}" src="data:image/jpeg;base64,{{ thumbnails[path] }}">
+    {% endfor %}
+  </div>
+  {% endif %}
   {{ cards(section.shown[:24]) }}
   {% if section.shown | length > 24 %}
   <details><summary>{{ section.shown | length - 24 }} more</summary>
@@ -201,6 +217,9 @@ _TEMPLATE = """<!DOCTYPE html>
   img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain; }
   figcaption { display: grid; grid-template-columns: 1fr auto; gap: 0 .4rem;
                padding: .3rem .45rem .4rem; font-size: .8rem; }
+  .examples { display: flex; flex-wrap: wrap; gap: .4rem; align-items: center; color: var(--dim);
+              position: sticky; top: 0; padding: .4rem 0; background: var(--page); }
+  .examples img { width: min(6.5rem, 14vw); border-radius: 6px; background: var(--tile); }
   .note { grid-column: 1 / -1; }
   .line { white-space: nowrap; }
 </style>
@@ -214,19 +233,21 @@ _TEMPLATE = """<!DOCTYPE html>
 <nav aria-label="Classes and groups">{{ links("class", classes) }}{{ links("group", groups) }}</nav>
 {% if suggested %}
 <h2>Most worth labelling next</h2>
-<p>The most typical photo of each large unknown group, and the closest calls between classes.</p>
+<p>The most typical photo of each large cluster that has no label, then the closest calls between classes.</p>
 <div class="grid">
   {% for row in suggested %}
   {% set note %}
-    {% if row.known %}<bdi>{{ row.label }}</bdi> or <bdi>{{ row.second }}</bdi>?
-    {% else %}<b>Group {{ row.group }}</b>, {{ photos(group_sizes[row.group]) }}{% endif %}
+    {% if row.stands_for %}<b>Typical of {{ photos(row.stands_for) }}</b>
+    {% else %}<bdi>{{ row.label }}</bdi>{% if row.second %} or <bdi>{{ row.second }}</bdi>{% endif %}?
+    {% endif %}
   {% endset %}
   {{ card(row, note) }}
   {% endfor %}
 </div>
 {% endif %}
 <h2>Known classes</h2>
-<p>The most certain photos come first.</p>
+<p>The least certain photos come first. A second group lies apart from its class's labelled photos,
+  and may be another class.</p>
 {{ sections("class", classes) }}
 <h2>Discovered groups</h2>
 <p>{{ "Photos unlike every labelled class, grouped by likeness." if groups

@@ -13,10 +13,12 @@ from anyway_jax.datasets.names import composed
 from anyway_jax.datasets.tables.sheets import decode, split_rows
 from anyway_jax.datasets.tables.table import Row, table_bytes
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.boxes import Box
 
 _FIRST = ("path", "label", "confidence", "known", "group", "corrected", "second", "label_next")
-COLUMNS = (*_FIRST, "answered", "original_label", "photo_id")
-"""Format 2. Format 1 has the first eight. New columns go at the end."""
+_SECOND = (*_FIRST, "answered", "original_label", "photo_id")
+COLUMNS = (*_SECOND, "familiarity", "crop_box")
+"""Format 3. Format 1 has the first eight, and format 2 eleven. New columns go at the end."""
 
 _PHOTO_ID = re.compile(r"sha256:([0-9a-f]{64})", re.IGNORECASE)
 _WRITTEN = {
@@ -27,6 +29,7 @@ _WRITTEN = {
     "label_next": r"\d*",
     "answered": "true|false",
     "photo_id": _PHOTO_ID.pattern,
+    "familiarity": r"-?[01]\.\d{4}",
 }
 
 _MONTH = (
@@ -59,6 +62,10 @@ class SortedPhoto:
         second: The next best class, if there is one.
         label_next: For the few images that are most worth labelling, their rank from 1.
         answered: Whether the label is the user's own.
+        stands_for: If it is worth labelling as the most typical of a cluster, that cluster's size.
+        familiarity: Its similarity to the nearest prototype, which decides `known`.
+        in_second_group: Whether it lies in a cluster apart from its class's labelled images.
+        box: What it was cropped to.
     """
 
     path: Path
@@ -70,6 +77,10 @@ class SortedPhoto:
     second: str | None
     label_next: int | None
     answered: bool = False
+    stands_for: int = 0
+    familiarity: float = 0.0
+    in_second_group: bool = False
+    box: Box | None = None
 
 
 def write_predictions(table: Path, photos: Sequence[SortedPhoto]) -> None:
@@ -88,6 +99,8 @@ def write_predictions(table: Path, photos: Sequence[SortedPhoto]) -> None:
             str(photo.answered).lower(),
             as_text(photo.label),
             f"sha256:{photo.key.hex()}",
+            f"{photo.familiarity:.4f}",
+            as_text(str(photo.box or "")),
         )
         for photo in photos
     ]
@@ -113,7 +126,7 @@ def is_as_written(table: Path) -> bool:
         rows = [dict(zip(header, cells, strict=True)) for cells in lines]
     except (InputError, csv.Error, ValueError):
         return False
-    return tuple(header) in (COLUMNS, _FIRST) and all(
+    return tuple(header) in (COLUMNS, _SECOND, _FIRST) and all(
         row.get("original_label", row["label"]) == row["label"]
         and all(re.fullmatch(form, row[name]) for name, form in _WRITTEN.items() if name in row)
         for row in rows

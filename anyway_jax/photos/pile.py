@@ -1,0 +1,133 @@
+"""A pile of photos, embedded, and what a model makes of it."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.batches import embed_images, keys_of
+from anyway_jax.photos.embedding.boxes import Box, Boxes
+from anyway_jax.photos.embedding.encoder import Encoder
+from anyway_jax.photos.folders import Found, Skipped, describe_skipped
+from anyway_jax.photos.model.examples import Examples
+from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
+from anyway_jax.photos.model.suggestions import SUGGESTIONS, Advice
+from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.outputs.table import SortedPhoto
+
+_EXAMPLES, _TRIED = 6, 24
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Pile:
+    """The photos that could be read, with a row for each."""
+
+    paths: list[Path]
+    keys: list[bytes]
+    features: Matrix
+    boxes: list[Box | None]
+    skipped: Skipped
+
+    @functools.cached_property
+    def rows(self) -> dict[bytes, list[int]]:
+        """The rows of each content. Copies of a photo share its label."""
+        found = collections.defaultdict(list)
+        for row, key in enumerate(self.keys):
+            found[key].append(row)
+        return dict(found)
+
+
+def embed_pile(encoder: Encoder, found: Found, boxes: Boxes) -> Pile:
+    """Embeds the images, or their boxes."""
+    embedded = embed_images(encoder, found.images, boxes)
+    if not embedded.rows:
+        raise InputError(f"None of the images could be read. {embedded.failures[0]}")
+    paths = [found.images[row] for row in embedded.rows]
+    return Pile(
+        paths=paths,
+        keys=embedded.keys,
+        features=embedded.features,
+        boxes=[boxes.get(path.resolve()) if boxes else None for path in paths],
+        skipped=describe_skipped(found.skipped, embedded.failures.values()),
+    )
+
+
+def labelled_photos(examples: Examples) -> dict[Any, dict[Path, int]]:
+    """For each label, a few of its photos that are still where they were, and their rows."""
+    rows = collections.defaultdict(list)
+    for row, label in enumerate(examples.labels):
+        rows[label].append(row)
+    rows.pop(None, None)
+
+    def unchanged(row: int) -> bool:
+        path = Path(examples.names[row])
+        return path.is_file() and keys_of([path]).get(path) == examples.keys[row]
+
+    present = {
+        y: itertools.islice(filter(unchanged, own[:_TRIED]), _EXAMPLES) for y, own in rows.items()
+    }
+    return {y: {Path(examples.names[row]): row for row in own} for y, own in present.items()}
+
+
+def sorted_photos(
+    model: PhotoModel,
+    pile: Pile,
+    verdicts: Verdicts,
+    groups: Sequence[int] | Numbers,
+    advice: Advice,
+) -> list[SortedPhoto]:
+    """The model's verdicts, except that a photo which the user has labelled keeps that label.
+
+    Args:
+        model: What gave the verdicts.
+        pile: The photos. The other arguments may have more rows.
+        verdicts: For each row.
+        groups: Each unknown row's group, and -1 for the others.
+        advice: What is worth asking about the rows.
+    """
+    answers, photos = model.examples.answers(), []
+    asked = {one.row: (rank, one) for rank, one in enumerate(advice.questions[:SUGGESTIONS], 1)}
+    for row, (path, key) in enumerate(zip(pile.paths, pile.keys, strict=True)):
+        best, second = model.label(verdicts.best[row]), model.label(verdicts.second[row])
+        label, (rank, question) = answers.get(key, best), asked.get(row, (None, None))
+        photo = SortedPhoto(
+            path=path,
+            key=key,
+            label=str(label),
+            confidence=1.0 if key in answers else float(verdicts.confidence[row]),
+            known=bool(groups[row] < 0),
+            group=None if groups[row] < 0 else int(groups[row]),
+            second=str(second if label == best else best) if len(model.classes) > 1 else None,
+            label_next=rank,
+            stands_for=question.stands_for if question else 0,
+            answered=key in answers,
+            familiarity=float(verdicts.familiarity[row]),
+            in_second_group=bool(advice.second_groups[row]),
+            box=pile.boxes[row],
+        )
+        photos.append(photo)
+    return photos
+
+
+def box_notes(model: PhotoModel | None, pile: Pile, given: bool) -> list[str]:
+    """What the user should hear if crops are compared with whole frames."""
+    cropped = sum(box is not None for box in pile.boxes)
+    if given:
+        notes = [f"Cropped {cropped:,} of the {len(pile.paths):,} photos to their boxes."]
+        whole = model is not None and not model.notes.get("boxes")
+        return notes + ["Warning: the model was fitted on whole frames, without --boxes."] * whole
+    if model is not None and model.notes.get("boxes"):
+        return ["Warning: the model was fitted on crops, and these are whole frames. See --boxes."]
+    return []
+
+
+def answered_in(model: PhotoModel, keys: Sequence[bytes]) -> np.ndarray:
+    """Which of these photos have a label in the model."""
+    answers = model.examples.answers()
+    return np.array([key in answers for key in keys])
