@@ -11,10 +11,10 @@ from anyway_jax.errors import InputError
 from anyway_jax.photos.app.opening import open_session
 from anyway_jax.photos.reports import show
 
-SUMMARY = """Opens a page on this machine in which you sort a pile of photos, from few labels or none.
+SUMMARY = """Opens a page on this machine in which you sort photos, from few labels or none.
 
-PILE is an image or a folder, searched at any depth. Every answer goes into the model file, which is
-made if it is missing. The photos are never moved or changed."""
+PILE is an image or a folder, searched at any depth. Every answer goes into the model file, which
+is made if it is missing. The photos are never moved or changed."""
 USAGE = "anyway-jax label PILE... --model=FILE [--labelled=DIR] [--port=N] [--no-browser]"
 
 

@@ -16,7 +16,7 @@ def define_photo_flags(flags: absl_flags.FlagValues, *, fits: bool) -> None:
     model, encoder, rate = (
         (
             "The model file to write.",
-            "dinov2-small (default), dinov2-base, resnet18, resnet50, owner/name, a folder or a run.",
+            "dinov2-small (default), dinov2-base, resnet18, resnet50, owner/name, folder or run.",
             "0.05",
         )
         if fits

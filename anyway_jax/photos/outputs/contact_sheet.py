@@ -238,7 +238,8 @@ _TEMPLATE = """<!DOCTYPE html>
   {% for row in suggested %}
   {% set note %}
     {% if row.stands_for %}<b>Typical of {{ photos(row.stands_for) }}</b>
-    {% else %}<bdi>{{ row.label }}</bdi>{% if row.second %} or <bdi>{{ row.second }}</bdi>{% endif %}?
+    {% else %}<bdi>{{ row.label }}</bdi>
+    {%- if row.second %} or <bdi>{{ row.second }}</bdi>{% endif %}?
     {% endif %}
   {% endset %}
   {{ card(row, note) }}
@@ -246,8 +247,8 @@ _TEMPLATE = """<!DOCTYPE html>
 </div>
 {% endif %}
 <h2>Known classes</h2>
-<p>The least certain photos come first. A second group lies apart from its class's labelled photos,
-  and may be another class.</p>
+<p>The least certain photos come first. A second group lies apart from its class's labelled
+  photos, and may be another class.</p>
 {{ sections("class", classes) }}
 <h2>Discovered groups</h2>
 <p>{{ "Photos unlike every labelled class, grouped by likeness." if groups
