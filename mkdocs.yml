@@ -56,6 +56,7 @@ nav:
       - pretraining.md
       - evaluation.md
       - reports.md
+      - reproducing.md
       - export.md
       - scaling.md
   - Methods:

@@ -39,6 +39,10 @@ PRESETS |= {  # Table 1
         {"learner": {"clustering": "soft-soft", "alpha": 1.0, "loss": "all-clusters"}},
     ),
 }
+PRESETS["omniglot_printed"] = (  # BANDE-C, with the paper's own mean and γ
+    *PRESETS["omniglot_cumulative"],
+    {"learner": {"cumulative_mean": "printed", "cumulative_gamma": "printed"}},
+)
 PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], any_way_paper.prototype_semantic(1))
 PRESETS["omniglot_mixup"] = (*PRESETS["omniglot_semantic"], any_way_paper.MIXUP)
 

@@ -6,7 +6,8 @@ from plan import BASELINES, ENSEMBLES, MAML, RATES
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
-from anyway_jax.reporting.published import PURITY, best_published, published_for
+from anyway_jax.reporting.printed import BANDE_TABLE3
+from anyway_jax.reporting.published import best_published, published_for
 from anyway_jax.reporting.tables import as_published
 
 _SEMI: dict[str, Any] = {"unlabelled": 5}
@@ -172,7 +173,7 @@ def ways() -> str:
 def clustering() -> str:
     rows = []
     for name in ("bande-omniglot", "variadic-omniglot"):
-        for way, purity in PURITY.items():
+        for way, purity in BANDE_TABLE3["purity"].items():
             one = cell(name, protocol="clustering", way=way, shot=0, unlabelled=5)
             paper = f"{_published(one)} / {purity}" if _published(one) else ""
             others = [mean(one, "purity", "{:.3f}", 1), mean(one, "clusters", scale=1)]

@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a model from a config, then test it",
     "evaluate": "test a run at other ways, shots or data sets",
     "report": "compare runs in tables and plots",
+    "reproduce": "make a table of either paper, with our figures beside theirs",
     "export": "write a model as StableHLO, to run without this package",
     "download": "fetch data sets and encoders for offline use",
     "label": "sort a pile of your own photos in a page on this machine",
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> None:
     if not words or words[0] in ("-h", "--help", "help"):
-        listed = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+        listed = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
         print(f"usage: anyway-jax COMMAND ...\n\n{listed}\n\nSee anyway-jax COMMAND --help.")
         return
     if words[0] not in COMMANDS:

@@ -145,6 +145,24 @@ def download(name: str) -> Path:
     return tree.root
 
 
+def whereabouts(name: str) -> str:
+    """One of "here", "download" or "missing", for a data set in its usual place. It fetches nothing."""
+    reader = _READERS.get(name)
+    if reader is None or reader.locate or _contents(data_dir() / name):
+        return "here"
+    if reader.made_from:
+        return whereabouts(reader.made_from)
+    return "download" if reader.remotes else "missing"
+
+
+def example_shape(name: str, image_size: int | None) -> tuple[int, int, int] | None:
+    """The shape of a named data set's images, without reading any."""
+    if name not in _READERS:
+        return None
+    recipe = _recipe(_READERS[name], image_size, None)
+    return recipe.size, recipe.size, recipe.channels
+
+
 def _reader(name: str) -> Reader:
     if name.startswith(tfds.PREFIX):
         return tfds.TFDS

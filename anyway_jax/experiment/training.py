@@ -294,7 +294,8 @@ def _warn_of_idle_updates(settings: Settings) -> None:
 
 def _warn_of_idle_memory(settings: Settings) -> None:
     optimizer = settings.optimizer
-    if settings.learner.get("cumulative") and optimizer.schedule == "steps":
+    waits = settings.learner.get("cumulative_gamma") != "printed"
+    if settings.learner.get("cumulative") and waits and optimizer.schedule == "steps":
         first = min(optimizer.decay_at or (optimizer.decay_every or 0,))
         if first >= settings.train.steps:
             notice(

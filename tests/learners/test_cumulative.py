@@ -96,3 +96,23 @@ def test_gamma_stays_at_zero_through_a_warm_up():
 def test_a_memory_needs_the_number_of_classes():
     with pytest.raises(InputError, match="number of training classes"):
         PROTONET.init(KEY, replace(SPEC, classes=0))
+
+
+@pytest.mark.parametrize(
+    "factory", [protonet_head, partial(bande_head, threshold=np.inf, variance=1.0)]
+)
+def test_the_printed_form_divides_by_n_plus_1_and_follows_the_rate(factory):
+    forms = {"cumulative_mean": "printed", "cumulative_gamma": "printed"}
+    head = factory(cumulative=True, schedule=halving, **forms)
+    step, (first, second) = stepper(head), (random_episode(n, unlabelled=0) for n in (0, 1))
+    variables, _, _ = step(head.init(KEY, SPEC), first, 1)
+    variables["state"]["peak_rate"] = np.float32(1)
+    variables["state"]["gamma"] = np.float32(0.25)
+    after, loss, _ = step(variables, second, 2)
+    assert after["state"]["gamma"] == 0.125
+    means = (0.25 * sums_of(first) / SHOTS + sums_of(second)) / (SHOTS + 1)
+    logits = -np.square(second.queries[:, None] - means[None]).sum(-1) / 2
+    own = logits[np.arange(5), second.query_labels]
+    assert_close(loss, np.mean(np.logaddexp.reduce(logits, 1) - own))
+    with pytest.raises(InputError, match="no effect without cumulative"):
+        factory(**forms)

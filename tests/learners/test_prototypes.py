@@ -77,6 +77,7 @@ METHODS = {
     ),
     "distractor": (soft_kmeans_head(), partial(_soft_kmeans, distractor=True, steps=1)),
     "hard-soft": (bande_head(**LEARNED), _dp_means),
+    "algorithm-1": (bande_head(loss="all-clusters", **LEARNED), _dp_means),
     "hard-hard": (
         bande_head(clustering="hard-hard", threshold=4.0, compare_with="class-mean", **SIGMAS),
         partial(_dp_means, assignment="hard", threshold=4.0, compare_with="class-mean"),
@@ -121,7 +122,9 @@ def test_predictions_and_losses_agree_with_plain_loops(name):
             assert_close(prediction.unknown[row], oracles.softmax(best)[3])
             assert prediction.cluster[row] == winner.slot
             assert prediction.rejected[row] == (winner.label == -1)
-            rivals = [best[y], *logits[labels != y]] if name == "soft-soft" else best
+            rivals = (
+                [best[y], *logits[labels != y]] if name in ("soft-soft", "algorithm-1") else best
+            )
             losses.append(np.logaddexp.reduce(rivals) - best[y])
             hits.append(winner.label == y)
             rejections += winner.label == -1

@@ -13,7 +13,7 @@ from anyway_jax.clustering.chinese_restaurant import COMPONENTS, require_epsilon
 from anyway_jax.clustering.dpmeans import COMPARISONS
 from anyway_jax.clustering.points import Points, require_count, require_positive
 from anyway_jax.errors import InputError, require_at_least, require_choice
-from anyway_jax.learners.heads.memories import cumulative_head, with_semantic_memory
+from anyway_jax.learners.heads.memories import cumulative_head, require_forms, with_semantic_memory
 from anyway_jax.learners.heads.prototypes import (
     LOSSES,
     ClusterMethod,
@@ -44,6 +44,8 @@ def bande_head(
     semantic_weight: float = 0.0,
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
+    cumulative_mean: str = "corrected",
+    cumulative_gamma: str = "corrected",
 ) -> Learner:
     """`bande` on embeddings. Its task is a `Clusters`.
 
@@ -61,6 +63,7 @@ def bande_head(
         >>> prediction.log_probs.argmax(1).tolist()
         [0, 1]
     """
+    require_forms(cumulative, *(forms := (cumulative_mean, cumulative_gamma)))
     require_choice("loss", loss, LOSSES)
     require_count(1, capacity=capacity)
     cluster = _clustering(clustering, alpha, threshold, compare_with, epsilon, components)
@@ -92,7 +95,7 @@ def bande_head(
         method = ClusterMethod(
             fit=partial(fit, capacity), settings=(sigma_l, sigma_u), loss=loss, metrics=metrics
         )
-        head = cumulative_head(method, schedule) if cumulative else cluster_head(method)
+        head = cumulative_head(method, schedule, *forms) if cumulative else cluster_head(method)
         return replace(head, grow=lambda: sized(2 * capacity))
 
     return with_semantic_memory(sized(capacity), weight=semantic_weight, rate=semantic_rate)
@@ -143,6 +146,8 @@ def bande(
     semantic_weight: float = 0.0,
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
+    cumulative_mean: str = "corrected",
+    cumulative_gamma: str = "corrected",
 ) -> Learner:
     """Clusters the labelled and unlabelled embeddings together; a query takes its best cluster.
 
@@ -177,6 +182,8 @@ def bande(
         schedule: The optimizer's learning rate at each step. The cumulative memory weighs
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
+        cumulative_mean: "printed" divides by n + 1, as the paper does, and not by n + γ.
+        cumulative_gamma: "printed" weighs the memory by rate / peak rate, as the paper does.
 
     Examples:
         The last query is far from both classes, and beside an unlabelled example:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.clustering import Clusters, Prior, class_means
 from anyway_jax.episodes.episode import Episode
-from anyway_jax.errors import InputError
+from anyway_jax.errors import InputError, require_choice
 from anyway_jax.learners.heads.prototypes import ClusterMethod, cluster_head
 from anyway_jax.learners.learner import Aux, Learner, Spec, Variables
 from anyway_jax.learners.scoring import masked_mean
@@ -76,12 +76,25 @@ def _in_table(memory: ClassMemory, ids: Int[Array, " n"]) -> Bool[Array, " n"]:
 Schedule = Callable[[Array], Array]
 
 
-def cumulative_head(method: ClusterMethod, schedule: Schedule | None) -> Learner:
+def require_forms(cumulative: bool, mean: str, gamma: str) -> None:
+    """Refuses an unknown form, and one that would have no effect."""
+    for name, form in (("cumulative_mean", mean), ("cumulative_gamma", gamma)):
+        require_choice(name, form, ("corrected", "printed"))
+        if form == "printed" and not cumulative:
+            raise InputError(f"{name} has no effect without cumulative=True. Set that too.")
+
+
+def cumulative_head(
+    method: ClusterMethod, schedule: Schedule | None, mean: str, gamma: str
+) -> Learner:
     """The method's head, with a memory that counts as γ more examples of each class in `loss`.
 
     A class mean becomes (γM + Σh) / (γ + n). The memory M is trusted as the embedding settles:
     γ = 1 − (learning rate) / (its peak so far), or 1 without a schedule. `adapt` never reads the
     memory, so a k-shot test stays k-shot.
+
+    With `mean="printed"` it is (γM + Σh) / (1 + n), and with `gamma="printed"` γ is the learning
+    rate over its peak.
     """
     head = cluster_head(method)
 
@@ -95,6 +108,8 @@ def cumulative_head(method: ClusterMethod, schedule: Schedule | None) -> Learner
         ids = jnp.where(episode.mix_ratio < 1, -1, episode.class_ids)
         means, seen = recall(state["memory"], ids)
         prior = Prior(means=means, counts=state["gamma"] * seen)
+        if mean == "printed":
+            prior = Prior(means=state["gamma"] * means, counts=seen.astype(means.dtype))
         clusters = method.clusters(params, episode.support, prior)
         value, aux = method.score(params, clusters, episode)
         found = _prototypes(state["memory"], ids, jax.lax.stop_gradient(clusters))
@@ -102,9 +117,10 @@ def cumulative_head(method: ClusterMethod, schedule: Schedule | None) -> Learner
 
     def update(variables: Variables, statistics: ClassSums, step: Array) -> Variables:
         state = variables["state"]
-        gamma, peak = _trust(schedule, state["peak_rate"], step)
+        trust, peak = _trust(schedule, state["peak_rate"], step)
+        trust = 1 - trust if gamma == "printed" and schedule else trust
         memory = overwritten(state["memory"], statistics)
-        return variables | {"state": {"memory": memory, "gamma": gamma, "peak_rate": peak}}
+        return variables | {"state": {"memory": memory, "gamma": trust, "peak_rate": peak}}
 
     return replace(head, init=init, loss=loss, update=update)
 

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from anyway_jax.clustering import Clusters, Prior
 from anyway_jax.clustering.means import class_clusters
 from anyway_jax.clustering.points import Points
-from anyway_jax.learners.heads.memories import cumulative_head, with_semantic_memory
+from anyway_jax.learners.heads.memories import cumulative_head, require_forms, with_semantic_memory
 from anyway_jax.learners.heads.prototypes import (
     ClusterMethod,
     Params,
@@ -29,6 +29,8 @@ def protonet_head(
     semantic_weight: float = 0.0,
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
+    cumulative_mean: str = "corrected",
+    cumulative_gamma: str = "corrected",
 ) -> Learner:
     """`protonet` on embeddings. Its task is a `Clusters` with one cluster per class.
 
@@ -45,13 +47,14 @@ def protonet_head(
         >>> jax.jit(head.predict)(variables, task, np.array([[3.0], [8.0]])).cluster.tolist()
         [0, 1]
     """
+    require_forms(cumulative, *(forms := (cumulative_mean, cumulative_gamma)))
     scale = Positive("temperature", temperature, learn_temperature)
 
     def fit(params: Params, points: Points, way: int, prior: Prior | None) -> Clusters:
         return at_temperature(class_clusters(points, way=way, prior=prior), scale.read(params))
 
     method = ClusterMethod(fit=fit, settings=(scale,), supervised=True)
-    head = cumulative_head(method, schedule) if cumulative else cluster_head(method)
+    head = cumulative_head(method, schedule, *forms) if cumulative else cluster_head(method)
     return with_semantic_memory(head, weight=semantic_weight, rate=semantic_rate)
 
 
@@ -64,6 +67,8 @@ def protonet(
     semantic_weight: float = 0.0,
     semantic_rate: float = 0.01,
     schedule: Callable[[Array], Array] | None = None,
+    cumulative_mean: str = "corrected",
+    cumulative_gamma: str = "corrected",
 ) -> Learner:
     """A class is the mean μ of its embeddings, and its logit is −‖h − μ‖² / temperature.
 
@@ -79,6 +84,8 @@ def protonet(
         schedule: The optimizer's learning rate at each step. The cumulative memory weighs
             1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
             A config with a constant rate gives none.
+        cumulative_mean: "printed" divides by n + 1, as the paper does, and not by n + γ.
+        cumulative_gamma: "printed" weighs the memory by rate / peak rate, as the paper does.
 
     Examples:
         >>> import jax

@@ -24,7 +24,8 @@ from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
 MOST_TILES = 8
-_LATER_KEYS = ("features.", "encoder.growth", "learner.fixed_blocks")
+_LATER_KEYS = ("features.", "encoder.growth", "learner.fixed_blocks", "learner.cumulative_")
+_LATER_IN_MAML = ("learner.temperature",)
 
 Source = str | os.PathLike[str]
 Embed = Callable[[np.ndarray], jax.Array]
@@ -147,8 +148,9 @@ def _of_run(run: Source, name: str) -> Encoder:
     flat = config.flattened(model.config)
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
     # Keys that came after the first model files count only when set, so that their digests hold.
-    later = config.complete()
-    for key in (key for key in later if key.startswith(_LATER_KEYS) and key in flat):
+    later = config.complete({"learner.name": "bande"}) | config.complete()
+    added = _LATER_KEYS + _LATER_IN_MAML * (flat["learner.name"] == "maml")
+    for key in (key for key in later if key.startswith(added) and key in flat):
         kept.pop(key, None)
         if flat[key] != later[key]:
             kept[key] = flat[key]

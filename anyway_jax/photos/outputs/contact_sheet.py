@@ -233,7 +233,7 @@ _TEMPLATE = """<!DOCTYPE html>
 <nav aria-label="Classes and groups">{{ links("class", classes) }}{{ links("group", groups) }}</nav>
 {% if suggested %}
 <h2>Most worth labelling next</h2>
-<p>The most typical photo of each large cluster that has no label, then the closest calls between classes.</p>
+<p>The most typical photo of each large cluster that has no label, then the closest calls.</p>
 <div class="grid">
   {% for row in suggested %}
   {% set note %}

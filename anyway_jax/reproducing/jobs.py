@@ -1,0 +1,110 @@
+"""A run with its tests: what of it is done, and doing the rest."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+
+from anyway_jax.datasets.loading import whereabouts
+from anyway_jax.experiment import results, run_folder
+from anyway_jax.experiment.config import PRETRAIN, Flat, complete
+from anyway_jax.experiment.evaluating import evaluate
+from anyway_jax.experiment.presets import load_config
+from anyway_jax.experiment.training import train
+from anyway_jax.experiment.weights import read_weights
+from anyway_jax.reproducing.layout import Changes
+from anyway_jax.training.metrics_log import read_metrics
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    """Several tables may share one, each with tests of its own.
+
+    Attributes:
+        preset: What is trained.
+        folder: Where.
+        changes: To the preset. Those of `eval.*` apply to every test.
+        tests: Each as its own changes to `eval.*`.
+        starts_from: The job whose weights it starts from, or whose run is its pre-training.
+    """
+
+    preset: str
+    folder: Path
+    changes: Changes = dataclasses.field(default_factory=dict)
+    tests: Sequence[Changes] = ()
+    starts_from: "Job | None" = None
+
+    @functools.cached_property
+    def config(self) -> Flat:
+        config = complete(load_config(self.preset, self.changes))
+        if self.starts_from and config["train.init_from"]:
+            config["train.init_from"] = str(self.starts_from.folder.absolute())
+        return config
+
+    def test_config(self, test: Changes) -> Flat:
+        """The whole config of one test."""
+        return complete(self.config, test, {k: v for k, v in self.changes.items() if _is_eval(k)})
+
+    def lacks(self, test: Changes | None = None) -> str | None:
+        """The data set that training, or this test, needs and cannot get."""
+        config = self.test_config(test or {})
+        needed = [(config["data.name"], config["data.dir"])]
+        if test is not None and config["eval.data.name"]:
+            needed.append((config["eval.data.name"], config["eval.data.dir"]))
+        absent = (name for name, place in needed if not place and whereabouts(name) == "missing")
+        return next(absent, None)
+
+    def log(self) -> list[dict]:
+        """Its metrics so far."""
+        return read_metrics(self.folder / "metrics.jsonl")
+
+    def updates(self) -> int:
+        """How far its training has come."""
+        return max((row["step"] for row in self.log()), default=0)
+
+    def rows(self, test: Changes) -> results.Results:
+        """The test's results, if the finished run has had it."""
+        rows = results.read_results(self._file(test))["results"]
+        return rows if rows and rows[0]["weights"] == self._weights() else []
+
+    def missing_tests(self) -> list[Changes]:
+        """Those that can be run, and have not been."""
+        return [test for test in self.tests if not self.rows(test) and not self.lacks(test)]
+
+    def finish(self) -> None:
+        """Trains or resumes, and runs the missing tests."""
+        first = self.starts_from
+        if first and not self.config["train.init_from"] and not (self.folder / PRETRAIN).exists():
+            shutil.copytree(first.folder, self.folder / PRETRAIN)
+        outcome = train(self.config | ({"eval.protocols": ()} if self.tests else {}), self.folder)
+        for test in self.missing_tests():
+            rows = evaluate(self.folder, self._keys(test), out=self._file(test))
+            results.add_to_run(self.folder / run_folder.RESULTS, rows, outcome.model.digest)
+        jax.clear_caches()
+
+    def _keys(self, test: Changes) -> Flat:
+        return {key: value for key, value in self.test_config(test).items() if _is_eval(key)}
+
+    def _file(self, test: Changes) -> Path:
+        """Named by what differs from the defaults, so that a release with more keys finds it."""
+        config = self.test_config(test)
+        chosen = run_folder.identity(config) | self._keys(test) | {"steps": config["train.steps"]}
+        factories = {key: config[key] for key in ("learner.name", "encoder.name")}
+        defaults = {k: v for k, v in complete(factories).items() if k not in factories}
+        apart = ("train.init_from", "eval.data.dir")  # These are paths, which may move.
+        chosen = {k: v for k, v in chosen.items() if defaults.get(k, ...) != v and k not in apart}
+        digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
+        return self.folder / "tests" / f"{digest[:16]}.json"
+
+    def _weights(self) -> str | None:
+        path = self.folder / run_folder.WEIGHTS
+        return read_weights(path).digest if path.exists() else None
+
+
+def _is_eval(key: str) -> bool:
+    return key.startswith("eval.")

@@ -1,0 +1,65 @@
+"""A table or figure of a paper, as the runs and tests behind each of its cells."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from anyway_jax.experiment.config import flattened
+from anyway_jax.experiment.presets import load_config
+
+Changes = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One cell.
+
+    Attributes:
+        run: The preset that is trained. None for a figure that the paper quotes from another.
+        test: The `eval.*` keys in which its test differs from the preset's own.
+        way: Picks the test's row, if it has several.
+        shot: Likewise.
+        field: The row's figure.
+        published: The paper's, in % or for clustering from 0 to 1. Its plots have none.
+        starts_from: The preset whose trained weights `run` starts from.
+    """
+
+    run: str | None
+    test: Changes = dataclasses.field(default_factory=dict)
+    way: int | None = None
+    shot: int | None = None
+    field: str = "accuracy"
+    published: float | None = None
+    starts_from: str | None = None
+
+
+Line = tuple[str, Sequence[Entry | None]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The cells in the paper's own order, under its own names for the methods.
+
+    Attributes:
+        title: What it shows.
+        headers: The first is over the lines' names.
+        lines: Each with a name. None is a cell that the paper leaves empty.
+        note: What a reader must know to compare the two figures of a cell.
+        axis: For a plot, what the headers' numbers count; "updates" plots the validation logs.
+    """
+
+    title: str
+    headers: Sequence[str]
+    lines: Sequence[Line]
+    note: str = ""
+    axis: str | None = None
+
+    def entries(self) -> Iterator[Entry]:
+        """The cells that have a run."""
+        return (entry for _, cells in self.lines for entry in cells if entry and entry.run)
+
+
+def test_of(preset: str, run: str) -> Changes:
+    """The `eval.*` keys that turn the test of the preset `run` into that of another."""
+    own, other = flattened(load_config(run)), flattened(load_config(preset))
+    return {k: v for k, v in other.items() if k.startswith("eval.") and own.get(k, ...) != v}
