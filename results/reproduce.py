@@ -8,13 +8,20 @@ After recording, results/publish.py rewrites the docs' tables and pictures.
 """
 
 import argparse
+import functools
 import shutil
 import sys
 from pathlib import Path
 
-from plan import PLAN, RECORDS, SHIPPED, Changes, Experiment
+from absl import flags
+from plan import PLAN, RECORDS, SHIPPED
 
-from anyway_jax import atomic, cli
+from anyway_jax import atomic
+from anyway_jax.cli.devices import define_device_flags, start_devices
+from anyway_jax.cli.failures import status_of
+from anyway_jax.experiment.results import read_results
+from anyway_jax.experiment.tables import print_results
+from anyway_jax.reproducing.jobs import Job
 
 
 def main() -> int:
@@ -27,13 +34,12 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.names if name not in PLAN]:
         parser.error(f"{unknown[0]} is not in the plan; --help lists the names")
+    define_device_flags(defaults := flags.FlagValues())
+    defaults.mark_as_parsed()
+    start_devices(defaults)
     for name in options.names or [name for name in PLAN if not record_of(name).exists()]:
-        folder = options.workdir / name
-        if status := run(PLAN[name], folder):
+        if status := status_of(functools.partial(run, name, options.workdir, options.record)):
             return status
-        if options.record:
-            weights = ["weights.safetensors"] if PLAN[name].shipped else []
-            copy(folder, record_of(name), "config.json", "results.json", "metrics.jsonl", *weights)
     return 0
 
 
@@ -41,21 +47,27 @@ def record_of(name: str) -> Path:
     return (SHIPPED if PLAN[name].shipped else RECORDS) / name
 
 
-def run(experiment: Experiment, folder: Path) -> int:
-    """Trains and tests. Returns the status of the first command that fails, or 0."""
-    first = experiment.pretraining
-    if first and not (folder / "pretrain").exists():
-        if status := run(PLAN[first], folder.with_name(first)):
-            return status
-        shutil.copytree(folder.with_name(first), folder / "pretrain")
-    training = ["train", f"--config={experiment.config}", f"--workdir={folder}"]
-    commands = [[*training, *flags(experiment.changes)]]
-    commands += [["evaluate", str(folder), *flags(test, "eval.")] for test in experiment.tests]
-    return next(filter(None, map(cli.main, commands)), 0)
+def job_of(name: str, workdir: Path) -> Job:
+    experiment = PLAN[name]
+    return Job(
+        preset=experiment.config,
+        folder=workdir / name,
+        changes=experiment.changes,
+        tests=[{f"eval.{key}": value for key, value in test.items()} for test in experiment.tests],
+        starts_from=job_of(experiment.pretraining, workdir) if experiment.pretraining else None,
+    )
 
 
-def flags(changes: Changes, section: str = "") -> list[str]:
-    return [f"--config.{section}{key}={value}" for key, value in changes.items()]
+def run(name: str, workdir: Path, record: bool) -> None:
+    """Trains and tests."""
+    job = job_of(name, workdir)
+    if job.starts_from and not (job.folder / "pretrain").exists():
+        job.starts_from.finish()
+    job.finish()
+    print_results(read_results(job.folder / "results.json")["results"])
+    if record:
+        weights = ["weights.safetensors"] if PLAN[name].shipped else []
+        copy(job.folder, record_of(name), "config.json", "results.json", "metrics.jsonl", *weights)
 
 
 def copy(source: Path, target: Path, *names: str) -> None:

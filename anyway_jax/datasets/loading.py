@@ -146,7 +146,7 @@ def download(name: str) -> Path:
 
 
 def whereabouts(name: str) -> str:
-    """One of "here", "download" or "missing", for a data set in its usual place. It fetches nothing."""
+    """One of "here", "download" or "missing", for a data set in its usual place."""
     reader = _READERS.get(name)
     if reader is None or reader.locate or _contents(data_dir() / name):
         return "here"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 Rows = Sequence[Sequence[float]]
 ByMethod = Mapping[str, Sequence[float | None]]
 
-# On mini-ImageNet and then on Cars: trained and tested at 3 and 3 ways, 10 and 3, 5 and 5, 10 and 5.
+# On mini-ImageNet, then on Cars: trained and tested at 3 and 3 ways, 10 and 3, 5 and 5, 10 and 5.
 ANY_WAY_TABLE1: Rows = ((76.27, 62.45, 64.92, 55.2), (59.95, 41.47, 47.73, 32.38))
 
 # By training and test data: fixed-way 1-shot, any-way 1-shot, fixed-way 5-shot, any-way 5-shot,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 
+from anyway_jax import atomic
 from anyway_jax.datasets.loading import whereabouts
 from anyway_jax.experiment import results, run_folder
 from anyway_jax.experiment.config import PRETRAIN, Flat, complete
@@ -28,7 +29,8 @@ class Job:
     Attributes:
         preset: What is trained.
         folder: Where.
-        changes: To the preset. Those of `eval.*` apply to every test.
+        changes: To the preset.
+        last_word: Changes to `eval.*` that hold in every test, whatever its own are.
         tests: Each as its own changes to `eval.*`.
         starts_from: The job whose weights it starts from, or whose run is its pre-training.
     """
@@ -36,6 +38,7 @@ class Job:
     preset: str
     folder: Path
     changes: Changes = dataclasses.field(default_factory=dict)
+    last_word: Changes = dataclasses.field(default_factory=dict)
     tests: Sequence[Changes] = ()
     starts_from: "Job | None" = None
 
@@ -48,7 +51,7 @@ class Job:
 
     def test_config(self, test: Changes) -> Flat:
         """The whole config of one test."""
-        return complete(self.config, test, {k: v for k, v in self.changes.items() if _is_eval(k)})
+        return complete(self.config, test, self.last_word)
 
     def lacks(self, test: Changes | None = None) -> str | None:
         """The data set that training, or this test, needs and cannot get."""
@@ -81,14 +84,19 @@ class Job:
         first = self.starts_from
         if first and not self.config["train.init_from"] and not (self.folder / PRETRAIN).exists():
             shutil.copytree(first.folder, self.folder / PRETRAIN)
-        outcome = train(self.config | ({"eval.protocols": ()} if self.tests else {}), self.folder)
+        outcome = train(self.config, self.folder)
+        if not self.rows({}):
+            atomic.require_writable(self._file({}).parent, "results")
+            results.write_call(self._file({}), outcome.results)
         for test in self.missing_tests():
             rows = evaluate(self.folder, self._keys(test), out=self._file(test))
             results.add_to_run(self.folder / run_folder.RESULTS, rows, outcome.model.digest)
         jax.clear_caches()
 
     def _keys(self, test: Changes) -> Flat:
-        return {key: value for key, value in self.test_config(test).items() if _is_eval(key)}
+        return {
+            key: value for key, value in self.test_config(test).items() if key.startswith("eval.")
+        }
 
     def _file(self, test: Changes) -> Path:
         """Named by what differs from the defaults, so that a release with more keys finds it."""
@@ -104,7 +112,3 @@ class Job:
     def _weights(self) -> str | None:
         path = self.folder / run_folder.WEIGHTS
         return read_weights(path).digest if path.exists() else None
-
-
-def _is_eval(key: str) -> bool:
-    return key.startswith("eval.")

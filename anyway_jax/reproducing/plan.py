@@ -53,6 +53,7 @@ def plan_jobs(layouts: Sequence[Layout], workdir: Path, seeds: int, changes: Cha
                 preset=preset,
                 folder=workdir / "runs" / f"{preset.replace(':', '-')}-seed{seed}",
                 changes={**changes, "seed": seed},
+                last_word={k: v for k, v in changes.items() if k.startswith("eval.")},
                 tests=own,
                 starts_from=jobs.get((firsts.get(preset, ""), seed)),
             )
