@@ -1,6 +1,6 @@
 """Measures boxes and tiles where the subject is a sixth as wide as a scene that never changes.
 
-python benchmarks/small_subjects.py [--split val] [--tiles 3 5]
+python benchmarks/small_subjects.py [--split val] [--tiles 3 4]
 
 Each photo is one of mini-ImageNet, pasted at a random place into scikit-learn's sample photo of a
 temple. There are 10 classes of 15 photos, of which 5 are labelled, in 30 random draws.
@@ -55,7 +55,7 @@ def accuracy(features: np.ndarray) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=list(SETS), default="test")
-    parser.add_argument("--tiles", type=int, nargs="*", default=[3, 5])
+    parser.add_argument("--tiles", type=int, nargs="*", default=[4])
     options = parser.parse_args()
     encoder, files = open_encoder(DEFAULT_ENCODER), subjects(options.split)
     with tempfile.TemporaryDirectory() as folder:

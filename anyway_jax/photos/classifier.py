@@ -192,13 +192,13 @@ class FewShotClassifier(
         """
         if not isinstance(n, numbers.Integral) or n < 0:
             raise InputError(f"n must be a whole number from 0 up, but is {n!r}.")
-        features = self.transform(X)
         if not self.__sklearn_is_fitted__():
+            features = check_array(X, dtype="f") if self.encoder is None else self.transform(X)
             space, _ = fit_space(features, np.zeros(len(features), int), self._settings().metric)
             tree, rows = grow_tree(space.place(features)), len(features)
             advice = advise(tree, np.full(rows, -1), None, np.ones(rows, bool), n)
         else:
-            held = self._model.examples
+            features, held = self._features(X), self._model.examples
             pairs = zip(held.features, held.labels, strict=True)
             labelled = {row.tobytes() for row, label in pairs if label is not None}
             new = np.array([row.tobytes() not in labelled for row in features])
@@ -206,11 +206,9 @@ class FewShotClassifier(
         return np.array([question.row for question in advice.questions], int)
 
     def transform(self, X: Any) -> np.ndarray:
-        """Each row's embedding. It needs no `fit` first."""
-        if self.__sklearn_is_fitted__():
-            return self._features(X)
-        encoder = self._new_encoder()
-        return check_array(X, dtype=np.float32) if encoder is None else _embedded(encoder, X)
+        """Each row's embedding. With an encoder, it needs no `fit` first."""
+        encoder = None if self.__sklearn_is_fitted__() else self._new_encoder()
+        return self._features(X) if encoder is None else _embedded(encoder, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""

@@ -44,7 +44,7 @@ def test_learner_keeps_the_contract(name, settings):
 
 
 def test_every_built_in_learner_is_checked():
-    assert {name for name, _ in VARIANTS} | {"lda", "looks", "refined"} == set(BUILT_IN["learner"])
+    assert {name for name, _ in VARIANTS} == set(BUILT_IN["learner"])
 
 
 def leaks_between_queries(sound):

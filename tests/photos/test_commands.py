@@ -48,7 +48,8 @@ def test_predict_sorts_the_pile_and_leaves_the_photos_alone(command):
     assert list(rows[0])[:6] == ["path", "label", "confidence", "known", "group", "corrected"]
     assert [row["label"] for row in rows[:18:6]] == ["2", "'=1+1 é & 猫", "Dog"]
     assert [(r["known"], r["group"]) for r in rows] == [("true", "")] * 18 + [("false", "0")] * 6
-    assert [row["label_next"] for row in rows[18:] if row["label_next"]] == ["1"]
+    assert "1" in [row["label_next"] for row in rows[18:]]
+    assert sorted(int(row["label_next"]) for row in rows if row["label_next"]) == [*range(1, 17)]
 
     shutil.rmtree("cache")
     shutil.copy(rows[7]["path"], "alone.png")
@@ -88,7 +89,7 @@ def test_corrections_whose_photos_are_all_missing_leave_the_model_alone(command)
 
 def test_unreadable_labels_are_found_before_the_pile_is_embedded(command, monkeypatch):
     seen, embed = [], fitting.embed_images
-    monkeypatch.setattr(fitting, "embed_images", lambda e, x: seen.extend(x) or embed(e, x))
+    monkeypatch.setattr(fitting, "embed_images", lambda *a: seen.extend(a[1]) or embed(*a))
     Path("l.csv").write_text("path,label\nlost.png,a\n")
     status, text = command("fit l.csv --unlabelled=pile --encoder=NETWORK --model=m")
     assert status == 2 and "lost.png" in text and seen == [Path("lost.png")]
@@ -137,13 +138,13 @@ def test_many_sidecars_share_a_line_and_do_not_bury_a_broken_image(command):
 def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
     command(FIT)
     command(PREDICT)
-    embed = predicting.embed_images
+    embed = predicting.embed_pile
 
     def slowly(*args):
         correct("out.csv", {"3-20": "new"})
         return embed(*args)
 
-    monkeypatch.setattr(predicting, "embed_images", slowly)
+    monkeypatch.setattr(predicting, "embed_pile", slowly)
     assert command(PREDICT)[0] == 2 and "new" in Path("out.csv").read_text("utf-16")
 
 
@@ -183,7 +184,7 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
     assert all(title in page.text for title in ("Most worth labelling next", "Group 0"))
     monkeypatch.setattr(contact_sheet, "MAX_THUMBNAILS", 8)
     command(PREDICT + " --html=sheet.html")
-    assert Page("sheet.html").tags.count("img") < 16
+    assert Page("sheet.html").tags.count("img") <= 8 + 16  # And the questions.
 
 
 @pytest.mark.parametrize(

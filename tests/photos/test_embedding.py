@@ -56,10 +56,10 @@ def test_one_unloaded_pil_image_may_come_many_times(network, tmp_path):
     assert embedded.rows == [0, 1, 2, 3] and list(embedded.failures) == [4, 5]
 
 
-def test_a_subject_at_the_edge_of_a_wide_frame_is_kept():
+def test_a_subject_at_the_edge_of_a_wide_frame_is_kept(network):
     wide = Image.new("RGB", (800, 100))
     wide.paste("red", (0, 0, 40, 100))
-    assert pixels_of(wide, "", shape=(224, 224, 3), invert=False)[100, 3].tolist() == [255, 0, 0]
+    assert pixels_of(wide, "", open_encoder(network))[0, 100, 3].tolist() == [255, 0, 0]
 
 
 def test_only_new_content_costs_a_pass(network, tmp_path, passes):

@@ -54,7 +54,7 @@ def test_only_an_empty_file_or_an_output_of_the_same_kind_is_replaced(purpose, t
     (tmp_path / MODEL).write_bytes((tmp_path / MODEL).read_bytes()[:-9])  # Even a damaged one.
     write_predictions(tmp_path / PREDICTIONS, rows)
     write_contact_sheet(
-        tmp_path / CONTACT_SHEET, rows, classes=["=a\nb"], table=Path(), problems=[]
+        tmp_path / CONTACT_SHEET, rows, classes={"=a\nb": []}, table=Path(), problems=[]
     )
     (tmp_path / "empty").touch()
     for name in ("empty", purpose):

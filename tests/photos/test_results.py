@@ -50,7 +50,7 @@ def exiftool(path, *changes):
         missing_program("exiftool")
     if changes:
         return subprocess.run(["exiftool", "-q", "-overwrite_original", *changes, path], check=True)
-    return json.loads(subprocess.check_output(["exiftool", "-json", "-validate", "-a", path]))[0]
+    return json.loads(subprocess.check_output(["exiftool", "-json", "-validate", "-all", path]))[0]
 
 
 def test_folders_hold_every_photo_under_a_safe_name_and_replace_nothing():

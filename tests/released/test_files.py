@@ -63,6 +63,7 @@ def test_the_model_predicts_as_it_did():
     assert cli.main(["predict", "pile", "--model=animals.model", "--out=again.csv"]) == 0
     for new, old in zip(rows_of("again.csv"), rows_of("predictions.csv"), strict=True):
         assert float(new["confidence"]) == pytest.approx(float(old.pop("confidence")), abs=2e-3)
+        old.pop("label_next")  # Advice, which has become better.
         assert {column: new[column] for column in old} == old
 
 

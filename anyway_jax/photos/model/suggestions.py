@@ -11,14 +11,17 @@ import numpy as np
 from jaxtyping import Bool
 
 from anyway_jax.photos.model.examples import number_classes
-from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts, unit
+from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
 from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.model.tree import Tree, grow_tree
 
 SUGGESTIONS = 16
 
-APART = 0.3
-"""A cluster stands apart if its mean's cosine with that of the nearest cluster is below this."""
+APART = 0.6
+"""A cluster stands apart if its `_separation` from the nearest cluster is above this."""
+
+SURE = 0.95
+"""Any other cluster is asked about only if the mean confidence in it is below this."""
 
 _FEWEST, _MOST_SPLITS = 3, 400
 _LEAST_HIDDEN, _LEAST_HIDDEN_SHARE = 5, 0.1
@@ -63,7 +66,7 @@ def advise_with(model: PhotoModel, features: Matrix, askable: Mask, count: int) 
 def advise(
     tree: Tree, labels: Numbers, verdicts: Verdicts | None, askable: Mask, count: int
 ) -> Advice:
-    """The most typical photo of each cluster that stands apart, then the closest calls.
+    """The most typical photo of each cluster that is apart or in doubt, then the closest calls.
 
     Args:
         tree: The photos' clusters.
@@ -73,17 +76,16 @@ def advise(
         count: The most questions.
     """
     clusters = list(itertools.islice(_without_labels(tree, labels >= 0), max(count, 40)))
-    calls = (
-        None
-        if verdicts is None or (not verdicts.second.any() and not verdicts.best.any())
-        else verdicts
-    )
+    # With one class, every photo has the confidence 1, which says nothing.
+    rivals = verdicts is not None and bool(verdicts.best.any() or verdicts.second.any())
+    sure = verdicts.confidence if verdicts and rivals else np.zeros(len(labels))
     hearts = (
         Question(int(open_rows[0]), len(rows))
         for rows, apart in clusters
-        if (apart or calls is None) and len(open_rows := rows[askable[rows]])
+        if (apart or sure[rows].mean() < SURE) and len(open_rows := rows[askable[rows]])
     )
-    rest = np.flatnonzero(askable) if calls is None else _close_calls(calls, askable)
+    rest = np.flatnonzero(askable)
+    rest = rest[np.argsort(sure[rest], kind="stable")]
     questions: dict[int, Question] = {}
     for question in itertools.chain(hearts, (Question(int(row), 0) for row in rest)):
         if len(questions) < count:
@@ -106,18 +108,17 @@ def _without_labels(tree: Tree, labelled: Mask) -> Iterator[tuple[Numbers, bool]
     for parts in itertools.islice(tree.splits(), _MOST_SPLITS):
         for node in sorted(parts, key=lambda node: -len(tree.members(node))):
             if len(tree.members(node)) >= _FEWEST and not covered[tree.members(node)].any():
-                rows, (ours, theirs) = tree.typical_first(node), unit(tree.sums[list(parts)])
+                rows = tree.typical_first(node)
                 covered[rows[0]] = True
-                yield rows, bool(ours @ theirs < APART)
+                yield rows, _separation(tree, parts) > APART
 
 
-def _close_calls(verdicts: Verdicts, askable: np.ndarray) -> Numbers:
-    """The least certain first, but each pair of classes once before any twice."""
-    rows = np.flatnonzero(askable)
-    rows = rows[np.argsort(verdicts.confidence[rows], kind="stable")]
-    pairs = np.sort([verdicts.best[rows], verdicts.second[rows]], 0)[:, : 4 * SUGGESTIONS]
-    firsts = np.sort(np.unique(pairs, axis=1, return_index=True)[1]) if len(rows) else rows
-    return np.concatenate([rows[firsts], rows])
+def _separation(tree: Tree, nodes: tuple[int, int]) -> float:
+    """The squared distance of two clusters' means, less what chance gives, over their variance."""
+    sizes = np.array([len(tree.members(node)) for node in nodes])
+    means = tree.sums[list(nodes)] / np.maximum(sizes, 1)[:, None]
+    variance = max(sizes @ (1 - np.square(means).sum(1)) / max(sizes.sum() - 2, 1), 1e-9)
+    return float(np.square(means[0] - means[1]).sum() / variance - np.sum(1 / sizes.clip(1)))
 
 
 def _second_groups(clusters: list[Numbers], classes: Numbers) -> Mask:
