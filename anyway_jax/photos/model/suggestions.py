@@ -17,14 +17,15 @@ from anyway_jax.photos.model.tree import Tree, grow_tree
 
 SUGGESTIONS = 16
 
-APART = 0.6
+APART = 0.4
 """A cluster stands apart if its `_separation` from the nearest cluster is above this."""
 
 SURE = 0.95
 """Any other cluster is asked about only if the mean confidence in it is below this."""
 
+_CLEAR_GAP = 5.0  # Cutting one normal distribution in two gives 2.7.
 _FEWEST, _MOST_SPLITS = 3, 400
-_LEAST_HIDDEN, _LEAST_HIDDEN_SHARE = 5, 0.1
+_LEAST_HIDDEN, _LEAST_HIDDEN_SHARE = 10, 0.1
 
 Mask = Bool[np.ndarray, " n"]
 
@@ -110,15 +111,29 @@ def _without_labels(tree: Tree, labelled: Mask) -> Iterator[tuple[Numbers, bool]
             if len(tree.members(node)) >= _FEWEST and not covered[tree.members(node)].any():
                 rows = tree.typical_first(node)
                 covered[rows[0]] = True
-                yield rows, _separation(tree, parts) > APART
+                yield rows, _separation(tree, parts) > APART and _gap(tree, parts) > _CLEAR_GAP
 
 
 def _separation(tree: Tree, nodes: tuple[int, int]) -> float:
-    """The squared distance of two clusters' means, less what chance gives, over their variance."""
+    """The squared distance of two clusters' means, over their variance.
+
+    Chance alone gives 1/n + 1/m, and more for the best of many splits, so that is taken off thrice.
+    """
     sizes = np.array([len(tree.members(node)) for node in nodes])
     means = tree.sums[list(nodes)] / np.maximum(sizes, 1)[:, None]
     variance = max(sizes @ (1 - np.square(means).sum(1)) / max(sizes.sum() - 2, 1), 1e-9)
-    return float(np.square(means[0] - means[1]).sum() / variance - np.sum(1 / sizes.clip(1)))
+    chance = 3 * np.sum(1 / sizes) if sizes.all() else np.inf
+    return float(np.square(means[0] - means[1]).sum() / variance - chance)
+
+
+def _gap(tree: Tree, nodes: tuple[int, int]) -> float:
+    """The distance of two clusters' means, in standard deviations along the line between them."""
+    first, second = (
+        tree.points[rows[:: len(rows) // 500 + 1]] for rows in map(tree.members, nodes)
+    )
+    line = first.mean(0) - second.mean(0)
+    offsets = np.concatenate([(own - own.mean(0)) @ line for own in (first, second)])
+    return float(line @ line / max(offsets.std(), 1e-12))
 
 
 def _second_groups(clusters: list[Numbers], classes: Numbers) -> Mask:
