@@ -9,6 +9,7 @@ import numpy as np
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.photos.app.answers import Answers
 from anyway_jax.photos.app.checking import check_result
+from anyway_jax.photos.model.distances import by_size
 from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
 from anyway_jax.photos.model.suggestions import Advice, advise
 from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
@@ -97,8 +98,9 @@ class Sorting:
     def unknown_groups(self) -> Numbers:
         """Each pile photo's group, from 0 for the largest; -1 if it is known."""
         unknown, groups = (one[: self.shown.in_pile] for one in (self.unknown, self.groups))
-        sizes = np.bincount(groups[unknown], minlength=groups.max() + 1)
-        return np.where(unknown, np.argsort(np.argsort(-sizes, kind="stable"))[groups], -1)
+        numbers = np.full(len(groups), -1)
+        numbers[unknown] = by_size(groups[unknown])
+        return numbers
 
     def as_json(self) -> dict[str, Any]:
         """All that changes with an answer. Shares and cosines are in millionths."""

@@ -116,8 +116,8 @@ def _embed_batch(
     decoded = each(lambda image, name: pixels_of(image, name, encoder, box_of(image)), missing)
     pixels = {stored[row]: tiles for row, tiles in decoded.items()}
     by_tile = _encode(encoder, [tile for tiles in pixels.values() for tile in tiles], threads)
-    count = encoder.tiles**2
-    fresh = {key: pooled(np.stack(by_tile[count * n :][:count])) for n, key in enumerate(pixels)}
+    count = encoder.tiles**2  # Their mean validates better than their maximum or their oddest.
+    fresh = {key: np.mean(by_tile[count * n :][:count], 0) for n, key in enumerate(pixels)}
     cache.write(fresh)
     found |= fresh
     return {row: failures.get(row) or (keys[row], found[stored[row]]) for row in batch}
@@ -126,11 +126,6 @@ def _embed_batch(
 def cache_key(key: bytes, box: Box | None) -> bytes:
     """A label belongs to the photo, but an embedding to its crop."""
     return key if box is None else hashlib.sha256(key + str(box).encode()).digest()
-
-
-def pooled(tiles: Float[np.ndarray, "tiles d"]) -> Float[np.ndarray, " d"]:
-    """One embedding for a photo."""
-    return tiles.max(0)
 
 
 def _encode(encoder: Encoder, pixels: list[np.ndarray], threads: Executor) -> list[np.ndarray]:

@@ -60,6 +60,11 @@ def pairwise(points: Matrix) -> Matrix:
     return (lengths[:, None] + lengths[None] - 2 * centred @ centred.T).clip(0)
 
 
+def by_size(numbers: Numbers) -> Numbers:
+    """The same groups, numbered from 0 for the largest."""
+    return np.argsort(np.argsort(-np.bincount(numbers), kind="stable"))[numbers]
+
+
 def sums_by(points: Matrix, numbers: Numbers) -> Matrix:
     """The sum of the points with each number."""
     ones = np.ones(len(numbers), points.dtype)

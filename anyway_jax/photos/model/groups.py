@@ -7,7 +7,7 @@ from scipy.spatial.distance import squareform
 
 from anyway_jax.clustering import dp_means
 from anyway_jax.photos.model.candidates import padded
-from anyway_jax.photos.model.distances import pairwise, sums_by
+from anyway_jax.photos.model.distances import by_size, pairwise, sums_by
 from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter
 
 PASSES = 3
@@ -32,9 +32,7 @@ def group_unknown(sorter: Sorter, features: Matrix, known: Bool[np.ndarray, " n"
     if np.sum(~known) > 1:
         points = sorter.space.place(features[~known])
         to_open, to_join = _thresholds(sorter, points)
-        clusters = _joined(points, _clusters(points, to_open), to_join)
-        by_size = np.argsort(-np.bincount(clusters), kind="stable")
-        groups[~known] = np.argsort(by_size)[clusters]
+        groups[~known] = by_size(_joined(points, _clusters(points, to_open), to_join))
     return groups
 
 

@@ -243,7 +243,8 @@ def _threshold(
         "a guess. Label more images, at least two in a class, or set the reject rate to 0."
     )
     if independent < _FEWEST:
-        return _from_other_classes(head), warning
+        guess = _from_other_classes(head)  # For the usual rate. A higher one must reject more.
+        return 1 - (1 - guess) * (SorterOptions.reject_rate / rate) ** 0.15, warning
     threshold = float(np.quantile(held_out, rate, method="weibull")) - _ROUNDING
     if independent >= needed:
         return threshold, None

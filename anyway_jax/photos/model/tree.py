@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.metrics import silhouette_score
 
-from anyway_jax.photos.model.distances import pairwise, sums_by
+from anyway_jax.photos.model.distances import by_size, pairwise, sums_by
 from anyway_jax.photos.model.scorer import Matrix, Numbers, unit
 
 MOST_LEAVES = 2500
@@ -81,7 +81,7 @@ class Tree:
         distances = pairwise(self.points[self.sample[some]])
         np.fill_diagonal(distances, 0)
         scores = [silhouette_score(distances, cut[some], metric="precomputed") for cut in cuts]
-        return cuts[int(np.argmax(scores))][self.leaves]
+        return by_size(cuts[int(np.argmax(scores))][self.leaves])
 
     @functools.cached_property
     def _spans(self) -> tuple[Numbers, list[int], list[int]]:
