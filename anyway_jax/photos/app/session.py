@@ -17,7 +17,7 @@ from anyway_jax.photos.model import file
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import Examples, extended
 from anyway_jax.photos.model.scorer import Space
-from anyway_jax.photos.model.training import PhotoModel, fit_model, with_reject_rate
+from anyway_jax.photos.model.training import FitSummary, PhotoModel, fit_model, with_reject_rate
 from anyway_jax.photos.model.tree import grow_tree
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, writing
@@ -27,6 +27,7 @@ from anyway_jax.photos.predicting import require_no_hidden_edits
 MOST_LABELS, MOST_UNLABELLED = 512, 1024
 """The photos that one fit sees, so that it keeps up with the answers. The file has every label."""
 
+_CHOOSE_AFTER = 0.2  # A change by this share in the number of labels.
 _LEAST_PER_CLASS, _UNDO_STEPS = 10, 200
 
 
@@ -51,6 +52,7 @@ class Session:
     ) -> None:
         self.path, self.pile, self._encoder, self.revision = path, pile, encoder, 0
         self._photos: dict[bytes, tuple[np.ndarray, str]] = {}
+        self._chosen: tuple[int, int, SorterOptions, FitSummary] | None = None
         self._history: list[tuple[str, Answers, Answers]] = []
         self._sample = [
             pile.keys[row] for row in np.random.RandomState(0).permutation(len(pile.keys))
@@ -115,6 +117,7 @@ class Session:
         made_up = {key: number % 2 for number, key in enumerate(self._sample[:6])}
         answers = self.sorting.answers
         self._fit(dataclasses.replace(answers, labels=answers.labels or made_up))
+        self._chosen = self._chosen if answers.labels else None
 
     def _after(self, answers: Answers, action: Action) -> tuple[Answers, str]:
         if action.get("do") != "check":
@@ -189,8 +192,24 @@ class Session:
         if not labels:
             return None, examples
         settings = dataclasses.replace(self._settings, reject_rate=answers.reject_rate)
-        model, _ = fit_model(examples.take(range(len(seen))), self._encoder, settings)
-        return dataclasses.replace(model, examples=examples), examples
+        fixed = self._recent_choice(len(labels), len(by_class))
+        fast = dataclasses.replace(settings, **fixed)
+        model, _ = fit_model(examples.take(range(len(seen))), self._encoder, fast)
+        if not fixed:
+            self._chosen = len(labels), len(by_class), settings, model.summary
+        return dataclasses.replace(model, examples=examples, settings=settings), examples
+
+    def _recent_choice(self, labels: int, classes: int) -> dict[str, Any]:
+        """Comparing the heads takes most of a fit's time, and a few more labels seldom change it."""
+        if self._chosen is None:
+            return {}
+        then, classes_then, settings, summary = self._chosen
+        same = (
+            dataclasses.replace(settings, reject_rate=self._settings.reject_rate) == self._settings
+        )
+        if not same or classes != classes_then or abs(labels - then) > _CHOOSE_AFTER * then:
+            return {}
+        return {"head": summary.head, "use_unlabelled": summary.uses_unlabelled}
 
 
 def _shown(pile: Pile, examples: Examples | None) -> Shown:
