@@ -46,6 +46,7 @@ nav:
   - Start:
       - index.md
       - choosing.md
+      - labelling.md
       - photos.md
       - library.md
       - extending.md

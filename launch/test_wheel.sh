@@ -38,11 +38,13 @@ from anyway_jax import *
 from anyway_jax import cli
 
 assert os.path.samefile(anyway_jax.configs.__path__[0], "site/anyway_jax/configs")
+assert os.path.isfile("site/anyway_jax/photos/app/static/index.html")
 assert train(load("run", {"train.steps": 4}).config, "run").results
 for command in (
     "report run amaml-omniglot --out=report --noepisodes",
     "fit labelled --encoder=run --model=model",
-    "predict pile --model=model --out=pile.csv --html=pile.html",
+    "predict pile --model=model --out=pile.csv --html=pile.html --folders=sorted --xmp",
+    "export run --out=run.jax --way=2",
 ):
     assert cli.main(command.split()) == 0, command
 print(f"The wheel works on the lowest versions, with JAX {jax.__version__}.")

@@ -200,7 +200,7 @@ class Session:
         return dataclasses.replace(model, examples=examples, settings=settings), examples
 
     def _recent_choice(self, labels: int, classes: int) -> dict[str, Any]:
-        """Comparing the heads takes most of a fit's time, and a few more labels seldom change it."""
+        """Comparing the heads takes most of a fit's time, and a few labels seldom matter to it."""
         if self._chosen is None:
             return {}
         then, classes_then, settings, summary = self._chosen
