@@ -127,6 +127,22 @@ PLAN: dict[str, Experiment] = {
     "amaml-mini": Experiment("amaml:mini_imagenet_1shot", LIGHT_MAML, (CARS,)),
 }
 
+# MAML's rivals: each one's name in the table, its form, and its preset.
+RIVALS = {
+    "rival-maml-fixed": ("MAML", "5-way", "fmaml:mini_imagenet_plain"),
+    "rival-maml": ("", "any-way", "amaml:mini_imagenet_plain"),
+}
+for _config, _title in {
+    "anil": "ANIL",
+    "boil": "BOIL",
+    "meta_sgd": "Meta-SGD",
+    "layer_rates": "Rates per layer and step",
+}.items():
+    RIVALS[f"rival-{_config}-fixed"] = (_title, "5-way", f"{_config}:mini_imagenet_fixed")
+    RIVALS[f"rival-{_config}"] = ("", "any-way", f"{_config}:mini_imagenet")
+RIVALS["rival-unicorn"] = ("UNICORN-MAML", "5-way", "unicorn:mini_imagenet")
+PLAN |= {name: Experiment(preset) for name, (_, _, preset) in RIVALS.items()}
+
 # Any-way against fixed-way MAML. One inner rate validates best for all four.
 MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
 MAML["fixed-10"] = "fmaml:omniglot_10way"

@@ -1,8 +1,9 @@
 """The docs' tables of measured accuracy. Each public function makes the table of its name."""
 
+import json
 from typing import Any
 
-from plan import BASELINES, ENSEMBLES, MAML, RATES
+from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RIVALS
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
@@ -112,6 +113,39 @@ def many_ways() -> str:
             ]
         )
     return table(["Run", "Test", "Measured", "Chance", "Hours"], rows)
+
+
+def heads() -> str:
+    rows = []
+    for record in json.loads(HEAD_RECORDS.read_bytes()).values():
+        found = {test: 100 * accuracy for test, (accuracy, _) in record["tests"].items()}
+        pairs = [(found[f"balanced_{k}shot"], found[f"dirichlet_{k}shot"]) for k in (1, 5)]
+        rows.append(
+            [
+                f"`{record['head']}`",
+                ", ".join(f"{key}={value:g}" for key, value in record["settings"].items()),
+                "transductive" if record["transductive"] else "inductive",
+                " / ".join(f"{even:.1f}" for even, _ in pairs),
+                " / ".join(f"{uneven:.1f}" for _, uneven in pairs),
+                " / ".join(f"{uneven - even:+.1f}" for even, uneven in pairs),
+                f"{found['meta_dataset']:.1f}",
+                f"{record['seconds']:.0f}",
+            ]
+        )
+    tests = ["Balanced", "Dirichlet(2)", "Change", "Meta-Dataset"]
+    return table(["Head", "Settings", "Kind", *tests, "Seconds"], rows)
+
+
+def rivals() -> str:
+    rows = []
+    for name, (method, form, _) in RIVALS.items():
+        found = [(cell(name, way=way), cell("rival-maml-fixed", way=way)) for way in (5, 10)]
+        leads = ["" if name == "rival-maml-fixed" else lead(*pair) for pair in found]
+        figures = [
+            text for (one, _), by in zip(found, leads, strict=True) for text in (measured(one), by)
+        ]
+        rows.append([method, form, *figures])
+    return table(["Method", "Trained", "5-way", "Difference", "10-way", "Difference"], rows)
 
 
 def variadic() -> str:

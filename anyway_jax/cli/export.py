@@ -1,6 +1,7 @@
 """anyway-jax export"""
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags as absl_flags
 
@@ -49,7 +50,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         raise InputError(f"An export has room for at most {_MOST_ROWS:,} examples of each kind.")
     model, path = load(runs[0], overrides), Path(flags.out).expanduser()
     require_replaceable(path)
-    sizes = {name: flags[name].value for name in _SIZES}
+    sizes: dict[str, Any] = {name: flags[name].value for name in _SIZES}
     program, inputs = (
         export_encoder(model) if flags.way is None else export_classifier(model, **sizes)
     )

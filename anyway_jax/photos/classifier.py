@@ -43,7 +43,10 @@ from anyway_jax.photos.outputs.replacing import MODEL, writing
 
 
 class FewShotClassifier(
-    ClassifierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+    ClassifierMixin,
+    TransformerMixin,
+    BaseEstimator,
+    auto_wrap_output_keys=None,  # type: ignore[call-arg]
 ):
     """Sorts images from a few labels for each class, and tells unknown images from known ones.
 
@@ -82,6 +85,7 @@ class FewShotClassifier(
         threshold_: The least `score_samples` of a known image.
     """
 
+    _model: PhotoModel
     _fitted_with: Source | None
     _origin: tuple[Path, str | None] | None = None
     """The file that the model was loaded from, and its stamp when it was last read or written."""

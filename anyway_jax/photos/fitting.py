@@ -123,7 +123,10 @@ def _gather(request: FitRequest) -> _Sources:
         raise InputError(f"--images is {request.images}, which is not a folder. Check the path.")
     if request.images and all(source.is_dir() for source in request.labelled):
         raise InputError("--images says where a table's images are. Name the table too.")
-    columns = {"path_column": request.path_column, "label_column": request.label_column}
+    columns: dict[str, Any] = {
+        "path_column": request.path_column,
+        "label_column": request.label_column,
+    }
     sources = _Sources(pile=pile.images, skipped=pile.skipped, boxes=read_boxes(request.boxes))
     for source in request.labelled:
         if not source.exists():

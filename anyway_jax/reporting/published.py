@@ -147,11 +147,11 @@ def _bande_paper() -> Iterator[Published]:
 
     alphabets = {**_task("omniglot", 10, 1), "train.subclasses": bool}
     alphabets["train.balanced"] = _anything  # The paper and its code differ.
-    for test, row in zip(
+    for tested, row in zip(
         ({"test.subclasses": 10}, {"test.way": 20}), printed.BANDE_TABLE2[:2], strict=True
     ):
         for method, figure in zip((_PROTONET, _BANDE), row, strict=True):
-            yield Published(figure / 100, "BANDE, Table 2", {**method, **alphabets, **test})
+            yield Published(figure / 100, "BANDE, Table 2", {**method, **alphabets, **tested})
 
     model = {**_BANDE, **_FEWER_LABELS, **columns[0]}
     for way, nmi in printed.BANDE_TABLE3["nmi"].items():

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from anyway_jax.reporting import printed
 from anyway_jax.reproducing.layout import Entry, Layout, Line
@@ -26,7 +27,7 @@ def _entry(
 
 def _tested(entry: Entry, **changes: object) -> Entry:
     test = {f"eval.{key.replace('__', '.')}": value for key, value in changes.items()}
-    return Entry(**vars(entry) | {"test": {**entry.test, **test}})
+    return replace(entry, test={**entry.test, **test})
 
 
 def _name(data: Pair) -> str:
@@ -39,7 +40,7 @@ def table1() -> Layout:
         for label, unmasked in (("", False), (", all outputs in the softmax", True)):
             cells: list[Entry | None] = []
             for (trained, way), figure in zip(columns, figures, strict=True):
-                entry = Entry(**vars(_entry("fmaml", data, trained, 5, figure)) | {"way": way})
+                entry = replace(_entry("fmaml", data, trained, 5, figure), way=way)
                 fewer = _tested(entry, ways=(3, 5), learner__keep_unused_outputs=unmasked)
                 cells.append(fewer if trained != way else None if unmasked else entry)
             lines.append((f"{_name(data)} (5){label}", cells))

@@ -1,6 +1,7 @@
 """The tables and plots of the BANDE paper (Allen et al.)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from anyway_jax.reporting import printed
@@ -148,7 +149,7 @@ def figure3() -> Layout:
     runs, shots = _SWEPT | _MEMORY | {"Supervised": "supervised:omniglot"}, (1, 5, 10)
     lines = [_swept(label, run, "all_classes", "shot", shots) for label, run in runs.items()]
     *others, last = lines[0][1]
-    lines[0] = "BANDE", [*others, Entry(**vars(last) | {"published": printed.BANDE_ALL_CLASSES})]
+    lines[0] = "BANDE", [*others, last and replace(last, published=printed.BANDE_ALL_CLASSES)]
     return Layout(
         title="All 1,692 test classes of Omniglot at once",
         headers=["Method", *map(str, shots)],

@@ -4,6 +4,8 @@ import functools
 import math
 import statistics
 import time
+from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +33,7 @@ def seconds_left(job: Job) -> float:
     settings = settings_from(job.config)
     image = _forward_operations(job.config, settings) / (_SHARE * _matrix_rate())
     train, val = settings.train, building.validation_shapes(settings)
-    shapes = [EpisodeShape(**vars(val[0]) | _sizes(settings, way)) for way in train.ways]
+    shapes = [replace(val[0], **_sizes(settings, way)) for way in train.ways]
     update = image * train.meta_batch * statistics.fmean(_passes(settings, s, True) for s in shapes)
     if paces := [row["seconds_per_step"] for row in job.log() if "seconds_per_step" in row]:
         update = statistics.median(paces)
@@ -44,7 +46,7 @@ def seconds_left(job: Job) -> float:
     return seconds + _COMPILING_SECONDS
 
 
-def _sizes(settings: Settings, way: int) -> dict[str, int]:
+def _sizes(settings: Settings, way: int) -> dict[str, Any]:
     names = ("queries", "unlabelled", "distractors")
     sizes = {name: getattr(settings.train, name) for name in names}
     return sizes | {"way": way, "shot": max(settings.train.shots)}

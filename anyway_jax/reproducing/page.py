@@ -118,7 +118,7 @@ def _plot(layout: Layout, jobs: Jobs, lookup: Lookup) -> Figure | None:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.add_subplot(xlabel=layout.axis, ylabel="accuracy (%)")
     for label, entries in layout.lines:
-        points = collections.defaultdict(list)
+        points: dict[int, list[float]] = collections.defaultdict(list)
         for header, entry in zip(layout.headers[1:], entries, strict=True):
             if entry and layout.axis == "updates":
                 logs = (

@@ -23,7 +23,7 @@ Jobs = Mapping[tuple[str, int], Job]
 
 def find_layouts(names: Sequence[str]) -> dict[str, Layout]:
     """A paper's name stands for all its tables, and "bande:figure2" for both of its parts."""
-    found = {}
+    found: dict[str, Layout] = {}
     for name in (name.lower() for name in names):
         if name in _DRAWINGS:
             raise InputError(f"{name} is a drawing of the method, and has no runs.")

@@ -59,12 +59,12 @@ def changed(answers: Answers, action: Action, keys: Sequence[bytes]) -> tuple[An
         classes = list(dict.fromkeys([*answers.classes, name]))
         return replace(answers, classes=classes), f"add the class {name}"
     if kind in ("rename", "remove"):
-        if (name := action.get("name")) not in list(answers.by_name()):
+        if (name := str(action.get("name"))) not in answers.by_name():
             raise InputError(f"There is no class {name} any more.")
         to = _name(answers, action, "to") if kind == "rename" else None
         verb = "merge" if to in answers.by_name() else kind
         words = f"{verb} {name}" + (f" {'into' if verb == 'merge' else 'to'} {to}" if to else "")
-        return _renamed(answers, str(name), to), words
+        return _renamed(answers, name, to), words
     if kind == "rate":
         rate = action.get("rate")
         if not isinstance(rate, int | float) or not 0 <= rate < 1:

@@ -1,6 +1,5 @@
 """From the command's arguments to a session: the encoder, the embedded pile, the first labels."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def open_session(
     notes: list[str] = []
     given = _examples(network, labelled, paths, crops, notes)
     pile = embed_pile(network, found, crops)
-    notes += box_notes(stored and stored.model, pile, bool(boxes))
+    notes += box_notes(stored.model if stored else None, pile, bool(boxes))
     notes += [f"Skipped: {line}" for line in pile.skipped.lines]
     return Session(model_path, network, pile, given, reject_rate), notes
 
@@ -88,5 +87,5 @@ def _examples(
         for same in copies.conflicts:
             listed = " = ".join(f"{name} ({label})" for name, label in same)
             notes.append(f"One photo has conflicting labels, and counts as unlabelled: {listed}")
-        together = extended(together, examples) if together else dataclasses.replace(examples)
+        together = extended(together, examples) if together else examples
     return together

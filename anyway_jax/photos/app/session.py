@@ -143,7 +143,7 @@ class Session:
             **self._notes.get("page", {}),
         )
         if stored is None or stored.model is None:
-            return answers, None, stored and stored.examples
+            return answers, None, stored.examples if stored else None
         return answers, with_reject_rate(stored.model, answers.reject_rate), stored.examples
 
     def _remember(self, examples: Examples | None) -> None:

@@ -62,7 +62,8 @@ class Sorting:
 
     @functools.cached_property
     def verdicts(self) -> Verdicts | None:
-        return self.model and self.model.sorter.judge(self.shown.photos.features, exact=False)
+        features = self.shown.photos.features
+        return self.model.sorter.judge(features, exact=False) if self.model else None
 
     @functools.cached_property
     def unknown(self) -> np.ndarray:

@@ -48,7 +48,7 @@ Boxes = Mapping[Path, Box]
 
 def read_boxes(files: Iterable[Path]) -> dict[Path, Box]:
     """Each photo's surest box, or else its largest, from a detector's JSON or a table."""
-    boxes = {}
+    boxes: dict[Path, Box] = {}
     for file in files:
         content = table_bytes(file)
         found = _of_detector(content, file)

@@ -92,7 +92,7 @@ def pixels_of(
     xs, ys = (np.linspace(0, side, count + 2).tolist() for side in shown.size)
     corners = [(xs[i], ys[j], xs[i + 2], ys[j + 2]) for j in range(count) for i in range(count)]
     tiles = [shown.resize((width, height), Image.Resampling.BICUBIC, part) for part in corners]
-    pixels = np.stack(tiles).reshape(-1, *encoder.input_shape)
+    pixels = np.stack([np.asarray(tile) for tile in tiles]).reshape(-1, *encoder.input_shape)
     return 255 - pixels if encoder.invert else pixels
 
 
