@@ -17,6 +17,7 @@ _ON_MINI: Piece = {
     "data.name": "mini_imagenet",
     "features": {**photos.FEATURES, "length": 4.0},
     "learner": {"fixed_blocks": 3, "inner_steps": 2, "transductive": False},
+    "learner.head_rate_per_way": 0.3,
     "train": {"init_from": "variadic-mini-imagenet", "queries": 3, "meta_batch": 2, "flip": True},
     "optimizer": {"parts": ("encoder",), "part_rates": (1e-4,)},
     "val": {"every": _UPDATES, "ways": (5,), "episodes": 200},
@@ -25,13 +26,16 @@ _ON_MINI: Piece = {
 
 
 def on_mini_imagenet(ways: Piece, method: Piece, rate: float) -> tuple[Piece, ...]:
-    """The method adapts the shipped encoder's last block and a new head."""
+    """The method adapts the shipped encoder's last block, at this rate, and a new head.
+
+    The step sizes are the best in results/inner_rates.json.
+    """
     schedule = photos.cosine_schedule(_UPDATES, 1e-3)
     return _ON_MINI, ways, method, schedule, {"learner.inner_rate": rate}
 
 
-def presets(method: Piece, *, any_way_rate: float, fixed_way_rate: float) -> Presets:
-    """A quick start, and both forms on mini-ImageNet with the inner rates that validated best."""
+def presets(method: Piece, *, any_way_rate: float = 0.003, fixed_way_rate: float = 0.3) -> Presets:
+    """A quick start, and both forms on mini-ImageNet. The default rates are plain MAML's."""
     return {
         "": (ANY_WAY, method, QUICK),
         "mini_imagenet": on_mini_imagenet(ANY_WAY, method, any_way_rate),

@@ -77,7 +77,7 @@ PRESETS: Presets = {
         *(ANY_WAY, photos.fine_tuning("mini_imagenet"), PRETRAINED, ON_MINI, photos.TEST),
         photos.cosine_schedule(300, 1e-4),
     ),
-    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 1.0),
+    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
     **paper.benchmarks((ANY_WAY, paper.INNER_LOOP), paper.maml_semantic),
 }
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.experiment.presets import choose_preset
 
-PRESETS = rivals.presets({"step_rule.name": "boil"}, any_way_rate=1.0, fixed_way_rate=1.0)
+PRESETS = rivals.presets({"step_rule.name": "boil"}, any_way_rate=10.0, fixed_way_rate=10.0)
 
 
 def get_config(preset: str = "") -> ConfigDict:

@@ -32,7 +32,7 @@ PRESETS: Presets = {
     "": (fixed_way(5), QUICK),
     "omniglot_semantic": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1)),
     "omniglot_mixup": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
-    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 1.0),
+    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 0.3),
 }
 
 for _way in paper.TEST_WAYS:

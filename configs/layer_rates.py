@@ -14,9 +14,7 @@ from anyway_jax.configs import _rivals as rivals
 from anyway_jax.experiment.presets import choose_preset
 
 PRESETS = rivals.presets(
-    {"step_rule": {"name": "layer_rates", "steps": 2}, "learner.inner_steps": 2},
-    any_way_rate=1.0,
-    fixed_way_rate=1.0,
+    {"step_rule": {"name": "layer_rates", "steps": 2}, "learner.inner_steps": 2}
 )
 
 

@@ -22,7 +22,7 @@ PRESETS: Presets = {
         rivals.QUICK,
         {"learner": {"inner_steps": 3, "inner_rate": 0.1}},
     ),
-    "mini_imagenet": rivals.on_mini_imagenet(rivals.FIXED_WAY, UNICORN, 1.0),
+    "mini_imagenet": rivals.on_mini_imagenet(rivals.FIXED_WAY, UNICORN, 0.3),
 }
 
 
