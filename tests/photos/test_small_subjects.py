@@ -56,6 +56,8 @@ def test_each_form_gives_the_same_square(text, tmp_path):
         ("path,label\na.jpg,fox\n", "holds no box"),
         ("path,x,y,w,h\na.jpg,1,2,three,4\n", "Line 2 .* not four numbers"),
         ("path,xmin,ymin,xmax,ymax\na.jpg,9,9,5,5\n", "no width"),
+        ('path,x,y,w,h\na.jpg,"1,200",2,30,40\n', "1,200, which may be a decimal"),
+        ("path;xmin;ymin;xmax;ymax\na.jpg;1.205;300;1.851;900\n", "no width"),
         ("path,x,y,w,h\nelsewhere.jpg,1,2,3,4\n", "No photo that"),
         ('{"images": [{"detections": [{}]}]}', "neither in MegaDetector's form"),
     ],

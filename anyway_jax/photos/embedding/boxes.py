@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from anyway_jax.datasets.tables.table import Row, parse_table, table_bytes
 from anyway_jax.errors import InputError
 
 LEAST_CONFIDENCE = 0.2
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}|[1-9]\.\d\d0")
 _MARGIN = 1.15
 _CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
 _SIZES = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("left", "top", "width", "height"))
@@ -88,6 +90,11 @@ def box_in(row: Row, file: Path) -> Box | None:
     where = f"Line {row.line} of {file}"
     for names in (*_CORNERS, *_SIZES):
         if all(name in row.cells for name in names) and any(row.cells[name] for name in names):
+            if unclear := [row.cells[n] for n in names if _THOUSANDS.fullmatch(row.cells[n])]:
+                raise InputError(
+                    f"{where} has {unclear[0]}, which may be a decimal or have a thousands "
+                    "separator. Save the boxes as whole pixels, without separators."
+                )
             numbers = [row.cells[name].replace(",", ".") for name in names]
             return _box(numbers, where, corners=names in _CORNERS)
     return crop_in(row, file)
@@ -103,7 +110,7 @@ def _box(values: Any, where: str, *, corners: bool = False) -> Box:
         box = Box(x, y, width - x * corners, height - y * corners)
     except (TypeError, ValueError):
         raise InputError(f"{where} has the box {values}, which is not four numbers.") from None
-    if not all(map(math.isfinite, box)) or min(box.width, box.height) <= 0:
+    if not all(map(math.isfinite, box)) or min(box.width, box.height) <= (max(box) > 1):
         raise InputError(f"{where} has the box {values}, which has no width or no height.")
     return box
 
