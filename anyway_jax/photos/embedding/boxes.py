@@ -96,7 +96,10 @@ def box_in(row: Row, file: Path) -> Box | None:
                     "separator. Save the boxes as whole pixels, without separators."
                 )
             numbers = [row.cells[name].replace(",", ".") for name in names]
-            return _box(numbers, where, corners=names in _CORNERS)
+            box = _box(numbers, where, corners=names in _CORNERS)
+            if max(box) > 1 > min(box.width, box.height):
+                raise InputError(f"{where} has the box {numbers}, with no width of even a pixel.")
+            return box
     return crop_in(row, file)
 
 
@@ -110,7 +113,7 @@ def _box(values: Any, where: str, *, corners: bool = False) -> Box:
         box = Box(x, y, width - x * corners, height - y * corners)
     except (TypeError, ValueError):
         raise InputError(f"{where} has the box {values}, which is not four numbers.") from None
-    if not all(map(math.isfinite, box)) or min(box.width, box.height) <= (max(box) > 1):
+    if not all(map(math.isfinite, box)) or min(box.width, box.height) <= 0:
         raise InputError(f"{where} has the box {values}, which has no width or no height.")
     return box
 
