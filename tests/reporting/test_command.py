@@ -52,7 +52,12 @@ def test_a_real_run_gets_its_pictures_and_is_left_unchanged(tiny_data, tmp_path)
         assert report(run, f"--out={tmp_path / 'out'}") == 0
     pictures = sorted((tmp_path / "out").glob("*.png"))
     names = [path.name for path in pictures]
-    assert names == ["accuracy_by_way.png", "episode_1_run.png", "learning_curves.png"]
+    assert names == [
+        "accuracy_by_way.png",
+        "confusions_1.png",
+        "episode_1_run.png",
+        "learning_curves.png",
+    ]
     assert all(f"({name})" in (tmp_path / "out/report.md").read_text("utf-8") for name in names)
     assert all(np.asarray(Image.open(path).convert("L")).std() > 10 for path in pictures)
     assert tiny.contents(run) == before

@@ -244,7 +244,7 @@ def _threshold(
     )
     if independent < _FEWEST:
         guess = _from_other_classes(head)  # For the usual rate. A higher one must reject more.
-        return 1 - (1 - guess) * (SorterOptions.reject_rate / rate) ** 0.15, warning
+        return 1 - (1 - guess) * min(SorterOptions.reject_rate / rate, 1) ** 0.15, warning
     threshold = float(np.quantile(held_out, rate, method="weibull")) - _ROUNDING
     if independent >= needed:
         return threshold, None

@@ -106,7 +106,7 @@ def _fair_share(sizes: list[int]) -> int:
     left = MAX_THUMBNAILS
     for index, size in enumerate(sorted(sizes)):
         if size > (share := left // (len(sizes) - index)):
-            return max(share, 2)
+            return max(share, 1)
         left -= size
     return MAX_THUMBNAILS
 

@@ -98,6 +98,10 @@ def with_keyword(content: bytes, keyword: str | None) -> bytes | None:
     record.clear()
     for entry in added:
         etree.SubElement(record, _tag("rdf:li")).text = entry
+    for name in (*_LISTS, _OURS):  # Some programs would read an empty list as a blank keyword.
+        for element in rdf.findall(f"rdf:Description/{name}", _SPACES):
+            if element.find("*/*") is None:
+                element.getparent().remove(element)
     return etree.tostring(tree, encoding="utf-8") + b"\n"
 
 
