@@ -44,7 +44,7 @@ def test_training_and_testing_lower_for_gpus_and_tpus(name):
     curriculum = Curriculum(source=uniform_source(EPISODE, (3,), (2,)), meta_batch=2)
     execution = Execution(steps_per_dispatch=50)
     updates = Stepper(learner, sgd, curriculum, pool, seed=0, execution=execution).function(None, 2)
-    score = functools.partial(evaluator._score_episode, learner, measure_accuracy)
+    score = functools.partial(evaluator._score_episode, learner, measure_accuracy, ())
     _, rows = next(evaluator.draw_blocks(pool.index, EPISODE, 2, 0))
     tasks = np.zeros(2, np.uint32), np.arange(2), rows
     for function, arguments in (

@@ -62,7 +62,7 @@ def test_any_way_maml(execute):
         "any_way_maml", small | {"STEPS": 2}, small | {"STEPS": 3}
     )
     assert re.findall(r"(\d+)-way: \d", first) == ["3", "2"]
-    assert pictures == 3
+    assert pictures == 4  # Curves, accuracy by way, confusions, and an episode.
     assert "Resuming" not in first
     assert "Resuming at step 2." in second
 

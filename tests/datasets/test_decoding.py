@@ -9,6 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from anyway_jax.datasets.decoding import is_image_name, open_image
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.embedding.images import content_key, pixels_of
 from tests.datasets.samples import encode, load, write
 
@@ -117,7 +118,7 @@ def test_a_tiff_that_pillow_does_not_know_is_not_called_damaged():
 
 
 def test_a_12_bit_array_keeps_its_contrast():
-    pixels = pixels_of(DEEP["12 bits"], "", shape=(32, 32, 1), invert=False)
+    [pixels] = pixels_of(DEEP["12 bits"], "", Encoder(name="", digest="", input_shape=(32, 32, 1)))
     assert np.abs(pixels - RAMP[..., None] * 255).max() <= 1
 
 
