@@ -52,6 +52,18 @@ def test_every_form_of_mini_imagenet_gives_the_same_split(tmp_path, form, capsys
     assert "32 images where the published one gives 9600" in capsys.readouterr().err
 
 
+def test_a_split_by_image_divides_the_training_classes_of_mini_imagenet(tmp_path):
+    classes = {c: list(range(10 * i, 10 * i + 10)) for i, c in enumerate(mini_classes("train"))}
+    train = {"image_data": flat(range(640)), "class_dict": classes}
+    write(tmp_path, FORMS["Ren"] | {"mini-imagenet-cache-train.pkl": pickle.dumps(train)})
+    splits = [
+        numbers(load(tmp_path, split, "mini_imagenet", split_by="image"))
+        for split in ("train", "val", "test")
+    ]
+    assert [{len(rows) for rows in split.values()} for split in splits] == [{8}, {1}, {1}]
+    assert {c: sorted(n for split in splits for n in split[c]) for c in splits[2]} == classes
+
+
 def test_another_splits_archive_is_not_opened(tmp_path):
     pack(tmp_path / "val.tar.gz", FORMS["split folders"])
     assert numbers(mini(write(tmp_path, {"train.tar.gz": b"still copying"}))) == EXPECTED

@@ -1,11 +1,13 @@
 """mini-ImageNet (Vinyals et al. 2016), in the split of Ravi and Larochelle 2017."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from anyway_jax.datasets.preprocessing import Picture, Recipe
+from anyway_jax.datasets.readers.dividing import divide
 from anyway_jax.datasets.readers.imagenet_classes import mini_classes
 from anyway_jax.datasets.readers.imagenet_files import find_images
 from anyway_jax.datasets.readers.pickles import (
@@ -37,6 +39,15 @@ _PICKLE = re.compile(
 
 
 def _select(request: Request) -> Selection:
+    """A split by image divides the 64 training classes, and leaves the others unseen."""
+    if request.split_by == "class":
+        return _published(request)
+    whole = _published(dataclasses.replace(request, split="train"))
+    groups = divide(request, {"train": whole.groups}, lambda one: str(getattr(one, "name", one)))
+    return dataclasses.replace(whole, groups=groups)
+
+
+def _published(request: Request) -> Selection:
     members = scan_for_split(request).members
     names = mini_classes(request.split)
     pickles = {match[1]: m for m in members if (match := _PICKLE.fullmatch(m.name.lower()))}
@@ -91,6 +102,7 @@ def _fetch_from(
 MINI_IMAGENET = Reader(
     select=_select,
     recipe=Recipe(size=84, channels=3),
+    splits_by=("image", "class"),
     how_to_get="Get a copy under ImageNet's terms: class folders, images with train.csv, "
     "val.csv and test.csv, or the mini-imagenet-cache-*.pkl files.",
 )
