@@ -71,10 +71,12 @@ class Evaluator:
     ) -> dict[str, np.ndarray]:
         """Each episode's measures. `rearrange` may change a stack of episodes' row numbers."""
         self.learner.check_way(shape.way)
-        parts = []
+        can_pad = (self.learner.head or self.learner).padded
+        parts, ways = [], self.runner.shared_ways.get(shape, ()) if can_pad else ()
         with progress(f"{shape} episodes", episodes) as advance:
             for first, rows in draw_blocks(self.pool.index, shape, episodes, seed):
-                parts.append(self.score_rows(rearrange(rows), measure, seed, first, advance))
+                rows = _widened(rearrange(rows), max(ways)) if ways else rearrange(rows)
+                parts.append(self.score_rows(rows, measure, seed, first, advance, ways))
         return jax.tree.map(lambda *values: np.concatenate(values), *parts)
 
     def score_rows(
@@ -184,6 +186,19 @@ def draw_blocks(
 @functools.partial(jax.jit, static_argnames="shape", compiler_options=LIGHTLY)
 def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -> Episode:
     return jax.vmap(lambda number: rows_of(episode_key(seed, number), index, shape))(numbers)
+
+
+def _widened(rows: Episode, way: int) -> Episode:
+    """A stack of episodes without distractors, with empty classes added up to this way."""
+    old = rows.support.way
+
+    def pad(field: Any, value: int = 0) -> Any:
+        margins = [(0, 0), *((0, size // old * (way - old)) for size in field.shape[1:])]
+        return np.pad(field, margins, constant_values=value)
+
+    padded = jax.tree.map(pad, rows)
+    support = dataclasses.replace(padded.support, way=way)
+    return dataclasses.replace(padded, support=support, class_ids=pad(rows.class_ids, -1))
 
 
 def episode_key(seed: Array, number: Array) -> PRNGKeyArray:

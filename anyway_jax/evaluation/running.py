@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from anyway_jax import memory, parallel
+from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.learners.learner import Variables
 
 
@@ -19,11 +20,13 @@ class TaskRunner:
 
     Attributes:
         on_cpu: Whether the work is laid out for a CPU. By default, if the mesh is made of CPUs.
+        shared_ways: For a shape of episodes, the ways with which it shares one padded program.
     """
 
     def __init__(self, mesh: Mesh | None = None, *, on_cpu: bool | None = None) -> None:
         self.mesh = parallel.task_mesh() if mesh is None else mesh
         self.on_cpu = parallel.is_cpu(self.mesh) if on_cpu is None else on_cpu
+        self.shared_ways: dict[EpisodeShape, tuple[int, ...]] = {}
         self._programs: dict[Hashable, tuple[jax.stages.Compiled, int]] = {}
 
     def run(
@@ -108,21 +111,18 @@ class Embeddings:
         return self.table(rows)[rows]
 
     def table(self, rows: np.ndarray) -> np.ndarray:
-        """A row for every example. The given ones are filled in, and others may be zeros."""
-        self.prepare(rows)
+        """A row for every example. The given ones are filled in, and others may be zeros.
+
+        Many rows at a time waste the least padding.
+        """
+        if len(missing := np.unique(rows[~self._known[rows]])):
+            features = self._embed(missing)
+            if self._features is None:
+                self._features = np.zeros((len(self._known), *features.shape[1:]), features.dtype)
+            self._features[missing] = features
+            self._known[missing] = True
         assert self._features is not None
         return self._features
-
-    def prepare(self, rows: np.ndarray) -> None:
-        """Embeds those of the rows that are new. Many rows at a time waste the least padding."""
-        missing = np.unique(rows[~self._known[rows]])
-        if not len(missing):
-            return
-        features = self._embed(missing)
-        if self._features is None:
-            self._features = np.zeros((len(self._known), *features.shape[1:]), features.dtype)
-        self._features[missing] = features
-        self._known[missing] = True
 
     def _embed(self, rows: np.ndarray) -> np.ndarray:
         on_cpu = self._runner.on_cpu

@@ -33,6 +33,7 @@ from anyway_jax.progress import notice
 
 Job = Callable[[Evaluator], Result]
 
+USUAL_EPISODES = 600
 _EPISODES = {"all_classes": 5, "clustering": 100, "discovery": 100}
 _ADDED_KEYS = ("imbalance", "within_superclass")  # Unset, they leave old results findable.
 
@@ -104,7 +105,7 @@ class Evaluation:
         return rows
 
     def _job(self, protocol: str, function: Callable[..., Result], **options: Any) -> Job:
-        episodes = self._test.episodes or _EPISODES.get(protocol, 600)
+        episodes = self._test.episodes or _EPISODES.get(protocol, USUAL_EPISODES)
         return functools.partial(function, episodes=episodes, seed=self._test.seed, **options)
 
     def _check(self, shape: EpisodeShape) -> EpisodeShape:

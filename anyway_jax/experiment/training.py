@@ -38,6 +38,7 @@ from anyway_jax.experiment.limits import require_room
 from anyway_jax.experiment.loading import Model, assemble, build_tested_learner
 from anyway_jax.experiment.objects import is_built_in, with_objects
 from anyway_jax.experiment.settings import Settings
+from anyway_jax.experiment.shared_ways import shared_ways
 from anyway_jax.experiment.small_data import fitted
 from anyway_jax.experiment.warm_start import matching, warm_started, with_measured_features
 from anyway_jax.experiment.weights import Weights, write_weights
@@ -126,6 +127,8 @@ def train(
         validate = _Validation(settings, learner, splits["val"].pool, runner)
     evaluations = plan_evaluations(settings, tested, spec.input_shape, data)
     state = initial_state(learner, optimizer, spec, settings.seed)
+    if stepper.may_pad_ways:
+        runner.shared_ways = shared_ways(settings, spec.input_shape, state.variables["params"])
     if first := pretraining_of(flat):
         _check_pretraining(first, state.variables, spec, pool)
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from anyway_jax.datasets.names import some
 from anyway_jax.encoders.calling import encode_each
 from anyway_jax.encoders.features import Features
 from anyway_jax.episodes.pool import Pool
@@ -28,7 +29,7 @@ def warm_started(state: TrainState, run: str) -> TrainState:
     fresh = named_arrays.flatten(state.variables)
     taken = matching(weights.arrays, fresh, f"train.init_from: {run}")
     left = sorted(fresh.keys() - taken.keys())
-    anew = f", with new {', '.join(left)}" if left else ""
+    anew = f", with new {some(left)}" if left else ""
     notice(f"Starting from step {weights.step} of {run}{anew}.")
     variables = named_arrays.unflatten({**fresh, **taken}, state.variables, run)
     return dataclasses.replace(state, variables=variables)

@@ -47,7 +47,7 @@ class Execution:
             training images would fill over 40% of a device's memory.
         divide_images: With fewer tasks than devices, several devices share each task's images.
         pad_ways: On a CPU, MAML's episodes are padded to the largest way, so that all ways share
-            one compiled update. By default, only in a run so short that this saves time.
+            one compiled update, and one test. By default, only in a run so short that it pays.
     """
 
     tasks_at_once: int | None = None
@@ -112,7 +112,10 @@ class Stepper:
         self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
-        can_pad = self.waits_cheaply and masks_rows and learner.padded and not stream
+        allowed = on_cpu and masks_rows and execution.pad_ways is not False
+        self.may_pad_ways = allowed and learner.padded is not None
+        """Whether the learner, the platform and `execution` allow it, in tests too."""
+        can_pad = self.may_pad_ways and self.waits_cheaply and not stream
         can_pad = can_pad and curriculum.source.draw is draw_episode
         self._pad_ways = execution.pad_ways if can_pad else False
         self._families: Families = {} if self._pad_ways is False else families_of(curriculum)

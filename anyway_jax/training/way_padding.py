@@ -50,10 +50,17 @@ def families_of(curriculum: Curriculum) -> Families:
 def padding_pays(families: Families, episodes: int, pool: Pool, params: Any) -> bool:
     """Whether padding so many episodes is likely to cost less than the compiling that it saves."""
     extra = statistics.mean(f[-1].shape.examples - k.shape.examples for k, f in families.items())
-    weights = sum(leaf.size for leaf in jax.tree.leaves(params))
     saved = len(families) - len(set(families.values()))
-    work = episodes * extra * math.prod(pool.examples.shape[1:]) * weights
-    return work < saved * _PADDING_WORTH_A_PROGRAM
+    return is_cheaper(episodes * extra, saved, pool.examples.shape[1:], params)
+
+
+def is_cheaper(examples: float, programs: int, shape: tuple[int, ...], params: Any) -> bool:
+    """Whether so many more examples take less time than compiling so many more programs.
+
+    It holds for tests too, which both run and compile in about a third of an update's time.
+    """
+    weights = sum(leaf.size for leaf in jax.tree.leaves(params))
+    return examples * math.prod(shape) * weights < programs * _PADDING_WORTH_A_PROGRAM
 
 
 @functools.partial(jax.jit, static_argnums=range(5), compiler_options=LIGHTLY)

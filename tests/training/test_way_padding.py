@@ -11,6 +11,9 @@ import anyway_jax
 from anyway_jax import Conv4, EpisodeShape, parallel
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.sources import uniform_source
+from anyway_jax.evaluation.protocols import episodic
+from anyway_jax.experiment.config import complete, settings_from
+from anyway_jax.experiment.shared_ways import shared_ways
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.state import initial_state
 from anyway_jax.training.stepper import Execution, Stepper
@@ -86,6 +89,36 @@ def test_only_a_short_run_is_padded():
     weights = np.zeros(113_000)
     assert padding_pays(families, 4 * 200, pool, weights)
     assert not padding_pays(families, 4 * 5000, pool, weights)
+
+
+def test_tests_of_several_ways_share_a_program_and_score_as_before():
+    learner = anyway_jax.maml(CONV, outputs=7, inner_rate=0.1)
+    variables = jax.jit(learner.init, static_argnums=1)(
+        jax.random.key(0), anyway_jax.Spec(input_shape=SHAPE)
+    )
+    shapes = [EpisodeShape(way=way, shot=1, queries=2, unlabelled=1) for way in (2, 3)]
+
+    def run(shared):
+        evaluator = anyway_jax.evaluation.make_evaluator(learner, variables, POOL)
+        evaluator.runner.shared_ways = shared
+        rows = [episodic(evaluator, shape, episodes=30, seed=0) for shape in shapes]
+        return rows, len(evaluator.runner._programs)
+
+    (found, shared), (expected, separate) = run(dict.fromkeys(shapes, (2, 3))), run({})
+    assert (found, shared, separate) == (expected, 1, 2) and len(set(found[0]["scores"])) > 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, {(3, 5, 7, 9, 10)}),
+        ({"eval.queries": 15}, {(3, 5, 7, 9)}),
+        ({"eval.episodes": 10_000}, set()),
+    ],
+)
+def test_only_short_tests_are_padded(changes, expected):
+    settings = settings_from(complete(anyway_jax.load_config("amaml"), changes))
+    assert set(shared_ways(settings, (28, 28, 1), np.zeros(113_000)).values()) == expected
 
 
 def test_a_learner_with_a_loss_of_its_own_is_not_padded():
