@@ -8,6 +8,7 @@ It stops within its minutes, whatever is left. launch/accelerator.sh installs wh
 """
 
 import argparse
+import contextlib
 import fnmatch
 import functools
 import json
@@ -17,8 +18,11 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Iterator
+from multiprocessing.managers import SyncManager
 from pathlib import Path
+from threading import Barrier, Lock
 from typing import Any
 
 from speed_cases import CASES, Case
@@ -28,6 +32,8 @@ from anyway_jax.experiment.factories import BUILT_IN
 
 Result = dict[str, Any]
 _SECONDS_TO_SAVE = 30
+_CHECKS = {f"check {name}": name for name in BUILT_IN["learner"]}
+_ROWS = {f"time {case.name}": case for case in CASES}
 
 
 def describe(platform: str) -> Result:
@@ -44,18 +50,19 @@ def check(name: str, platform: str) -> Result:
     return compare(name, jax.devices(platform)[0])
 
 
-def timing(case: Case, platform: str) -> Result:
-    from speed_jax import Side
-
-    side = Side(case, platform, tuned=platform == "cpu")
+def timing(case: Case, ready: Barrier, turn: Lock, platform: str) -> Result:
+    """Compiles beside the other workers. Once they are all ready, each has the device in turn."""
     units = 1 if case.method == "test" or platform == "cpu" else 50
-    rounds = []
-    for _ in range(4):
-        began = time.perf_counter()
-        side.run(units)
-        rounds.append(time.perf_counter() - began)
-    usual = statistics.median(rounds[1:])
-    return {"ms": round(1e3 * usual / units, 1), "compiling_s": round(rounds[0] - usual, 1)}
+    try:
+        from speed_jax import Side
+
+        side = Side(case, platform, tuned=platform == "cpu")
+        _, first = side.start()
+    finally:
+        ready.wait()
+    with turn:
+        usual = statistics.median(timeit.repeat(lambda: side.run(units), number=1, repeat=3))
+    return {"ms": round(1e3 * usual / units, 1), "compiling_s": round(first - usual / units, 1)}
 
 
 def attempt(job: Callable[[str], Result], platform: str) -> Result:
@@ -66,35 +73,45 @@ def attempt(job: Callable[[str], Result], platform: str) -> Result:
         return {"passed": False, "error": f"{type(error).__name__}: {error}"}
 
 
+def rounds_of(
+    names: list[str], workers: int, shared: SyncManager
+) -> Iterator[dict[str, Callable[[str], Result]]]:
+    """The jobs that may run side by side: all the checks, and then a row for each worker."""
+    yield {name: functools.partial(check, _CHECKS[name]) for name in names if name in _CHECKS}
+    rows = [name for name in names if name in _ROWS]
+    for some in (rows[first : first + workers] for first in range(0, len(rows), workers)):
+        turns = shared.Barrier(len(some)), shared.Lock()
+        yield {name: functools.partial(timing, _ROWS[name], *turns) for name in some}
+
+
 def measure(report: Result, options: argparse.Namespace, deadline: float) -> list[str]:
     """Adds the parts that have not passed yet, and returns those that there was no time for."""
-    jobs: dict[str, Callable[[str], Result]] = {
-        **{f"check {name}": functools.partial(check, name) for name in BUILT_IN["learner"]},
-        **{f"time {case.name}": functools.partial(timing, case) for case in CASES},
-    }
-    chosen = [name for name in jobs if any(fnmatch.fnmatch(name, one) for one in options.only)]
+    parts = [*_CHECKS, *_ROWS]
+    chosen = [name for name in parts if any(fnmatch.fnmatch(name, one) for one in options.only)]
     if not chosen:
-        sys.exit(f"Error: --only matches none of: {', '.join(jobs)}.")
+        sys.exit(f"Error: --only matches none of: {', '.join(parts)}.")
     left = [name for name in chosen if not report.get(name, {"passed": False}).get("passed", True)]
-    # One process has the device, and it can be ended in the middle of a compilation.
-    with multiprocessing.get_context("spawn").Pool(1) as worker:
+    # Other processes have the device, since they can be ended in the middle of a compilation.
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as shared, context.Pool(options.workers) as workers:
 
-        def run(job: Callable[[str], Result]) -> Result:
-            pending = worker.apply_async(attempt, (job, options.platform))
-            return pending.get(max(deadline - time.monotonic(), 0))
+        def run(jobs: dict[str, Callable[[str], Result]]) -> Iterator[tuple[str, Result]]:
+            pending = [workers.apply_async(attempt, (x, options.platform)) for x in jobs.values()]
+            for name, one in zip(jobs, pending, strict=True):
+                yield name, one.get(max(deadline - time.monotonic(), 0))
 
-        try:
-            machine = run(describe)
+        with contextlib.suppress(multiprocessing.TimeoutError):
+            [(_, machine)] = run({"machine": describe})
             if "error" in machine:
                 sys.exit(f"Error: JAX finds no {options.platform}. {machine['error']}")
             if report.setdefault("machine", machine) != machine:
                 sys.exit(f"Error: {options.out} is from another machine. Name a new --out.")
-            while left:
-                report[left[0]] = run(jobs[left[0]])
-                print(f"{left[0]}: {report[left.pop(0)]}", flush=True)
-                save(report, options.out)
-        except multiprocessing.TimeoutError:
-            pass
+            for jobs in rounds_of(list(left), options.workers, shared):
+                for name, result in run(jobs):
+                    report[name] = result
+                    left.remove(name)
+                    print(f"{name}: {result}", flush=True)
+                    save(report, options.out)
     return left
 
 
@@ -132,7 +149,17 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--train", nargs="+", default=[], metavar="PRESET", help="after the parts")
     parser.add_argument("--data", help="takes the place of ANYWAY_DATA_DIR")
     parser.add_argument("--cache", help="an ANYWAY_CACHE_DIR with the data already built")
-    return parser.parse_args()
+    parser.add_argument(
+        "--workers", type=int, help="processes that compile at once; on a GPU, up to 6 by default"
+    )
+    options = parser.parse_args()
+    if options.workers is None:  # A TPU serves only one process.
+        options.workers = (
+            min((os.cpu_count() or 2) // 2, 6) or 1 if options.platform == "gpu" else 1
+        )
+    if options.workers < 1:
+        parser.error("--workers must be at least 1.")
+    return options
 
 
 def main() -> int:
@@ -141,6 +168,7 @@ def main() -> int:
     for name, folder in (("ANYWAY_DATA_DIR", options.data), ("ANYWAY_CACHE_DIR", options.cache)):
         if folder:
             os.environ[name] = folder
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share the memory.
     atomic.require_writable(options.out.parent, "the report")
     report = json.loads(options.out.read_bytes()) if options.out.exists() else {"format": 1}
     left = measure(report, options, deadline)

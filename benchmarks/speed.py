@@ -13,11 +13,17 @@ import math
 import os
 import statistics
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
-from speed_cases import CASES, Case
+from speed_cases import CASES, Case, Reference
 from speed_process import SideProcess
 
 OURS, LIBRARY, DEFAULT, EQUAL = "ours", "library", "default", "equal"
+_TITLES = {
+    "cpu": ("Peer", "Peer with our allocator", "equal allocators"),
+    "gpu": ("Eager peer", "Fastest peer", "fastest peer"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +47,9 @@ class Measurement:
         return f"{statistics.median(ratios):.2f} ({min(ratios):.1f}–{max(ratios):.1f})"
 
 
-def start_sides(case: Case, options: argparse.Namespace) -> dict[str, SideProcess]:
+def start_sides(
+    case: Case, options: argparse.Namespace, stack: contextlib.ExitStack
+) -> dict[str, SideProcess]:
     platform = options.platform
     sides = {
         OURS: SideProcess("speed_jax", case, platform, True),
@@ -50,54 +58,66 @@ def start_sides(case: Case, options: argparse.Namespace) -> dict[str, SideProces
     }
     if options.library:
         sides[LIBRARY] = SideProcess("speed_jax", case, platform, False)
+    for side in sides.values():
+        stack.callback(side.close)
     return sides
 
 
-def measure(case: Case, options: argparse.Namespace) -> Measurement:
+def measure_together(cases: list[Case], options: argparse.Namespace) -> Iterator[Measurement]:
+    """Our programs for these rows compile side by side. Then one row is timed after another."""
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(cases)) as threads:
+        rows = [start_sides(case, options, stack) for case in cases]
+        for side in (side for sides in rows for side in sides.values()):
+            side.ready.result()
+        starts = list(threads.map(lambda sides: sides[OURS].call("start"), rows))
+        for case, sides, start in zip(cases, rows, starts, strict=True):
+            yield measure(case, sides, *start, options)
+
+
+def measure(
+    case: Case,
+    sides: dict[str, SideProcess],
+    reference: Reference,
+    first_seconds: float,
+    options: argparse.Namespace,
+) -> Measurement:
     """Checks that all sides agree, then lets them take turns. Only one works at any time."""
     on_gpu = options.platform == "gpu"
-    with contextlib.ExitStack() as stack:
-        sides = start_sides(case, options)
-        for side in sides.values():
-            stack.callback(side.close)
-        for side in sides.values():
-            side.ready.result()
-        reference, first_seconds = sides[OURS].call("start")
-        if options.library:
-            sides[LIBRARY].call("start")
-        auditions = {
-            name: sides[name].call("audition", reference, not options.eager)
-            for name in (DEFAULT, EQUAL)
-        }
-
-        units = 1 if case.method == "test" else 50 if on_gpu else 2 if case.size == 28 else 1
-        count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
-        rounds: dict[str, list[float]] = {name: [] for name in sides}
-        for turn in range(count):
-            for name in list(sides)[:: -1 if turn % 2 else 1]:
-                rounds[name].append(sides[name].seconds("run", units) / units)
-        return Measurement(
-            case=case,
-            rounds=rounds,
-            auditions=auditions,
-            memory={
-                name: side.call("device_memory") if on_gpu else side.peak_memory()
-                for name, side in sides.items()
-            },
-            compile_seconds=first_seconds - statistics.median(rounds[OURS]),
-            matmul_rate=max(sides[name].call("matmul_rate") for name in (OURS, EQUAL)),
-            versions=f"{sides[OURS].call('version')}; {sides[DEFAULT].call('version')}",
-        )
+    if options.library:
+        sides[LIBRARY].call("start")
+    auditions = {
+        name: sides[name].call("audition", reference, not options.eager)
+        for name in (DEFAULT, EQUAL)
+    }
+    units = 1 if case.method == "test" else 20 if on_gpu else 2 if case.size == 28 else 1
+    count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
+    rounds: dict[str, list[float]] = {name: [] for name in sides}
+    for turn in range(count):
+        for name in list(sides)[:: -1 if turn % 2 else 1]:
+            rounds[name].append(sides[name].seconds("run", units) / units)
+    return Measurement(
+        case=case,
+        rounds=rounds,
+        auditions=auditions,
+        memory={
+            name: side.call("device_memory") if on_gpu else side.peak_memory()
+            for name, side in sides.items()
+        },
+        compile_seconds=first_seconds - statistics.median(rounds[OURS]),
+        matmul_rate=max(sides[name].call("matmul_rate") for name in (OURS, EQUAL)),
+        versions=f"{sides[OURS].call('version')}; {sides[DEFAULT].call('version')}",
+    )
 
 
-def speed_row(result: Measurement) -> dict[str, str]:
+def speed_row(result: Measurement, platform: str) -> dict[str, str]:
+    plain, tuned, ratio = _TITLES[platform]
     row = {
         "Row": result.case.name,
         "Ours, ms": f"{1e3 * result.seconds(OURS):.1f}",
-        "Peer, ms": f"{1e3 * result.seconds(DEFAULT):.1f}",
+        f"{plain}, ms": f"{1e3 * result.seconds(DEFAULT):.1f}",
         "Ratio": result.ratios(DEFAULT),
-        "Peer with our allocator, ms": f"{1e3 * result.seconds(EQUAL):.1f}",
-        "Ratio, equal allocators": result.ratios(EQUAL),
+        f"{tuned}, ms": f"{1e3 * result.seconds(EQUAL):.1f}",
+        f"Ratio, {ratio}": result.ratios(EQUAL),
     }
     if LIBRARY in result.rounds:
         row["Untuned library, ms"] = f"{1e3 * result.seconds(LIBRARY):.1f}"
@@ -117,7 +137,7 @@ def cost_row(result: Measurement, matmul_rate: float) -> dict[str, str]:
     }
 
 
-def peers_row(result: Measurement) -> dict[str, str]:
+def peers_row(result: Measurement, platform: str) -> dict[str, str]:
     def listed(side: str) -> str:
         return ", ".join(
             f"{name} is not installed" if math.isnan(seconds) else f"{name} {1e3 * seconds:.1f}"
@@ -126,8 +146,8 @@ def peers_row(result: Measurement) -> dict[str, str]:
 
     return {
         "Row": result.case.name,
-        "Peers, ms per task": listed(DEFAULT),
-        "With our allocator": listed(EQUAL),
+        f"{_TITLES[platform][0]}: ms per task": listed(DEFAULT),
+        _TITLES[platform][1]: listed(EQUAL),
     }
 
 
@@ -136,12 +156,12 @@ def table(rows: list[dict[str, str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def report(results: list[Measurement]) -> None:
+def report(results: list[Measurement], platform: str) -> None:
     rate = max(result.matmul_rate for result in results)
     print(f"{results[0].versions}; matrix products at {rate / 1e9:.0f} GFLOP/s.\n")
-    print(table([speed_row(result) for result in results]))
+    print(table([speed_row(result, platform) for result in results]))
     print(table([cost_row(result, rate) for result in results]))
-    print(table([peers_row(result) for result in results]))
+    print(table([peers_row(result, platform) for result in results]))
 
 
 def parse_options() -> argparse.Namespace:
@@ -156,12 +176,15 @@ def parse_options() -> argparse.Namespace:
         "--library", action="store_true", help="also time ours without the command line's tuning"
     )
     parser.add_argument("--eager", action="store_true", help="leaves torch.compile out")
+    parser.add_argument(
+        "--together", type=int, default=1, metavar="N", help="rows that compile at the same time"
+    )
     options = parser.parse_args()
     for pattern in options.rows:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no row matches {pattern!r}. The rows are {', '.join(names)}.")
-    if options.rounds is not None and options.rounds < 1:
-        parser.error("--rounds must be at least 1.")
+    if options.together < 1 or (options.rounds is not None and options.rounds < 1):
+        parser.error("--rounds and --together must be at least 1.")
     if not importlib.util.find_spec("torch"):
         parser.error("the peers need PyTorch: pip install torch")
     return options
@@ -174,14 +197,15 @@ def main() -> None:
     # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     results: list[Measurement] = []
+    cases = [one for one in CASES if any(fnmatch.fnmatch(one.name, p) for p in options.rows)]
     try:
-        for case in CASES:
-            if any(fnmatch.fnmatch(case.name, pattern) for pattern in options.rows):
-                results.append(measure(case, options))
-                print(" | ".join(speed_row(results[-1]).values()), file=sys.stderr)
+        for first in range(0, len(cases), options.together):
+            for result in measure_together(cases[first : first + options.together], options):
+                results.append(result)
+                print(" | ".join(speed_row(result, options.platform).values()), file=sys.stderr)
     finally:  # A failed check or Ctrl-C keeps the finished rows.
         if results:
-            report(results)
+            report(results, options.platform)
 
 
 if __name__ == "__main__":

@@ -143,11 +143,15 @@ class GraphPeer(Peer):
 
 
 class Side:
-    """All the peers of one case, in one process. `tuned` gives them our allocator settings."""
+    """All the peers of one case, in one process.
+
+    On a CPU, `tuned` gives them our allocator settings. On a GPU, they are all eager without it.
+    """
 
     def __init__(self, case: Case, platform: str, tuned: bool) -> None:
-        if tuned:
+        if tuned and platform == "cpu":
             tune_allocator()
+        self._eager = platform == "gpu" and not tuned
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
         self._case = case
@@ -178,10 +182,10 @@ class Side:
                 enter(library, layout)
             else:
                 missing[library] = math.nan
-        if compiled:
+        if compiled and not self._eager:
             enter(COMPILED, layout)
         # BANDE's peer decides on the host, which a graph cannot hold.
-        if self._images.is_cuda and self._case.method not in ("bande", "test"):
+        if self._images.is_cuda and not self._eager and self._case.method not in ("bande", "test"):
             enter(GRAPH, layout)
         self._fastest = min(times, key=times.__getitem__)
         return {peer.name: seconds for peer, seconds in times.items()} | missing
