@@ -15,16 +15,20 @@ LIGHTLY = {"xla_backend_optimization_level": 1}
 
 
 def compile_all(
-    lowerings: Sequence[Callable[[], jax.stages.Lowered]], what: str
+    lowerings: Sequence[Callable[[], jax.stages.Lowered]],
+    what: str,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> list[jax.stages.Compiled]:
     """Traces the programs in turn, and compiles each while the next ones are traced.
 
-    Tracing stays on the caller's thread, whose JAX settings it must see.
+    Tracing stays on the caller's thread, whose JAX settings it must see. So does `meanwhile`,
+    which is called instead of waiting.
     """
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "compile")
     try:
         with progress(f"Compiling {what}", len(lowerings)) as advance:
             pending = [threads.submit(lower().compile) for lower in lowerings]
+            meanwhile()
             programs = []
             for future in pending:
                 programs.append(future.result())

@@ -1,5 +1,6 @@
 """Scoring a learner on episodes that the seed alone decides."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -71,13 +72,25 @@ class Evaluator:
     ) -> dict[str, np.ndarray]:
         """Each episode's measures. `rearrange` may change a stack of episodes' row numbers."""
         self.learner.check_way(shape.way)
-        can_pad = (self.learner.head or self.learner).padded
-        parts, ways = [], self.runner.shared_ways.get(shape, ()) if can_pad else ()
+        parts = []
         with progress(f"{shape} episodes", episodes) as advance:
             for first, rows in draw_blocks(self.pool.index, shape, episodes, seed):
-                rows = _widened(rearrange(rows), max(ways)) if ways else rearrange(rows)
+                rows, ways = self._padded(rearrange(rows), shape)
                 parts.append(self.score_rows(rows, measure, seed, first, advance, ways))
         return jax.tree.map(lambda *values: np.concatenate(values), *parts)
+
+    def warm_up(self, shape: EpisodeShape, measure: Measure) -> None:
+        """Compiles what `score` will need, by scoring one episode. Faults wait for `score`."""
+        [(_, rows)] = draw_blocks(self.pool.index, shape, 1, 0)
+        rows, ways = self._padded(rows, shape)
+        with contextlib.suppress(RunError):
+            self.score_rows(rows, measure, 0, ways=ways)
+
+    def _padded(self, rows: Episode, shape: EpisodeShape) -> tuple[Episode, tuple[int, ...]]:
+        ways = self.runner.shared_ways.get(shape)
+        if ways and (self.learner.head or self.learner).padded:
+            return _widened(rows, max(ways)), ways
+        return rows, ()
 
     def score_rows(
         self,

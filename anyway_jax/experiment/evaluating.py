@@ -15,7 +15,7 @@ from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.clustering_quality import clustering
-from anyway_jax.evaluation.evaluator import Evaluator, evaluator_on
+from anyway_jax.evaluation.evaluator import Evaluator, draw_blocks, evaluator_on
 from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.evaluation.unknown_size import meta_dataset
@@ -81,6 +81,13 @@ class Evaluation:
         sizes = {key: value for key, value in sizes.items() if value or key not in _ADDED_KEYS}
         text = json.dumps([sizes, self._changes, self.split.fingerprint, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def warm_up(self) -> None:
+        """Compiles the drawing of the episodes."""
+        for shape in (
+            evaluation_shapes(self._settings) if "episodic" in self._test.protocols else ()
+        ):
+            next(draw_blocks(self._pool.index, shape, 1, 0))
 
     def run(self, model: Model, runner: TaskRunner) -> results.Results:
         """Runs every test."""

@@ -157,6 +157,8 @@ def train(
         def export(best: Best) -> None:
             write_weights(folder / run_folder.WEIGHTS, weights(best))
 
+        stepper.meanwhile.append(functools.partial(validate.warm_up, state.variables))
+        stepper.meanwhile += [evaluation.warm_up for evaluation in evaluations]
         loop = Loop(stepper, _cadence(settings), folder, validate=validate, export=export)
         model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
@@ -187,6 +189,11 @@ class _Validation:
         for shape in self._shapes:
             check_shape(self._pool.index, shape)
             learner.check_way(shape.way)
+
+    def warm_up(self, variables: Variables) -> None:
+        evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)
+        for shape in self._shapes:
+            evaluator.warm_up(shape, measure_accuracy)
 
     def __call__(self, variables: Variables) -> dict[str, float]:
         evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)

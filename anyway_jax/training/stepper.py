@@ -110,6 +110,8 @@ class Stepper:
         self._at_once = execution.tasks_at_once or (1 if on_cpu else curriculum.meta_batch)
         self._per_dispatch = 1 if stream else execution.steps_per_dispatch or (1 if on_cpu else 50)
         self._programs: dict[Kind | None, tuple[jax.stages.Compiled, int]] = {}
+        self.meanwhile: list[Callable[[], None]] = []
+        """What to do while the next updates compile."""
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
         allowed = on_cpu and masks_rows and execution.pad_ways is not False
@@ -185,8 +187,17 @@ class Stepper:
                 firsts.setdefault(kind, later)
         lower = functools.partial(self._lower, self._at_once, state)
         lowerings = [functools.partial(lower, *first) for first in firsts.items()]
-        for first, program in zip(firsts.items(), compile_all(lowerings, "updates"), strict=True):
+        programs = compile_all(lowerings, "updates", functools.partial(self._prepare_others, step))
+        for first, program in zip(firsts.items(), programs, strict=True):
             self._programs[first[0]] = self._fitted(program, self._at_once, state, *first)
+
+    def _prepare_others(self, step: int) -> None:
+        """One program keeps only one core busy, so the small ones are made beside it."""
+        ahead = range(step, min(step + _STEPS_AHEAD, self._steps)) if self._pad_ways else ()
+        for later in {self._curriculum.kind_at(self._seed, one): one for one in ahead}.values():
+            self._data(later, self._at_once)
+        while self.meanwhile:
+            self.meanwhile.pop(0)()
 
     def _lower(
         self, at_once: int, state: TrainState, kind: Kind | None, step: int
