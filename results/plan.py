@@ -127,6 +127,38 @@ PLAN: dict[str, Experiment] = {
     "amaml-mini": Experiment("amaml:mini_imagenet_1shot", LIGHT_MAML, (CARS,)),
 }
 
+# The papers' presets as they stand. Only MAML's validation is rarer.
+SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}
+PLAN["amaml-mini-paper"] = Experiment(
+    "amaml:mini_imagenet_1shot", {"val.every": 500, "val.ways": 5, "val.episodes": 200}, (CARS,)
+)
+PLAN["bande-mini-paper"] = Experiment(
+    "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
+)
+PRINTED: dict[str, tuple[str, Changes]] = {
+    "bande-paper": ("bande:omniglot", {}),
+    "bande-algorithm1": ("bande:omniglot", {"learner.loss": "all-clusters"}),
+    "bande-cumulative": ("bande:omniglot_cumulative", {}),
+    "bande-cumulative-printed": ("bande:omniglot_printed", {}),
+}
+for _name, (_config, _changes) in PRINTED.items():
+    PLAN[_name] = Experiment(_config, {"eval.episodes": 2000, **_changes}, (SEMI_WAYS, ALL_CLASSES))
+
+# The CIFAR experiment, on mini-ImageNet's training classes, with a smaller network and schedule.
+MANY_SHOT: Changes = {
+    **steps(10_000, val__every=1000, encoder__depth=16, encoder__width=2),
+    "data.name": "mini_imagenet",
+    "data.image_size": 32,
+}
+PLAN["bande-many-shot"] = Experiment(
+    "bande:cifar100", MANY_SHOT | {"optimizer.decay_at": 4000, "optimizer.decay_every": 2000}
+)
+PLAN["supervised-many-shot"] = Experiment(
+    "supervised:cifar100",
+    MANY_SHOT | {"optimizer.decay_at": (3000, 6000, 8000), "val.ways": 64},
+    ({"learner.readout": "prototypes"},),
+)
+
 # MAML's rivals: each one's name in the table, its form, and its preset.
 RIVALS = {
     "rival-maml-fixed": ("MAML", "5-way", "fmaml:mini_imagenet_plain"),
@@ -163,6 +195,19 @@ for _model, _config in MAML.items():
         PLAN[f"{_model}-seed{_seed}"] = Experiment(_config, maml(_model, CHOSEN_RATE, seed=_seed))
 for _part in ("semantic", "mixup"):
     PLAN[f"any-way-{_part}"] = Experiment(f"amaml:omniglot_{_part}", maml("any-way", CHOSEN_RATE))
+
+# Equation 1 as printed. With the sum, the semantic loss has the paper's relative weight.
+SUMMED = {
+    "sum": ("amaml:omniglot", CHOSEN_RATE),
+    "sum-slower": ("amaml:omniglot", 0.03),
+    "sum-semantic": ("amaml:omniglot_semantic", CHOSEN_RATE),
+    "sum-mixup": ("amaml:omniglot_mixup", CHOSEN_RATE),
+}
+for _name, (_config, _rate) in SUMMED.items():
+    for _seed in range(3):
+        PLAN[f"any-way-{_name}-seed{_seed}"] = Experiment(
+            _config, maml("any-way", _rate, seed=_seed, learner__reduction="sum")
+        )
 
 BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
 for _config in BASELINES:
