@@ -62,10 +62,13 @@ def in_jobs(jobs: Jobs, failures: Mapping[Path, str]) -> Lookup:
 
 def cells(layout: Layout, lookup: Lookup) -> list[list[str]]:
     """The table's text, without its headers."""
-    return [[label, *(_text(one, lookup) for one in entries)] for label, entries in layout.lines]
+    return [
+        [label, *(cell_text(one, lookup) for one in entries)] for label, entries in layout.lines
+    ]
 
 
-def _text(entry: Entry | None, lookup: Lookup) -> str:
+def cell_text(entry: Entry | None, lookup: Lookup) -> str:
+    """Our figure, and the paper's in brackets."""
     if entry is None:
         return ""
     found = lookup(entry) if entry.run else Found([], "quoted")
