@@ -1,34 +1,25 @@
-"""The recorded runs of the papers' own presets, in the papers' layouts."""
+"""The docs' tables of the papers' own presets. Each public function makes the table of its name."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from records import NOT_RUN, cell, table, updates
+from plan import PLAN, SUMMED
+from records import NOT_RUN, cell, lead, measured, table, updates
 
 from anyway_jax.experiment.config import complete
 from anyway_jax.experiment.presets import load_config
+from anyway_jax.reporting.printed import BANDE_CIFAR
 from anyway_jax.reproducing import page
 from anyway_jax.reproducing.layout import Entry
 from anyway_jax.reproducing.plan import LAYOUTS
 
+_WITH_MEMORY = ("bande-paper", "bande-cumulative", "bande-cumulative-printed")
 
-def in_layout(name: str, runs: Mapping[str, str]) -> str:
-    """A paper's table, cut down to the lines and columns that these presets' records serve."""
+
+def _in_layout(name: str, *records: str) -> str:
+    """A paper's table, cut down to the lines and columns that these records serve."""
+    runs = {PLAN[record].config: record for record in records}
     layout = LAYOUTS[name]()
-
-    def lookup(entry: Entry) -> page.Found:
-        config = complete(load_config(entry.run or "", entry.test))
-        protocol = config["eval.protocols"][0]
-        test = {
-            "protocol": protocol,
-            "dataset": config["eval.data.name"] or config["data.name"],
-            "shot": entry.shot or config["eval.shots"][0],
-            "way": entry.way or config["eval.ways"][0],
-            "unlabelled": config["eval.unlabelled"],
-        }
-        if protocol == "all_classes":
-            test |= {"way": 1692, "unlabelled": 0}
-        found = cell(runs[entry.run], **test) if entry.run in runs else None
-        return page.Found(found.rows, "") if found else page.Found([], NOT_RUN)
 
     def served(entry: Entry | None) -> bool:
         return entry is not None and entry.run in runs
@@ -37,8 +28,86 @@ def in_layout(name: str, runs: Mapping[str, str]) -> str:
     columns = [i for i in range(len(lines[0][1])) if any(served(own[i]) for _, own in lines)]
     rows = []
     for label, entries in lines:
-        run = runs[next(filter(served, entries)).run]
-        figures = [page.cell_text(entries[column], lookup) for column in columns]
+        run = next(runs[one.run] for one in entries if one and one.run in runs)
+        figures = [page.cell_text(entries[i], lambda one: _look_up(one, runs)) for i in columns]
         rows.append([label, f"`{run}`", updates(run), *figures])
     headers = [layout.headers[column + 1] for column in columns]
     return table([layout.headers[0], "Run", "Updates", *headers], rows)
+
+
+def _look_up(entry: Entry, runs: Mapping[str, str]) -> page.Found:
+    if entry.run not in runs:
+        return page.Found([], NOT_RUN)
+    config = complete(load_config(entry.run, entry.test))
+    test = {
+        "protocol": config["eval.protocols"][0],
+        "dataset": config["eval.data.name"] or config["data.name"],
+        "shot": entry.shot or config["eval.shots"][0],
+        "way": entry.way or config["eval.ways"][0],
+        "unlabelled": config["eval.unlabelled"],
+    }
+    if test["protocol"] == "all_classes":
+        test |= {"way": 1692, "unlabelled": 0}
+    found = cell(runs[entry.run], **test)
+    return page.Found(found.rows, "") if found else page.Found([], NOT_RUN)
+
+
+def any_way_table2() -> str:
+    return _in_layout("any-way:table2", "amaml-mini-paper")
+
+
+def any_way_table3() -> str:
+    return _in_layout("any-way:table3", "amaml-mini-paper")
+
+
+def bande_table4() -> str:
+    return _in_layout("bande:table4", "bande-mini-paper")
+
+
+def bande_figure2a() -> str:
+    return _in_layout("bande:figure2a", *_WITH_MEMORY)
+
+
+def bande_figure3() -> str:
+    return _in_layout("bande:figure3", *_WITH_MEMORY)
+
+
+def bande_shots() -> str:
+    shots = (1, 2, 5, 10, 20, 50)
+    found = [measured(cell("bande-mini-paper", shot=shot)) for shot in shots]
+    return table(["Shots", *map(str, shots)], [["`bande-mini-paper`", *found]])
+
+
+def bande_losses() -> str:
+    tests: dict[str, dict[str, Any]] = {
+        "5-way": {"unlabelled": 5},
+        "100-way": {"unlabelled": 5, "way": 100},
+        "1,692-way 10-shot": {"protocol": "all_classes", "way": 1692, "shot": 10},
+    }
+    runs = {"The nearest cluster of each class": "bande-paper", "All clusters": "bande-algorithm1"}
+    rows = [
+        [loss, f"`{name}`", updates(name), *(measured(cell(name, **x)) for x in tests.values())]
+        for loss, name in runs.items()
+    ]
+    return table(["Loss", "Run", "Updates", *tests], rows)
+
+
+def many_shot() -> str:
+    rows = []
+    for label, figures in BANDE_CIFAR.items():
+        name = f"{label.lower()}-many-shot"
+        found = cell(name, protocol="many_shot", way=64, shot=None)
+        rows.append([label, f"`{name}`", updates(name), measured(found), *map(str, figures.values())])
+    headers = ["mini-ImageNet", "CIFAR-10, published", "CIFAR-100, published"]
+    return table(["Method", "Run", "Updates", *headers], rows)
+
+
+def summed() -> str:
+    lines = [("Mean", "any-way", 0.1)]
+    lines += [(label, f"any-way-{name}", rate) for name, (label, _, rate) in SUMMED.items()]
+    rows = []
+    for label, name, rate in lines:
+        found = [measured(cell(name, way=way)) for way in (3, 5, 10)]
+        against = "" if name == "any-way-sum" else lead(cell(name), cell("any-way-sum"))
+        rows.append([label, str(rate), *found, against])
+    return table(["Loss", "Inner rate", "3-way", "5-way", "10-way", "5-way, less the sum's"], rows)

@@ -198,12 +198,12 @@ for _part in ("semantic", "mixup"):
 
 # Equation 1 as printed. With the sum, the semantic loss has the paper's relative weight.
 SUMMED = {
-    "sum": ("amaml:omniglot", CHOSEN_RATE),
-    "sum-slower": ("amaml:omniglot", 0.03),
-    "sum-semantic": ("amaml:omniglot_semantic", CHOSEN_RATE),
-    "sum-mixup": ("amaml:omniglot_mixup", CHOSEN_RATE),
+    "sum": ("Sum", "amaml:omniglot", CHOSEN_RATE),
+    "sum-slower": ("Sum", "amaml:omniglot", 0.03),
+    "sum-semantic": ("Sum, with the semantic loss", "amaml:omniglot_semantic", CHOSEN_RATE),
+    "sum-mixup": ("And mixup", "amaml:omniglot_mixup", CHOSEN_RATE),
 }
-for _name, (_config, _rate) in SUMMED.items():
+for _name, (_, _config, _rate) in SUMMED.items():
     for _seed in range(3):
         PLAN[f"any-way-{_name}-seed{_seed}"] = Experiment(
             _config, maml("any-way", _rate, seed=_seed, learner__reduction="sum")

@@ -3,7 +3,8 @@
     python results/publish.py           # drawing the episode needs Omniglot
     python results/publish.py --check   # fails if a table is out of date
 
-A table stands between the comments `table: NAME` and `end of table`; results/tables.py makes it.
+A table stands between the comments `table: NAME` and `end of table`. The function of that name in
+results/tables.py or results/paper_tables.py makes it.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 from pathlib import Path
 
 import jax
+import paper_tables
 import records
 import tables
 from plan import MAML
@@ -25,6 +27,7 @@ from anyway_jax.reporting.writing import as_png
 ROOT = Path(__file__).parents[1]
 PICTURES = ROOT / "docs" / "pictures"
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end of table -->)", re.DOTALL)
+MAKERS = vars(tables) | vars(paper_tables)
 
 
 def main() -> int:
@@ -35,7 +38,7 @@ def main() -> int:
     check = parser.parse_args().check
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         old = page.read_text(encoding="utf-8")
-        new = TABLE.sub(lambda at: f"{at[1]}\n{getattr(tables, at[2])()}\n\n{at[3]}", old)
+        new = TABLE.sub(lambda at: f"{at[1]}\n{MAKERS[at[2]]()}\n\n{at[3]}", old)
         if new != old and check:
             print(f"{page.name} is out of date. Run: python results/publish.py", file=sys.stderr)
             return 1
