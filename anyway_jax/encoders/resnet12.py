@@ -5,6 +5,7 @@ from typing import ClassVar
 import flax.linen as nn
 from jaxtyping import Array
 
+from anyway_jax.chunks import map_chunks
 from anyway_jax.encoders.batch_norm import BatchNorm
 from anyway_jax.encoders.blocks import BlockEncoder
 from anyway_jax.encoders.dropout import drop, drop_blocks, require_dropout
@@ -94,5 +95,14 @@ class _Block(nn.Module):
         y = nn.leaky_relu(layer(1, y, 3), _SLOPE)
         y = layer(2, y, 3) + layer("shortcut", x, 1)
         # Pooling commutes with the leaky ReLU, and leaves it a quarter of the values.
-        tuned = resolve_path(self.formulation) != "native" and len(y)
-        return nn.leaky_relu(max_pool(y) if tuned else nn.max_pool(y, (2, 2), (2, 2)), _SLOPE)
+        return nn.leaky_relu(_pool(y, resolve_path(self.formulation)), _SLOPE)
+
+
+def _pool(y: Array, path: str) -> Array:
+    if path == "native" or not len(y):
+        return nn.max_pool(y, (2, 2), (2, 2))
+    if path == "direct":
+        return max_pool(y)
+    # Only a loop stops XLA from working the winners out again, unvectorised, in every reader of
+    # the gradient. Chunks a sixteenth of the usual size make one wherever that would cost much.
+    return map_chunks(max_pool, y, bytes_each=16 * y[0].nbytes)

@@ -119,7 +119,12 @@ def _unrolled(x: Array, kernel: Array, stride: int) -> Array:
         for row in range(size)
         for column in range(size)
     ]
-    return jnp.concatenate(windows, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+    rows, filters = jnp.concatenate(windows, axis=-1), kernel.reshape(-1, kernel.shape[-1])
+    if rows.shape[1] * rows.shape[2] < len(filters):
+        return rows @ filters
+    # With a product for each image, the filters' gradient needs no transposed copy of the output's.
+    each = jnp.broadcast_to(filters, (len(x), *filters.shape))
+    return (rows.reshape(len(x), -1, len(filters)) @ each).reshape(*rows.shape[:3], -1)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
