@@ -14,6 +14,11 @@ LIGHTLY = {"xla_backend_optimization_level": 1}
 """For programs that only draw episodes. They compile in a third of the time, and run as fast."""
 
 
+def compiling_threads() -> ThreadPoolExecutor:
+    """As many as the cores and the memory allow."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "compile")
+
+
 def compile_all(
     lowerings: Sequence[Callable[[], jax.stages.Lowered]],
     what: str,
@@ -24,7 +29,7 @@ def compile_all(
     Tracing stays on the caller's thread, whose JAX settings it must see. So does `meanwhile`,
     which is called instead of waiting.
     """
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "compile")
+    threads = compiling_threads()
     try:
         with progress(f"Compiling {what}", len(lowerings)) as advance:
             pending = [threads.submit(lower().compile) for lower in lowerings]

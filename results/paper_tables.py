@@ -97,7 +97,9 @@ def many_shot() -> str:
     for label, figures in BANDE_CIFAR.items():
         name = f"{label.lower()}-many-shot"
         found = cell(name, protocol="many_shot", way=64, shot=None)
-        rows.append([label, f"`{name}`", updates(name), measured(found), *map(str, figures.values())])
+        rows.append(
+            [label, f"`{name}`", updates(name), measured(found), *map(str, figures.values())]
+        )
     headers = ["mini-ImageNet", "CIFAR-10, published", "CIFAR-100, published"]
     return table(["Method", "Run", "Updates", *headers], rows)
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax import memory, parallel
-from anyway_jax.compiling import LIGHTLY
+from anyway_jax.compiling import LIGHTLY, compiling_threads
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import rows_of
@@ -194,6 +194,12 @@ def draw_blocks(
         numbers = np.arange(first, first + size, dtype=np.int32)
         rows = _draw(np.uint32(seed), numbers, index, shape)
         yield first, jax.tree.map(lambda x, n=episodes - first: np.asarray(x)[:n], rows)
+
+
+def compile_draws(index: ClassIndex, shapes: Iterable[EpisodeShape]) -> None:
+    """Compiles what `draw_blocks` needs for these shapes, side by side."""
+    with compiling_threads() as threads:
+        list(threads.map(lambda shape: next(draw_blocks(index, shape, 1, 0)), shapes))
 
 
 @functools.partial(jax.jit, static_argnames="shape", compiler_options=LIGHTLY)

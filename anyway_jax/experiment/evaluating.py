@@ -15,7 +15,7 @@ from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.clustering_quality import clustering
-from anyway_jax.evaluation.evaluator import Evaluator, draw_blocks, evaluator_on
+from anyway_jax.evaluation.evaluator import Evaluator, compile_draws, evaluator_on
 from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.evaluation.unknown_size import meta_dataset
@@ -84,10 +84,8 @@ class Evaluation:
 
     def warm_up(self) -> None:
         """Compiles the drawing of the episodes."""
-        for shape in (
-            evaluation_shapes(self._settings) if "episodic" in self._test.protocols else ()
-        ):
-            next(draw_blocks(self._pool.index, shape, 1, 0))
+        if "episodic" in self._test.protocols:
+            compile_draws(self._pool.index, evaluation_shapes(self._settings))
 
     def run(self, model: Model, runner: TaskRunner) -> results.Results:
         """Runs every test."""

@@ -18,7 +18,7 @@ from anyway_jax.encoders.features import Features
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError
-from anyway_jax.evaluation.evaluator import evaluator_on
+from anyway_jax.evaluation.evaluator import compile_draws, evaluator_on
 from anyway_jax.evaluation.protocols import measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.experiment import building, results, run_folder
@@ -192,6 +192,7 @@ class _Validation:
 
     def warm_up(self, variables: Variables) -> None:
         evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)
+        compile_draws(self._pool.index, self._shapes)
         for shape in self._shapes:
             evaluator.warm_up(shape, measure_accuracy)
 

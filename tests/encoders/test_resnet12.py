@@ -2,7 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from anyway_jax import ResNet12
+from anyway_jax import ResNet12, chunks
 from anyway_jax.encoders.calling import encode_batch, init_encoder
 from anyway_jax.encoders.dropout import drop_blocks
 
@@ -35,7 +35,8 @@ def by_loops(params, x):
     return x.mean((1, 2))
 
 
-def test_the_tuned_path_agrees_with_plain_loops_and_ignores_padding():
+def test_the_tuned_path_agrees_with_plain_loops_and_ignores_padding(monkeypatch):
+    monkeypatch.setattr(chunks, "CACHE_BYTES", 2**17)  # The first block is pooled in chunks.
     encoder, random = ResNet12(channels=2, path="matmul"), np.random.default_rng(0)
     params, running = jax.tree.map(
         lambda leaf: random.standard_normal(leaf.shape, np.float32), layout(encoder, (18, 18, 1))
