@@ -1,7 +1,7 @@
 """The one recipe under which MAML and its rivals are compared."""
 
 from anyway_jax.configs import _photos as photos
-from anyway_jax.configs._pieces import Piece, Presets
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 
 ANY_WAY: Piece = {"learner": {"name": "maml", "outputs": 30}, "train.ways": (3, 5, 7, 9)}
 FIXED_WAY: Piece = {"learner": {"name": "maml", "outputs": 5, "assignments": 1}, "train.ways": (5,)}
@@ -11,6 +11,8 @@ QUICK: Piece = {
     "val": {"every": 100, "episodes": 32, "ways": (5,)},
     "eval": {"ways": (3, 5, 10), "episodes": 300},
 }
+# As long as amaml:omniglot, with the quick start's step sizes.
+ON_OMNIGLOT: Piece = {**OMNIGLOT, "train.steps": 5000, "val": {"every": 200, "episodes": 100}}
 _UPDATES = 200
 _ON_MINI: Piece = {
     **photos.ENCODER,
@@ -35,9 +37,10 @@ def on_mini_imagenet(ways: Piece, method: Piece, rate: float) -> tuple[Piece, ..
 
 
 def presets(method: Piece, *, any_way_rate: float = 0.003, fixed_way_rate: float = 0.3) -> Presets:
-    """A quick start, and both forms on mini-ImageNet. The default rates are plain MAML's."""
+    """A quick start, Omniglot, and both forms on mini-ImageNet, by default at MAML's rates."""
     return {
         "": (ANY_WAY, method, QUICK),
+        "omniglot": (ANY_WAY, method, QUICK, ON_OMNIGLOT),
         "mini_imagenet": on_mini_imagenet(ANY_WAY, method, any_way_rate),
         "mini_imagenet_fixed": on_mini_imagenet(FIXED_WAY, method, fixed_way_rate),
     }

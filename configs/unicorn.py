@@ -4,7 +4,7 @@
     python -m anyway_jax.main --config=configs/unicorn.py:mini_imagenet
 
 It trains at one way and serves any. It has no any-way assignments, since all would be the same.
-Each preset takes minutes on a CPU. docs/results.md has our measurements.
+Both take minutes on a CPU. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict
@@ -24,6 +24,7 @@ PRESETS: Presets = {
     ),
     "mini_imagenet": rivals.on_mini_imagenet(rivals.FIXED_WAY, UNICORN, 0.3),
 }
+PRESETS["omniglot"] = (*PRESETS[""], rivals.ON_OMNIGLOT)
 
 
 def get_config(preset: str = "") -> ConfigDict:

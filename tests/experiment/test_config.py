@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from anyway_jax import InputError, Spec, load_config, make_config, parallel
+from anyway_jax.cli.train import quick_start_note
 from anyway_jax.episodes.pool import make_pool
 from anyway_jax.experiment import building, presets
 from anyway_jax.experiment.config import Typed, complete, flattened, settings_from
@@ -104,6 +105,12 @@ def test_a_config_survives_json():
 def test_bad_sources_are_named(source, message):
     with pytest.raises(InputError, match=message):
         load_config(source)
+
+
+@pytest.mark.parametrize("name", presets.shipped_files())
+def test_the_command_that_follows_a_quick_start_exists(name):
+    source = quick_start_note(name).rpartition("--config=")[2]
+    assert load_config(source).data.name == "omniglot"
 
 
 def test_paper_presets_have_the_papers_settings():

@@ -124,3 +124,12 @@ def test_only_short_tests_are_padded(changes, expected):
 def test_a_learner_with_a_loss_of_its_own_is_not_padded():
     learner = anyway_jax.maml(CONV)
     assert learner.padded and not dataclasses.replace(learner, loss=print).padded
+
+
+def test_other_work_is_done_once_while_the_first_update_compiles():
+    learner, sgd, done = anyway_jax.protonet(CONV), optax.sgd(0.1), []
+    stepper = Stepper(learner, sgd, curriculum((2,)), POOL, seed=1)
+    stepper.meanwhile.append(lambda: done.append(len(stepper._programs)))
+    state = initial_state(learner, sgd, anyway_jax.Spec(input_shape=SHAPE), 1)
+    stepper.advance(parallel.place(state, stepper.mesh), 0, 2)
+    assert done == [0]
