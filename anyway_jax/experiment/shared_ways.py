@@ -29,7 +29,7 @@ def shared_ways(
     for shape in sorted(episodes, key=lambda shape: shape.way):
         if not shape.distractors:
             families[dataclasses.replace(shape, way=1)].append(shape)
-    shared = {}
+    shared: dict[EpisodeShape, tuple[int, ...]] = {}
     for family in (family for family in families.values() if len(family) > 1):
         extra = sum(episodes[shape] * (family[-1].examples - shape.examples) for shape in family)
         if settings.execution.pad_ways or is_cheaper(extra, len(family) - 1, example_shape, params):
