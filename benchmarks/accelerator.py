@@ -22,7 +22,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from multiprocessing.managers import SyncManager
 from pathlib import Path
-from threading import Barrier, Lock
+from threading import Barrier, BrokenBarrierError, Lock
 from typing import Any
 
 from speed_cases import CASES, Case
@@ -31,7 +31,7 @@ from anyway_jax import atomic
 from anyway_jax.experiment.factories import BUILT_IN
 
 Result = dict[str, Any]
-_SECONDS_TO_SAVE = 30
+_SECONDS_TO_SAVE, _SECONDS_TO_WAIT = 30, 120
 _CHECKS = {f"check {name}": name for name in BUILT_IN["learner"]}
 _ROWS = {f"time {case.name}": case for case in CASES}
 
@@ -59,7 +59,8 @@ def timing(case: Case, ready: Barrier, turn: Lock, platform: str) -> Result:
         side = Side(case, platform, tuned=platform == "cpu")
         _, first = side.start()
     finally:
-        ready.wait()
+        with contextlib.suppress(BrokenBarrierError):  # One slow row must not hold up the others.
+            ready.wait(_SECONDS_TO_WAIT)
     with turn:
         usual = statistics.median(timeit.repeat(lambda: side.run(units), number=1, repeat=3))
     return {"ms": round(1e3 * usual / units, 1), "compiling_s": round(first - usual / units, 1)}
@@ -98,7 +99,11 @@ def measure(report: Result, options: argparse.Namespace, deadline: float) -> lis
         def run(jobs: dict[str, Callable[[str], Result]]) -> Iterator[tuple[str, Result]]:
             pending = [workers.apply_async(attempt, (x, options.platform)) for x in jobs.values()]
             for name, one in zip(jobs, pending, strict=True):
-                yield name, one.get(max(deadline - time.monotonic(), 0))
+                one.wait(max(deadline - time.monotonic(), 0))
+                if one.ready():
+                    yield name, one.get()
+            if not all(one.ready() for one in pending):
+                raise multiprocessing.TimeoutError
 
         with contextlib.suppress(multiprocessing.TimeoutError):
             [(_, machine)] = run({"machine": describe})

@@ -83,8 +83,8 @@ class Evaluator:
         """Compiles what `score` will need, by scoring one episode. Faults wait for `score`."""
         [(_, rows)] = draw_blocks(self.pool.index, shape, 1, 0)
         rows, ways = self._padded(rows, shape)
-        with contextlib.suppress(RunError):
-            self.score_rows(rows, measure, 0, ways=ways)
+        with contextlib.suppress(RunError, memory.TooLargeError):
+            self.score_rows(rows, measure, 0, ways=ways, grows=False)
 
     def _padded(self, rows: Episode, shape: EpisodeShape) -> tuple[Episode, tuple[int, ...]]:
         ways = self.runner.shared_ways.get(shape)
@@ -100,8 +100,9 @@ class Evaluator:
         first: int | np.ndarray = 0,
         done: Callable[[int], None] = lambda amount: None,
         ways: tuple[int, ...] = (),
+        grows: bool = True,
     ) -> dict[str, np.ndarray]:
-        """Scores a stack of episodes of row numbers, growing the capacity until all fit.
+        """Scores a stack of episodes of row numbers. With `grows`, the capacity is made to fit.
 
         `first` is the number of the first episode, or of each. With `ways`, the episodes have
         padding, and so many real classes.
@@ -141,7 +142,7 @@ class Evaluator:
                     f"The model's {rows.support.way}-way predictions hold NaN, so they have no "
                     "accuracy. If the learner takes inner steps, lower their size or number."
                 )
-            if not scores.pop("overflow").any():
+            if not scores.pop("overflow").any() or not grows:
                 return scores
             learner, done = _grown(learner), lambda amount: None
 

@@ -33,8 +33,14 @@ def require_usable(path: Path) -> None:
 
 
 def add_to_run(path: Path, rows: Results, weights: str) -> None:
-    """Adds rows to a run's own file. Results of other weights than the present ones move aside."""
-    _update(path, rows, stays=lambda row: row.get("weights") == weights)
+    """Adds rows to a run's own file. Results of other weights than the present ones move aside.
+
+    So does an earlier answer to the same request, from which another program's rounding may differ.
+    """
+    repeated = {row["request"] for row in rows if "request" in row}
+    _update(
+        path, rows, lambda row: row.get("weights") == weights and row.get("request") not in repeated
+    )
 
 
 def write_call(path: Path, rows: Results) -> None:

@@ -16,6 +16,8 @@ def shared_ways(
     settings: Settings, example_shape: tuple[int, ...], params: Any
 ) -> dict[EpisodeShape, tuple[int, ...]]:
     """For each shape that is cheaper to pad than to compile, the ways that share its program."""
+    if settings.eval_learner or settings.eval_head:  # The two learners may not take the same ways.
+        return {}
     episodes: collections.Counter[EpisodeShape] = collections.Counter()
     for shape in building.validation_shapes(settings):
         episodes[shape] += settings.val.episodes * math.ceil(

@@ -114,6 +114,8 @@ def test_tests_of_several_ways_share_a_program_and_score_as_before():
         ({}, {(3, 5, 7, 9, 10)}),
         ({"eval.queries": 15}, {(3, 5, 7, 9)}),
         ({"eval.episodes": 10_000}, set()),
+        ({"eval.head.name": "protonet"}, set()),
+        ({"eval.learner.inner_steps": 2}, set()),
     ],
 )
 def test_only_short_tests_are_padded(changes, expected):
