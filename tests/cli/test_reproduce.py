@@ -55,7 +55,9 @@ def test_each_cell_asks_for_a_row_that_its_test_gives(tmp_path):
 def test_a_cell_has_our_figure_beside_the_papers():
     def text(remark, *accuracies):
         rows = [{"accuracy": accuracy, "ci95": 0.005} for accuracy in accuracies]
-        return page._text(Entry(run="x", published=48.33), lambda entry: page.Found(rows, remark))
+        return page.cell_text(
+            Entry(run="x", published=48.33), lambda entry: page.Found(rows, remark)
+        )
 
     assert text("", 0.471) == "47.10 ± 0.50 (48.33)"
     assert text("2 of 3 seeds", 0.46, 0.48) == "47.00 ± 1.41, 2 of 3 seeds (48.33)"
