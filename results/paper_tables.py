@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from plan import PLAN, SUMMED
+from plan import CHOSEN_RATE, PLAN, SUMMED
 from records import NOT_RUN, cell, lead, measured, table, updates
 
 from anyway_jax.experiment.config import complete
 from anyway_jax.experiment.presets import load_config
-from anyway_jax.reporting.printed import BANDE_CIFAR
 from anyway_jax.reproducing import page
 from anyway_jax.reproducing.layout import Entry
 from anyway_jax.reproducing.plan import LAYOUTS
 
+_SUM = "any-way-sum-seed0"
 _WITH_MEMORY = ("bande-paper", "bande-cumulative", "bande-cumulative-printed")
 
 
@@ -92,24 +92,12 @@ def bande_losses() -> str:
     return table(["Loss", "Run", "Updates", *tests], rows)
 
 
-def many_shot() -> str:
-    rows = []
-    for label, figures in BANDE_CIFAR.items():
-        name = f"{label.lower()}-many-shot"
-        found = cell(name, protocol="many_shot", way=64, shot=None)
-        rows.append(
-            [label, f"`{name}`", updates(name), measured(found), *map(str, figures.values())]
-        )
-    headers = ["mini-ImageNet", "CIFAR-10, published", "CIFAR-100, published"]
-    return table(["Method", "Run", "Updates", *headers], rows)
-
-
 def summed() -> str:
-    lines = [("Mean", "any-way", 0.1)]
-    lines += [(label, f"any-way-{name}", rate) for name, (label, _, rate) in SUMMED.items()]
+    lines = [("Mean", "any-way-seed0", CHOSEN_RATE)]
+    lines += [(label, f"any-way-{name}-seed0", rate) for name, (label, _, rate) in SUMMED.items()]
     rows = []
     for label, name, rate in lines:
         found = [measured(cell(name, way=way)) for way in (3, 5, 10)]
-        against = "" if name == "any-way-sum" else lead(cell(name), cell("any-way-sum"))
+        against = "" if name == _SUM else lead(cell(name), cell(_SUM))
         rows.append([label, str(rate), *found, against])
     return table(["Loss", "Inner rate", "3-way", "5-way", "10-way", "5-way, less the sum's"], rows)

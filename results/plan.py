@@ -204,10 +204,9 @@ SUMMED = {
     "sum-mixup": ("And mixup", "amaml:omniglot_mixup", CHOSEN_RATE),
 }
 for _name, (_, _config, _rate) in SUMMED.items():
-    for _seed in range(3):
-        PLAN[f"any-way-{_name}-seed{_seed}"] = Experiment(
-            _config, maml("any-way", _rate, seed=_seed, learner__reduction="sum")
-        )
+    PLAN[f"any-way-{_name}-seed0"] = Experiment(
+        _config, maml("any-way", _rate, learner__reduction="sum")
+    )
 
 BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
 for _config in BASELINES:
