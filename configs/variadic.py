@@ -18,20 +18,25 @@ from anyway_jax.configs import _photos as photos
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
-VARIADIC: Piece = {
-    "learner.name": "bande",
+CHARACTERS: Piece = {
     "encoder.initializer": "xavier",
     "optimizer.weight_decay": 1e-4,
     # Images are the cost, and many classes with few images each teach the most.
     "train": {"queries": 1, "meta_batch": 1, "warp": 0.1, "mirror": True},
-    "train.unlabelled": 1,
-    "train.distractors": 5,
-    "train.unlabelled_chance": 0.15,
-    "eval.learner.unlabelled_variance": None,  # so that unlabelled clusters can win an image
     "val": {"shots": (1,), "queries": 5, "unlabelled": 0},
     "eval.fit_to_data": True,
 }
-
+UNLABELLED: Piece = {
+    "train.unlabelled": 1,
+    "train.distractors": 5,
+    "train.unlabelled_chance": 0.15,
+}
+VARIADIC: Piece = {
+    "learner.name": "bande",
+    **CHARACTERS,
+    **UNLABELLED,
+    "eval.learner.unlabelled_variance": None,  # so that unlabelled clusters can win an image
+}
 
 QUICK: Piece = {
     "train": {"ways": (20, 40), "shots": (1,), "queries": 2},
@@ -42,6 +47,15 @@ LONG: Piece = {
     "train": {"ways": (60, 120), "shots": (1, 1, 1, 1, 2), "log_every": 100},
     "val": {"every": 1000, "ways": (20,), "episodes": 1500},
     "eval": {"ways": (5, 20), "shots": (1, 5), "queries": 15, "episodes": 1000},
+}
+WIDER: Piece = {
+    **photos.ENCODER,
+    "data.image_size": 32,  # At 28 pixels, two of the poolings drop a row and a column.
+    "features.length": 1.0,
+    "val.every": 2000,
+}
+PROTOTYPES: Piece = {  # BANDE without unlabelled images, and with one cluster per class
+    "learner": {"name": "protonet", "temperature": 0.08, "learn_temperature": True},
 }
 
 ON_PHOTOS: Piece = {
@@ -85,6 +99,10 @@ _METHOD = (VARIADIC, any_way_paper.prototype_semantic(1))
 PRESETS: Presets = {
     "": (*_METHOD, QUICK, photos.cosine_schedule(300, 4e-3)),
     "omniglot": (*_METHOD, LONG, OMNIGLOT, photos.cosine_schedule(16_000, 4e-3)),
+    "omniglot_prototypes": (
+        *(CHARACTERS, LONG, OMNIGLOT, WIDER, PROTOTYPES),
+        photos.cosine_schedule(56_000, 4e-3),
+    ),
     "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
     "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),
     "cars": on_photos("cars", "cars", 200),

@@ -80,6 +80,7 @@ PLAN: dict[str, Experiment] = {
     "variadic-omniglot": Experiment(
         "variadic:omniglot", tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY), shipped=True
     ),
+    "prototypes-omniglot": Experiment("variadic:omniglot_prototypes", {"eval.split": "val"}),
     "bande-omniglot": Experiment(
         "bande:omniglot",
         SEMI_SUPERVISED,
