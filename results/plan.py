@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 RECORDS = Path(__file__).parent / "runs"
+UNFINISHED = Path(__file__).parent / "unfinished"
 HEAD_RECORDS = Path(__file__).parent / "heads.json"
 SHIPPED = Path(__file__).parents[1] / "anyway_jax" / "weights"
 
@@ -127,6 +128,26 @@ PLAN: dict[str, Experiment] = {
     "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
     "amaml-mini": Experiment("amaml:mini_imagenet_1shot", LIGHT_MAML, (CARS,)),
 }
+
+# What the longer Omniglot recipe changes, one thing after another, on validation classes.
+RECIPE: dict[str, tuple[str, Changes]] = {
+    "recipe-start": ("`variadic:omniglot`", {}),
+    "recipe-filters": ("32 to 256 filters", {"encoder.channels": 32, "encoder.growth": 2}),
+    "recipe-plain": ("No semantic loss", {"learner.semantic_weight": 0.0}),
+    "recipe-length": (
+        "Features of length 1",
+        {"features.length": 1.0, "learner.variance": 0.04, "learner.unlabelled_variance": None}
+        | {"learner.threshold": 4.1},
+    ),
+    "recipe-pixels": ("32 pixels", {"data.image_size": 32}),
+}
+_so_far = steps(2000, optimizer__decay_steps=2000, val__every=2000, eval__split="val")
+_so_far |= {"eval.ways": 20, "eval.shots": 1, "eval.queries": 5, "eval.episodes": 2000}
+for _name, (_, _changes) in RECIPE.items():
+    _so_far = _so_far | _changes
+    PLAN[_name] = Experiment(
+        "variadic:omniglot", _so_far, (ALL_CLASSES | {"shots": 10, "episodes": 5},)
+    )
 
 # The papers' presets as they stand. Only MAML's validation is rarer.
 SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}

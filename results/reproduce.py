@@ -4,6 +4,7 @@
     python results/reproduce.py WORKDIR NAME --record     # and make the new run the record
     python results/reproduce.py WORKDIR --record          # all that have no record yet
 
+A run that has a folder in results/unfinished resumes from a copy of it.
 After recording, results/publish.py rewrites the docs' tables and pictures.
 """
 
@@ -14,7 +15,7 @@ import sys
 from pathlib import Path
 
 from absl import flags
-from plan import PLAN, RECORDS, SHIPPED
+from plan import PLAN, RECORDS, SHIPPED, UNFINISHED
 
 from anyway_jax import atomic
 from anyway_jax.cli.devices import define_device_flags, start_devices
@@ -61,6 +62,8 @@ def job_of(name: str, workdir: Path) -> Job:
 def run(name: str, workdir: Path, record: bool) -> None:
     """Trains and tests."""
     job = job_of(name, workdir)
+    if (UNFINISHED / name).exists() and not job.folder.exists():
+        shutil.copytree(UNFINISHED / name, job.folder)
     if job.starts_from and not (job.folder / "pretrain").exists():
         job.starts_from.finish()
     job.finish()

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RIVALS
+from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RECIPE, RIVALS
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
@@ -159,6 +159,15 @@ def variadic() -> str:
         for test in (*tests, _ALL)
     ]
     return table(["Test", "Measured", "The paper's best, a model per test"], rows)
+
+
+def recipe() -> str:
+    tests: list[dict[str, Any]] = [{"way": 20}, _ALL | {"way": 688}]
+    rows = [
+        [change, *(measured(cell(name, split="val", **test)) for test in tests)]
+        for name, (change, _) in RECIPE.items()
+    ]
+    return table(["On validation classes", "20-way 1-shot", "688-way 10-shot"], rows)
 
 
 def bande() -> str:
