@@ -50,7 +50,8 @@ setup(
         "scipy>=1.11",
         "tabulate>=0.9",
         "tensorboardx>=2.6",
-        "tensorflow-datasets>=4.9.10",
+        # It needs array_record, which has no build for newer Pythons. Only `tfds:` data uses it.
+        "tensorflow-datasets>=4.9.10; python_version < '3.15'",
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
