@@ -168,16 +168,16 @@ for _name, (_config, _changes) in PRINTED.items():
 
 # The CIFAR experiment, on mini-ImageNet's training classes, with a smaller network and schedule.
 MANY_SHOT: Changes = {
-    **steps(10_000, val__every=1000, encoder__depth=16, encoder__width=2),
+    **steps(6000, val__every=1000, encoder__depth=16, encoder__width=2),
     "data.name": "mini_imagenet",
     "data.image_size": 32,
 }
 PLAN["bande-many-shot"] = Experiment(
-    "bande:cifar100", MANY_SHOT | {"optimizer.decay_at": 4000, "optimizer.decay_every": 2000}
+    "bande:cifar100", MANY_SHOT | {"optimizer.decay_at": 2400, "optimizer.decay_every": 1200}
 )
 PLAN["supervised-many-shot"] = Experiment(
     "supervised:cifar100",
-    MANY_SHOT | {"optimizer.decay_at": (3000, 6000, 8000), "val.ways": 64},
+    MANY_SHOT | {"optimizer.decay_at": (1800, 3600, 4800), "val.ways": 64},
     ({"learner.readout": "prototypes"},),
 )
 
