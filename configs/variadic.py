@@ -1,12 +1,13 @@
 """The recommended config: one Conv4 for any way and any shot, from the parts of both papers.
 
     python -m anyway_jax.main --config=configs/variadic.py  # a quick start, offline
-    python -m anyway_jax.main --config=configs/variadic.py:omniglot
+    python -m anyway_jax.main --config=configs/variadic.py:omniglot_2
     python -m anyway_jax.main --config=configs/variadic.py:mini_imagenet
     python -m anyway_jax.main --config=configs/variadic.py:folder --config.data.dir=my_classes
 
-It is BANDE, trained on ways and shots drawn at random, with unlabelled images. For characters it
-adds the semantic loss, and warped and mirrored images. For photographs it starts from pre-training.
+It is BANDE, trained on ways and shots drawn at random, with unlabelled images. Characters are
+warped and mirrored. `omniglot_2` starts from a ProtoNet, and the presets for photographs from
+pre-training. The quick start and the shorter `omniglot` have one stage, and add the semantic loss.
 It runs on a CPU. For a longer run, raise train.steps and optimizer.decay_steps together.
 docs/results.md has our measurements.
 """
@@ -58,6 +59,14 @@ PROTOTYPES: Piece = {  # BANDE without unlabelled images, and with one cluster p
     "learner": {"name": "protonet", "temperature": 0.08, "learn_temperature": True},
 }
 
+ON_PROTOTYPES: Piece = {
+    "pretrain": "variadic:omniglot_prototypes",
+    # The features have length 1, so squared distances lie between 0 and 4.
+    "learner": {"name": "bande", "variance": 0.011, "unlabelled_variance": None},
+    "learner.threshold": 0.28,  # Chosen on validation classes: docs/results.md.
+    "val.every": 500,
+}
+
 ON_PHOTOS: Piece = {
     # The features have length 1, so squared distances lie between 0 and 4.
     "features": {"length": 1.0, "mirror": True},
@@ -102,6 +111,10 @@ PRESETS: Presets = {
     "omniglot_prototypes": (
         *(CHARACTERS, LONG, OMNIGLOT, WIDER, PROTOTYPES),
         photos.cosine_schedule(56_000, 4e-3),
+    ),
+    "omniglot_2": (
+        *(CHARACTERS, UNLABELLED, LONG, OMNIGLOT, WIDER, ON_PROTOTYPES),
+        photos.cosine_schedule(1000, 1e-4),
     ),
     "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
     "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),

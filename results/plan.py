@@ -47,6 +47,8 @@ ALL_CLASSES |= {"episodes": 20}
 CLUSTERING: Changes = {"protocols": "clustering", "ways": (10, 100, 200), "episodes": 100}
 DISCOVERY: Changes = {"protocols": "discovery", "ways": (5, 20, 100), "shots": 1, "episodes": 100}
 ONE_VARIANCE: Changes = {**DISCOVERY, "learner.unlabelled_variance": None}
+THRESHOLDS = (0.2, 0.24, 0.28, 0.32)
+THRESHOLD_TESTS = [{**DISCOVERY, "split": "val", "learner.threshold": one} for one in THRESHOLDS]
 CHARACTERS: Changes = {"ways": 20, "subclasses": 0, "queries": 18}
 ENSEMBLES = (1, 2, 3, 6, 12)
 CARS: Changes = {"data.name": "cars"}
@@ -82,6 +84,12 @@ PLAN: dict[str, Experiment] = {
         "variadic:omniglot", tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY), shipped=True
     ),
     "prototypes-omniglot": Experiment("variadic:omniglot_prototypes", {"eval.split": "val"}),
+    "variadic-omniglot-2": Experiment(
+        "variadic:omniglot_2",
+        tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY, *THRESHOLD_TESTS),
+        shipped=True,
+        pretraining="prototypes-omniglot",
+    ),
     "bande-omniglot": Experiment(
         "bande:omniglot",
         SEMI_SUPERVISED,
@@ -168,7 +176,7 @@ for _name, (_config, _changes) in PRINTED.items():
 
 # The CIFAR experiment, on mini-ImageNet's training classes, with a smaller network and schedule.
 MANY_SHOT: Changes = {
-    **steps(6000, val__every=1000, encoder__depth=16, encoder__width=2),
+    **steps(6000, val__every=1000, encoder__depth=16, encoder__width=1),
     "data.name": "mini_imagenet",
     "data.image_size": 32,
 }

@@ -8,6 +8,7 @@ results/tables.py or results/paper_tables.py makes it.
 """
 
 import argparse
+import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -51,9 +52,10 @@ def main() -> int:
 
 def draw() -> None:
     PICTURES.mkdir(exist_ok=True)
-    swept = [
-        one
-        for name in ("variadic-omniglot", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
+    names = ("variadic-omniglot-2", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
+    swept = [  # The image size is part of a fingerprint, and would divide the picture.
+        dataclasses.replace(one, condition=dataclasses.replace(one.condition, fingerprint=""))
+        for name in names
         for one in records.cells(name)
         if (one.condition.protocol, one.condition.unlabelled, one.condition.queries)
         == ("episodic", 0, 5)

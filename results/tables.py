@@ -1,9 +1,10 @@
 """The docs' tables of measured accuracy. Each public function makes the table of its name."""
 
 import json
+import statistics
 from typing import Any
 
-from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RECIPE, RIVALS
+from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RECIPE, RIVALS, THRESHOLDS
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
@@ -16,9 +17,13 @@ _ALL: dict[str, Any] = {"protocol": "all_classes", "way": 1692, "shot": 10}
 _ALPHABETS: dict[str, Any] = {"way": 10, "subclasses": 10}
 _MINI_MODELS = ("variadic-mini-imagenet", "amaml-mini-imagenet")
 _PHOTO_TESTS = [(way, shot, 0) for way in (3, 5, 10) for shot in (1, 5)] + [(5, 1, 5), (5, 5, 5)]
-_ON_CHARACTERS = "Training on 60 to 120 ways, warped and mirrored images, the semantic loss"
+_CHARACTER_MODELS = ("variadic-omniglot-2", "variadic-omniglot")
+_ON_CHARACTERS = "Training on 60 to 120 ways, warped and mirrored images, a wider Conv4, 32 pixels"
 _ON_PHOTOS = "Pre-training, augmentation, a wider Conv4, whitened features"
 _WAYS = (5, 10, 20, 50, 100, 200)
+_KNOWN = (5, 20, 100)
+_KNOWN_HEADERS = [f"{way} + {way} classes" for way in _KNOWN]
+_HALVES = ("known_accuracy", "unknown_accuracy")
 
 
 def _published(one: Cell | None) -> str:
@@ -40,10 +45,10 @@ def _bande_paper(test: dict[str, Any]) -> str:
 def headlines() -> str:
     rows = []
     for label, name, test, extras in (
-        ("Omniglot, 20-way 1-shot", "variadic-omniglot", {"way": 20}, _ON_CHARACTERS),
+        ("Omniglot, 20-way 1-shot", "variadic-omniglot-2", {"way": 20}, _ON_CHARACTERS),
         (
             "Omniglot, 1,692-way 10-shot",
-            "variadic-omniglot",
+            "variadic-omniglot-2",
             _ALL,
             "The same, and all labels where the paper has 40%",
         ),
@@ -153,12 +158,13 @@ def variadic() -> str:
     rows = [
         [
             f"{test['way']:,}-way {test['shot']}-shot",
-            measured(cell("variadic-omniglot", **test)),
+            *(measured(cell(name, **test)) for name in _CHARACTER_MODELS),
             _bande_paper(test),
         ]
         for test in (*tests, _ALL)
     ]
-    return table(["Test", "Measured", "The paper's best, a model per test"], rows)
+    names = [f"`{name}`" for name in _CHARACTER_MODELS]
+    return table(["Test", *names, "The paper's best, a model per test"], rows)
 
 
 def recipe() -> str:
@@ -200,7 +206,7 @@ def bande() -> str:
 
 def ways() -> str:
     lines = [
-        (name, "none", {}) for name in ("variadic-omniglot", "bande-omniglot", "protonet-omniglot")
+        (name, "none", {}) for name in (*_CHARACTER_MODELS, "bande-omniglot", "protonet-omniglot")
     ]
     lines += [(name, "5 per class", _SEMI) for name in ("bande-omniglot", "soft-kmeans-omniglot")]
     rows = [
@@ -215,7 +221,7 @@ def ways() -> str:
 
 def clustering() -> str:
     rows = []
-    for name in ("bande-omniglot", "variadic-omniglot"):
+    for name in ("bande-omniglot", _CHARACTER_MODELS[0]):
         for way, purity in BANDE_TABLE3["purity"].items():
             one = cell(name, protocol="clustering", way=way, shot=0, unlabelled=5)
             paper = f"{_published(one)} / {purity}" if _published(one) else ""
@@ -224,19 +230,35 @@ def clustering() -> str:
     return table(["Run", "Classes", "NMI", "Purity", "Clusters", "Published NMI / purity"], rows)
 
 
+def _discovered(name: str, settings: dict[str, Any], split: str = "test") -> list[Cell | None]:
+    test = {"protocol": "discovery", "unlabelled": 5, "split": split}
+    return [cell(name, settings, way=way, **test) for way in _KNOWN]
+
+
+def _halves(one: Cell | None) -> str:
+    return " / ".join(mean(one, half) for half in _HALVES)
+
+
+def thresholds() -> str:
+    rows = []
+    for threshold in THRESHOLDS:
+        found = _discovered(_CHARACTER_MODELS[0], {"threshold": threshold}, "val")
+        scores = [one.mean(half) for one in found if one for half in _HALVES]
+        overall = f"{100 * statistics.fmean(scores):.1f}" if scores else NOT_RUN
+        rows.append([str(threshold), *map(_halves, found), overall])
+    return table(["λ, on validation classes", *_KNOWN_HEADERS, "Mean"], rows)
+
+
 def discovery() -> str:
-    rows, sizes = [], (5, 20, 100)
+    rows = []
     for name, label, settings in (
         ("bande-omniglot", "5, as trained", {}),
         ("bande-omniglot", "σ_l", {"unlabelled_variance": None}),
         ("variadic-omniglot", "σ_l", {}),
+        ("variadic-omniglot-2", "σ_l, as trained", {}),
     ):
-        found = [cell(name, settings, protocol="discovery", way=n, unlabelled=5) for n in sizes]
-        halves = [
-            f"{mean(one, 'known_accuracy')} / {mean(one, 'unknown_accuracy')}" for one in found
-        ]
-        rows.append([f"`{name}`", label, *halves])
-    return table(["Run", "σ_u", *(f"{n} + {n} classes" for n in sizes)], rows)
+        rows.append([f"`{name}`", label, *map(_halves, _discovered(name, settings))])
+    return table(["Run", "σ_u", *_KNOWN_HEADERS], rows)
 
 
 def any_way() -> str:

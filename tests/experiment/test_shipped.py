@@ -14,7 +14,7 @@ from anyway_jax.experiment import shipped
 from tests import tiny
 
 RESULTS = Path(__file__).parents[2] / "results"
-NAMES = ["amaml-omniglot", "bande-omniglot", "variadic-omniglot"]
+NAMES = ["amaml-omniglot", "bande-omniglot", "variadic-omniglot", "variadic-omniglot-2"]
 NAMES += ["amaml-mini-imagenet", "amaml-unlimited-omniglot", "variadic-mini-imagenet"]
 
 
@@ -42,6 +42,15 @@ def test_a_shipped_model_repeats_its_recorded_scores(real_data, optimised_childr
     [row] = json.loads((tmp_path / "a.json").read_bytes())["results"]
     assert row["fingerprint"] == record["fingerprint"]
     np.testing.assert_allclose(row["scores"], record["scores"][:40], atol=1e-5)
+
+
+def test_the_recommended_model_finds_unknown_classes_as_it_was_trained():
+    glyphs = anyway_jax.datasets.load_split("glyphs", "test", image_size=32)
+    pool = anyway_jax.make_pool(glyphs.images[:400], glyphs.labels[:400])
+    test = {"protocols": "discovery", "ways": 3, "shots": 1, "episodes": 8}
+    [row] = anyway_jax.evaluate("variadic-omniglot-2", {"eval": test}, data={"test": pool})
+    assert row["settings"] == {}
+    assert min(row["known_accuracy"], row["unknown_accuracy"]) > 0.6
 
 
 def test_evaluating_by_name_leaves_the_package_alone(tiny_data, tmp_path, capsys):

@@ -56,5 +56,4 @@ def test_config_keys_have_the_same_defaults():
 def test_presets_have_the_same_values():
     found = {name: interface.preset_digest(name, RELEASED["keys"]) for name in RELEASED["presets"]}
     changed = [name for name, digest in RELEASED["presets"].items() if found[name] != digest]
-    # The recommended config follows our best recipe, so only its presets' names are held.
-    assert [name for name in changed if name.partition(":")[0] != "variadic"] == []
+    assert changed == []
