@@ -4,7 +4,17 @@ import json
 import statistics
 from typing import Any
 
-from plan import BASELINES, ENSEMBLES, HEAD_RECORDS, MAML, RATES, RECIPE, RIVALS, THRESHOLDS
+from plan import (
+    BASELINES,
+    DISCOVERY,
+    ENSEMBLES,
+    HEAD_RECORDS,
+    MAML,
+    RATES,
+    RECIPE,
+    RIVALS,
+    THRESHOLDS,
+)
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
@@ -21,7 +31,7 @@ _CHARACTER_MODELS = ("variadic-omniglot-2", "variadic-omniglot")
 _ON_CHARACTERS = "Training on 60 to 120 ways, warped and mirrored images, a wider Conv4, 32 pixels"
 _ON_PHOTOS = "Pre-training, augmentation, a wider Conv4, whitened features"
 _WAYS = (5, 10, 20, 50, 100, 200)
-_KNOWN = (5, 20, 100)
+_KNOWN = DISCOVERY["ways"]
 _KNOWN_HEADERS = [f"{way} + {way} classes" for way in _KNOWN]
 _HALVES = ("known_accuracy", "unknown_accuracy")
 

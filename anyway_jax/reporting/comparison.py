@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -60,6 +60,20 @@ class Condition:
         if self.within_superclass:
             parts.append("within a super-class")
         return ", ".join(parts)
+
+    def apart_from(self, namesakes: Iterable[Self]) -> str:
+        """Words to append, which tell this condition from others that read the same."""
+        columns = zip(self._details, *(one._details for one in namesakes), strict=True)
+        return "".join(f", {own}" for own, *others in columns if set(others) - {own})
+
+    @property
+    def _details(self) -> tuple[str, ...]:
+        left_out = " or ".join(self.without_superclasses)
+        return (
+            f"without {left_out}" if left_out else "all super-classes",
+            f"{self.unlabelled} unlabelled",
+            f"images {self.fingerprint[:8]}",
+        )
 
     def __str__(self) -> str:
         if self.protocol == "clustering":

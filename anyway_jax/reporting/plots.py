@@ -72,6 +72,10 @@ def accuracy_against(cells: Sequence[Cell], axis: str) -> Figure | None:
         return None
     figure, all_axes = _grid(len(panels))
     styles = _styles([cell.label for cell in cells])
+    titles = {
+        one: f"{one.setting}, {getattr(one, other)}-{other}, {one.queries} queries"
+        for one in panels
+    }
     for axes, (condition, curves) in zip(all_axes, panels.items(), strict=False):
         ticks: set[int] = set()
         for label, curve in curves.items():
@@ -79,9 +83,8 @@ def accuracy_against(cells: Sequence[Cell], axis: str) -> Figure | None:
             places, means, intervals = np.array(points).T
             axes.errorbar(places, 100 * means, 100 * intervals, marker="o", ms=4, **styles[label])
             ticks |= {int(place) for place in places}
-        title = (
-            f"{condition.setting}, {getattr(condition, other)}-{other}, {condition.queries} queries"
-        )
+        title = titles[condition]
+        title += condition.apart_from(one for one in titles if titles[one] == titles[condition])
         axes.set(title=textwrap.fill(title, 42), xlabel=axis, ylabel="accuracy (%)", xscale="log")
         axes.set_xticks(sorted(ticks), [str(tick) for tick in sorted(ticks)])
         axes.minorticks_off()

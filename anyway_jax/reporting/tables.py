@@ -93,13 +93,11 @@ def to_csv(lines: Sequence[Line]) -> str:
 def _shown(lines: Sequence[Line]) -> list[list[str]]:
     """The header and the rows, without columns that are empty."""
     rows = [_texts(line) for line in lines]
+    tested = {line.cell.condition for line in lines}
     compared = {line.cell.condition for line in lines if line.difference}
     for line, row in zip(lines, rows, strict=True):
         condition = line.cell.condition
-        namesakes = {
-            x.cell.condition.fingerprint for x in lines if str(x.cell.condition) == str(condition)
-        }
-        row["Test"] += f", images {condition.fingerprint[:8]}" if len(namesakes) > 1 else ""
+        row["Test"] += condition.apart_from(x for x in tested if str(x) == str(condition))
         if line.is_reference and condition in compared:
             row["Difference"] = "reference"
     headers = [header for header in rows[0] if any(row[header] for row in rows)]

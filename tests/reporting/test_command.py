@@ -87,6 +87,30 @@ def test_plots_show_the_recorded_values(tmp_path):
     np.testing.assert_allclose(points(plots.learning_curves(variants).axes[1]), [[10, 50]])
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "endings"),
+    [
+        (
+            {"fingerprint": "a" * 16},
+            {"fingerprint": "b" * 16},
+            ("images aaaaaaaa", "images bbbbbbbb"),
+        ),
+        ({}, {"without_superclasses": ["Greek"]}, ("all super-classes", "without Greek")),
+    ],
+)
+def test_panels_and_lines_that_would_read_alike_name_their_difference(
+    tmp_path, capsys, first, second, endings
+):
+    for name, changes in (("a", first), ("b", second)):
+        write_run(tmp_path / name, [row([0.5, 0.7], way=way, **changes) for way in (5, 10)])
+    cells = cells_of(group_by_seed(find_runs([str(tmp_path)])))
+    titles = [" ".join(x.get_title().split()) for x in plots.accuracy_against(cells, "way").axes]
+    assert sorted(title.split(" queries, ")[1] for title in titles) == list(endings)
+    assert report(tmp_path / "a", tmp_path / "b", f"--out={tmp_path / 'out'}") == 0
+    printed = capsys.readouterr().out
+    assert all(f"5-way 1-shot, {ending} " in printed for ending in endings)
+
+
 def test_an_episodes_rows_are_its_clusters():
     head, key = anyway_jax.bande_head(threshold=4.0, variance=0.1), jax.random.key(0)
     points = np.array([[0.0], [9.0], [0.5], [30.0], [1.0], [29.0]], np.float32)
