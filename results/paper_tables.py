@@ -8,6 +8,7 @@ from records import NOT_RUN, cell, lead, measured, table, updates
 
 from anyway_jax.experiment.config import complete
 from anyway_jax.experiment.presets import load_config
+from anyway_jax.reporting.printed import BANDE_CIFAR
 from anyway_jax.reproducing import page
 from anyway_jax.reproducing.layout import Entry
 from anyway_jax.reproducing.plan import LAYOUTS
@@ -90,6 +91,19 @@ def bande_losses() -> str:
         for loss, name in runs.items()
     ]
     return table(["Loss", "Run", "Updates", *tests], rows)
+
+
+def many_shot() -> str:
+    test: dict[str, Any] = {"protocol": "many_shot", "way": 64, "shot": 480}
+    by_means = {"BANDE": {"head": "protonet"}, "Supervised": {"readout": "prototypes"}}
+    rows = []
+    for method, settings in by_means.items():
+        name = f"{method.lower()}-many-shot"
+        found = [measured(cell(name, one, **test)) for one in ({}, settings)]
+        published = " / ".join(map(str, BANDE_CIFAR[method].values()))
+        rows.append([method, f"`{name}`", updates(name), *found, published])
+    headers = ["Its own classifier", "Class means", "Published on CIFAR-10 / 100"]
+    return table(["Method", "Run", "Updates", *headers], rows)
 
 
 def summed() -> str:

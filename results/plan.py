@@ -181,7 +181,9 @@ MANY_SHOT: Changes = {
     "data.image_size": 32,
 }
 PLAN["bande-many-shot"] = Experiment(
-    "bande:cifar100", MANY_SHOT | {"optimizer.decay_at": 2400, "optimizer.decay_every": 1200}
+    "bande:cifar100",
+    MANY_SHOT | {"optimizer.decay_at": 2400, "optimizer.decay_every": 1200},
+    ({"head.name": "protonet"},),
 )
 PLAN["supervised-many-shot"] = Experiment(
     "supervised:cifar100",
