@@ -1,9 +1,11 @@
-"""Where data sets and caches live."""
+"""Where data sets and caches live, and whether a place can be seen."""
 
 import os
 from pathlib import Path
 
 import platformdirs
+
+from anyway_jax.errors import REMEDIES
 
 
 def _folder(variable: str, default: str) -> Path:
@@ -21,3 +23,17 @@ def data_dir() -> Path:
 def cache_dir() -> Path:
     """The folder for what can be made again: decoded arrays, embeddings, compiled programs."""
     return _folder("ANYWAY_CACHE_DIR", "cache")
+
+
+def visible(path: Path) -> Path:
+    """The path, which need not exist. Raises the OSError of one that cannot be looked at.
+
+    From Python 3.14, `exists`, `is_dir` and `is_file` call a path in a closed folder missing. So
+    the first look at a path that a user names goes through here.
+    """
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno in REMEDIES:
+            raise
+    return path

@@ -12,6 +12,7 @@ from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.names import natural_order, some
 from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images, split_named
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 
 ARRAYS = "arrays"
 _HOW = "Write it as numpy.savez(path, examples=X, labels=y)."
@@ -70,7 +71,7 @@ def image_set(
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
-    if not path.is_file():
+    if not visible(path).is_file():
         raise InputError(f"data.name=arrays reads data.dir as a .npz file, but {path} is none.")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:

@@ -15,6 +15,7 @@ from anyway_jax.encoders.kernels.convolution import plain_convolutions
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import InputError, require_at_least
 from anyway_jax.experiment.loading import Model
+from anyway_jax.locations import visible
 
 FORMAT = 1
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -70,7 +71,7 @@ def export_classifier(
 
 def require_replaceable(path: Path) -> None:
     """Refuses to replace anything but an empty file or an earlier export."""
-    if path.is_dir():
+    if visible(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.jax'}.")
     atomic.require_writable(path.parent, "the exported model")
     content = path.read_bytes() if path.exists() else b""

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.locations import visible
 
 OBJECT = "<object>"
 """The name in a config of what was passed to `train` or `save`, and cannot be made again."""
@@ -160,7 +161,7 @@ def source_digest(name: str) -> str:
 
 def import_file(path: Path) -> ModuleType:
     """Runs a Python file as a module: once, unless the file changes."""
-    if not path.is_file():
+    if not visible(path).is_file():
         raise InputError(f"There is no file {path}.")
     return _run_file(path.resolve(), path.read_bytes())
 

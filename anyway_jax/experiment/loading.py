@@ -30,6 +30,7 @@ from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.weights import Weights, read_weights, write_weights
 from anyway_jax.learners.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.learners.metric import with_head
+from anyway_jax.locations import visible
 from anyway_jax.training import named_arrays
 
 Run = str | os.PathLike[str]
@@ -160,12 +161,12 @@ def model_from(
 def find_run(run: Run) -> Path:
     """The folder of a run that has weights."""
     folder = shipped.folder_of(run) or Path(run).expanduser()
-    if not folder.is_dir():
+    if not visible(folder).is_dir():
         raise InputError(
             f"There is no run folder {folder}. Give the folder that training printed, "
             f"or a shipped model: {', '.join(shipped.names())}."
         )
-    if not (folder / run_folder.CONFIG).exists():
+    if not visible(folder / run_folder.CONFIG).exists():
         raise InputError(f"{folder} is not a run folder: it has no {run_folder.CONFIG}.")
     if not (folder / run_folder.WEIGHTS).exists():
         raise InputError(f"{folder} has no weights yet. They appear with its first checkpoint.")

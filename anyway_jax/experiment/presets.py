@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from anyway_jax.errors import InputError, unknown_name
 from anyway_jax.experiment.config import ConfigLike, complete, make_config
 from anyway_jax.experiment.factories import import_file
+from anyway_jax.locations import visible
 
 Presets = Mapping[str, Sequence[ConfigLike]]
 """Each preset's pieces. The name "" is the quick start."""
@@ -46,7 +47,7 @@ def split_source(source: str) -> tuple[Path, str]:
     file = file or source
     if file.endswith(".py"):
         path = Path(file).expanduser()
-        if not path.is_file():
+        if not visible(path).is_file():
             names = ", ".join(shipped_files())
             raise InputError(f"There is no config file {path}. Give a path, or one of: {names}.")
         return path, preset

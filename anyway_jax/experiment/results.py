@@ -8,6 +8,7 @@ from typing import Any
 from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import read_json, write_json
+from anyway_jax.locations import visible
 
 FORMAT = 1
 Results = list[dict[str, Any]]
@@ -26,7 +27,7 @@ def read_results(path: Path) -> dict[str, Any]:
 
 def require_usable(path: Path) -> None:
     """Checks, before the work, that its results can be kept at `path` without harming a file."""
-    if path.is_dir():
+    if visible(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'scores.json'}.")
     atomic.require_writable(path.parent, "results")
     read_results(path)

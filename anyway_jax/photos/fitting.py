@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 from anyway_jax.photos.corrections import CorrectionReader, forget
 from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.boxes import Box, read_boxes
@@ -119,9 +120,9 @@ def _gather(request: FitRequest) -> _Sources:
     pile = find_images(request.unlabelled)
     if request.unlabelled:
         require_images(pile, request.unlabelled, "Check --unlabelled.")
-    if request.images and not request.images.is_dir():
+    if request.images and not visible(request.images).is_dir():
         raise InputError(f"--images is {request.images}, which is not a folder. Check the path.")
-    if request.images and all(source.is_dir() for source in request.labelled):
+    if request.images and all(visible(source).is_dir() for source in request.labelled):
         raise InputError("--images says where a table's images are. Name the table too.")
     columns: dict[str, Any] = {
         "path_column": request.path_column,
@@ -129,7 +130,7 @@ def _gather(request: FitRequest) -> _Sources:
     }
     sources = _Sources(pile=pile.images, skipped=pile.skipped, boxes=read_boxes(request.boxes))
     for source in request.labelled:
-        if not source.exists():
+        if not visible(source).exists():
             raise InputError(f"There is no folder or file {source}. Check the path.")
         if source.is_dir():
             found, labels = find_labelled(source, but=request.unlabelled, **columns)

@@ -12,6 +12,7 @@ from anyway_jax.datasets.layouts.reading import read_layout
 from anyway_jax.datasets.names import as_label, composed, reading_order
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 
 SORTED_MARK = ".anyway-jax-sorted.json"
 """In a folder that holds sorted copies, which are no part of the pile around it."""
@@ -40,7 +41,7 @@ def find_images(paths: Iterable[Path]) -> Found:
     """The given files, and the images at any depth in the given folders. Each path comes once."""
     found = Found()
     for path in paths:
-        if path.is_dir():
+        if visible(path).is_dir():
             listing = _list(path, found)
             inner = (path.joinpath(*names) for names in listing.folders if names)
             copies = [folder for folder in inner if os.path.exists(folder / SORTED_MARK)]  # noqa: PTH110

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 from anyway_jax.photos.embedding.boxes import read_boxes
 from anyway_jax.photos.folders import Found, Skipped, find_labelled
 from anyway_jax.photos.label_table import read_label_table
@@ -43,7 +44,7 @@ def score_files(
 ) -> Scored:
     """Scores each distinct photo once, unless the model has learned its label."""
     model, image_encoder = photo_model(model_path, encoder, reject_rate)
-    if not source.exists():
+    if not visible(source).exists():
         raise InputError(f"There is no folder or file {source}. Check the path.")
     if source.is_dir():
         found, labels = find_labelled(source, split="test")

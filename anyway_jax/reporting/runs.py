@@ -15,6 +15,7 @@ from anyway_jax.experiment.config import PRETRAIN, Flat, complete
 from anyway_jax.experiment.evaluating import tested_settings
 from anyway_jax.experiment.factories import keys_of_own_code
 from anyway_jax.experiment.results import Results, read_results
+from anyway_jax.locations import visible
 from anyway_jax.reporting.names import one_line
 from anyway_jax.training.metrics_log import read_metrics
 
@@ -50,7 +51,7 @@ def find_runs(sources: Sequence[str | os.PathLike[str]]) -> list[RecordedRun]:
     folders: dict[Path, None] = {}
     for source in sources:
         root = shipped.folder_of(source) or Path(source).expanduser()
-        if not root.is_dir():
+        if not visible(root).is_dir():
             raise InputError(
                 f"There is no folder {root}. Give run folders, folders that hold them, "
                 f"or shipped models: {', '.join(shipped.names())}."

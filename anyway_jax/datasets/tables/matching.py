@@ -16,6 +16,7 @@ from anyway_jax.datasets.names import composed, some
 from anyway_jax.datasets.splitting import split_in
 from anyway_jax.datasets.tree import Member, Tree
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 
 Parts = tuple[str, ...]
 
@@ -32,7 +33,7 @@ def locate(cells: Sequence[str], table: Path, images: Path | None, *, search: bo
         images: The folder that holds the images at any depth, if the user has named one.
         search: Whether to look below the table's folder when most cells lead nowhere.
     """
-    if images is not None and not images.is_dir():
+    if images is not None and not visible(images).is_dir():
         raise InputError(f"--images is {images}, which is not a folder. Check the path.")
     home = images or table.parent
     bases = [images] if images else [table.parent, Path()]

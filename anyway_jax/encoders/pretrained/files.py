@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from anyway_jax.errors import REMEDIES, InputError, unknown_name
+from anyway_jax.locations import visible
 from anyway_jax.progress import notice
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -42,7 +43,7 @@ def locate(source: str, revision: str | None = None) -> Files:
         repository, pinned = PUBLISHED[source]
         return _from_hub(source, repository, revision or pinned)
     folder = Path(source).expanduser()
-    if folder.is_dir():
+    if visible(folder).is_dir():
         return _from_folder(folder.resolve(), revision)
     if _REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
         return _from_hub(source, source, revision or dict(PUBLISHED.values()).get(source))

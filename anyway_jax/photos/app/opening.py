@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 from anyway_jax.photos.app.session import Session
 from anyway_jax.photos.embedding.boxes import Boxes, read_boxes
 from anyway_jax.photos.embedding.encoder import (
@@ -58,7 +59,7 @@ def _examples(
 ) -> Examples | None:
     together = None
     for source in sources:
-        if not source.exists():
+        if not visible(source).exists():
             raise InputError(f"There is no folder or file {source}. Check --labelled.")
         if source.is_dir():
             found, labels = find_labelled(source, but=pile)

@@ -20,6 +20,7 @@ from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import shipped
 from anyway_jax.learners.learner import Spec
+from anyway_jax.locations import visible
 from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
@@ -71,7 +72,7 @@ def open_encoder(source: Source) -> Encoder:
     if shipped.folder_of(source):
         return _of_run(source, name)
     folder = Path(name).expanduser()
-    is_run = name not in PUBLISHED and folder.is_dir() and not (folder / WEIGHTS).exists()
+    is_run = name not in PUBLISHED and visible(folder).is_dir() and not (folder / WEIGHTS).exists()
     return _of_run(folder, str(folder.resolve())) if is_run else _of_network(name)
 
 
@@ -95,7 +96,8 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
         )
     if source is not None:
         return require_same(stored, tiled(open_encoder(source), stored.tiles))
-    if stored.config is None and Path(stored.name).is_absolute() and not Path(stored.name).exists():
+    folder = Path(stored.name)
+    if stored.config is None and folder.is_absolute() and not visible(folder).exists():
         raise InputError(
             f"This model's encoder was in {stored.name}, which is gone. "
             "Name its new folder, as in --encoder=FOLDER"

@@ -14,6 +14,7 @@ import safetensors.numpy
 from anyway_jax import atomic, locks
 from anyway_jax.checksums import checksum
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 from anyway_jax.photos.embedding.encoder import Encoder, Source, reopen
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import Examples, number_classes
@@ -93,7 +94,7 @@ def read_model(path: Path, encoder: Source | None = None) -> PhotoModel:
 
 def read_stored(path: Path) -> PhotoModel:
     """Reads the file, or says what is wrong with it. Its encoder is unchecked, and must not run."""
-    if not path.is_file():
+    if not visible(path).is_file():
         raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
     if (model := _read(path).model) is None:
         raise InputError(f"{path} has no labels yet. Give it some, with anyway-jax label or fit.")
@@ -102,7 +103,7 @@ def read_stored(path: Path) -> PhotoModel:
 
 def read_labels(path: Path) -> Stored | None:
     """`read_stored`, for a file that may have no labels, or be empty or missing."""
-    return _read(path) if path.is_file() and path.stat().st_size else None
+    return _read(path) if visible(path).is_file() and path.stat().st_size else None
 
 
 def _read(path: Path) -> Stored:

@@ -7,6 +7,7 @@ from pathlib import Path
 from anyway_jax import atomic
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
 from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.model.file import is_model_file
 from anyway_jax.photos.outputs.contact_sheet import is_contact_sheet
@@ -40,7 +41,7 @@ def require_replaceable(purpose: str, path: Path) -> None:
 
     Corrections may be in any cell and any encoding, so looking for them would miss some.
     """
-    if path.is_dir():
+    if visible(path).is_dir():
         raise _refusal(purpose, path, "is a folder")
     if is_image_name(path.name):
         raise _refusal(purpose, path, "is named like an image")
