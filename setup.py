@@ -24,7 +24,7 @@ setup(
         "flatbuffers>=24.3",
         "flax>=0.11",
         "huggingface-hub>=0.26",
-        "jax>=0.7.2,!=0.12.2",  # Flax's NNX, up to 0.12.12, does not import with that release.
+        "jax>=0.7.2,!=0.12.2",  # The NNX of Flax 0.12.12 does not import with that release.
         "jaxlib>=0.7.2",
         "jaxtyping>=0.3",
         "jinja2>=3.1",
