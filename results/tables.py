@@ -318,7 +318,7 @@ def semantic() -> str:
 
 def mini_imagenet() -> str:
     rows = []
-    for name in ("bande-mini", "amaml-mini"):
+    for name in ("bande-mini-paper", "bande-mini", "amaml-mini"):
         found = [cell(name, dataset=data) for data in ("mini_imagenet", "cars")]
         figures = [text for one in found for text in (measured(one), _published(one))]
         rows.append([f"`{name}`", updates(name), *figures])
