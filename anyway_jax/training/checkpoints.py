@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ class Checkpoints:
                 if not manager.save(step, args=items, force=True):
                     raise OSError("Orbax declined the save")
         except Exception as error:
-            self._remove_unfinished()
+            self._remove_failed_save()
             remedy = REMEDIES.get(_error_number(error), "Run the same command again.")
             raise RunError(
                 f"Could not save the checkpoint of step {step} in {self._folder}: {_cause(error)}. "
@@ -143,9 +144,23 @@ class Checkpoints:
         }
         return named_arrays.unflatten(arrays, like, source), notes["window"]
 
-    def _remove_unfinished(self) -> None:
-        for unfinished in self._folder.glob("*.orbax-checkpoint-tmp*"):
+    def _remove_unfinished(self) -> bool:
+        """Returns whether there was anything to remove."""
+        found = list(self._folder.glob("*.orbax-checkpoint-tmp*"))
+        for unfinished in found:
             shutil.rmtree(unfinished, ignore_errors=True)
+        return bool(found)
+
+    def _remove_failed_save(self) -> None:
+        """Removes its folder until it stays away. The next save removes what outlasts that.
+
+        When one array fails, TensorStore's threads go on writing the others, and make the folder
+        again. Orbax offers no way to wait for them.
+        """
+        for _ in range(10):
+            if not self._remove_unfinished():
+                return
+            time.sleep(0.5)
 
     def _set_aside(self, step: int) -> None:
         # Not inside the folder: Orbax would take "damaged_40" for step 40.
