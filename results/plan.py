@@ -159,11 +159,14 @@ for _name, (_, _changes) in RECIPE.items():
 
 # The papers' presets as they stand. Only MAML's validation is rarer.
 SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}
-PLAN["amaml-mini-paper"] = Experiment(
-    "amaml:mini_imagenet_1shot", {"val.every": 500, "val.ways": 5, "val.episodes": 200}, (CARS,)
-)
+RARER: Changes = {"val.every": 500, "val.ways": 5, "val.episodes": 200}
+PLAN["amaml-mini-paper"] = Experiment("amaml:mini_imagenet_1shot", RARER, (CARS,))
 PLAN["bande-mini-paper"] = Experiment(
     "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
+)
+# The any-way paper does not say how many inner steps it takes. This is the other reading.
+PLAN["amaml-mini-one-step"] = Experiment(
+    "amaml:mini_imagenet_1shot", RARER | {"learner.inner_steps": 1}, (CARS,)
 )
 PRINTED: dict[str, tuple[str, Changes]] = {
     "bande-paper": ("bande:omniglot", {}),
