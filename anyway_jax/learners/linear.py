@@ -25,7 +25,7 @@ def apply_linear(layer: Linear, features: Float[Array, "n features"]) -> Float[A
 
 def select_outputs(layer: Linear, columns: Int[Array, " way"]) -> Linear:
     """The paper's S_j, applied to the weights instead of the logits."""
-    return {"kernel": layer["kernel"][:, columns], "bias": layer["bias"][columns]}
+    return {name: jnp.asarray(layer[name])[..., columns] for name in ("kernel", "bias")}
 
 
 def prototype_linear(

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import anyway_jax
 from anyway_jax.experiment.factories import BUILT_IN
+from anyway_jax.learners.learner import layout_of
 from anyway_jax.learners.scoring import from_logits
 from anyway_jax.testing import check_learner
 from tests import tiny
@@ -41,6 +44,22 @@ VARIANTS = [
 @pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=[name for name, _ in VARIANTS])
 def test_learner_keeps_the_contract(name, settings):
     check_learner(tiny.learner(name, **settings), input_shape=tiny.SHAPE)
+
+
+@pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=[name for name, _ in VARIANTS])
+def test_variables_and_episodes_may_hold_numpy_arrays(name, settings):
+    learner, key = tiny.learner(name, **settings), jax.random.key(0)
+    layout = layout_of(learner, anyway_jax.Spec(input_shape=tiny.SHAPE, classes=3))
+    variables = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), layout)
+    episode = jax.device_get(tiny.episode(way=3, queries=2))
+
+    def use(key):
+        task = learner.adapt(variables, key, episode.support)
+        loss, _ = learner.loss(variables, key, episode)
+        return learner.predict(variables, task, episode.queries), loss
+
+    prediction, loss = jax.eval_shape(use, key)
+    assert (prediction.log_probs.shape, loss.shape) == ((6, 3), ())
 
 
 def test_every_built_in_learner_is_checked():

@@ -1,6 +1,7 @@
 """The any-way paper's g_s: a classifier of the training classes, on un-adapted features."""
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from anyway_jax.episodes.episode import Episode
@@ -18,7 +19,8 @@ def semantic_cross_entropy(
     """Cross-entropy against the classes behind numeric labels; under mixup, against both."""
 
     def against(ids: Array) -> Array:
-        return cross_entropy(logits, ids[labels], mask & (ids[labels] >= 0))
+        classes = jnp.asarray(ids)[labels]
+        return cross_entropy(logits, classes, mask & (classes >= 0))
 
     ratio = episode.mix_ratio
     return ratio * against(episode.class_ids) + (1 - ratio) * against(episode.partner_ids)
