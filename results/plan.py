@@ -7,6 +7,7 @@ from typing import Any
 RECORDS = Path(__file__).parent / "runs"
 UNFINISHED = Path(__file__).parent / "unfinished"
 HEAD_RECORDS = Path(__file__).parent / "heads.json"
+STALL_RECORDS = Path(__file__).parent / "stall.json"
 SHIPPED = Path(__file__).parents[1] / "anyway_jax" / "weights"
 
 Changes = dict[str, Any]
@@ -167,6 +168,14 @@ PLAN["bande-mini-paper"] = Experiment(
 # The any-way paper does not say how many inner steps it takes. This is the other reading.
 PLAN["amaml-mini-one-step"] = Experiment(
     "amaml:mini_imagenet_1shot", RARER | {"learner.inner_steps": 1}, (CARS,)
+)
+# Two short runs that look for the cause of the stall: the sum, or the inner rate.
+BRIEF: Changes = RARER | steps(1500, val__every=250, eval__ways=5, eval__episodes=600)
+PLAN["amaml-mini-mean"] = Experiment(
+    "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_steps": 1, "learner.reduction": "mean"}
+)
+PLAN["amaml-mini-small-rate"] = Experiment(
+    "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_rate": 0.01}
 )
 PRINTED: dict[str, tuple[str, Changes]] = {
     "bande-paper": ("bande:omniglot", {}),
