@@ -1,10 +1,11 @@
 """The docs' tables of the papers' own presets. Each public function makes the table of its name."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
-from plan import CHOSEN_RATE, PLAN, SUMMED
-from records import NOT_RUN, cell, lead, measured, table, updates
+from plan import CHOSEN_RATE, PLAN, STALL_RECORDS, STALL_RUNS, SUMMED
+from records import NOT_RUN, cell, hours, lead, measured, table, updates
 
 from anyway_jax.experiment.config import complete
 from anyway_jax.experiment.presets import load_config
@@ -59,6 +60,29 @@ def any_way_table2() -> str:
 
 def any_way_table3() -> str:
     return _in_layout("any-way:table3", "amaml-mini-paper")
+
+
+def stall_runs() -> str:
+    rows = []
+    for name in STALL_RUNS:
+        config = complete(load_config(PLAN[name].config, PLAN[name].changes))
+        inner = [
+            str(config[f"learner.{key}"]) for key in ("reduction", "inner_steps", "inner_rate")
+        ]
+        rows.append([f"`{name}`", *inner, updates(name), hours(name), measured(cell(name))])
+    inner_loop = ["Loss", "Inner steps", "Inner rate"]
+    return table(["Run", *inner_loop, "Updates", "Hours", "5-way 1-shot"], rows)
+
+
+def stall() -> str:
+    followed, rows = json.loads(STALL_RECORDS.read_bytes()), []
+    for name in STALL_RUNS:
+        for at, (update, steps) in enumerate(followed[name].items()):
+            losses = " → ".join(f"{one['support_loss']:.1f}" for one in steps)
+            shares = [f"{100 * steps[-1][key]:.0f}%" for key in ("active_features", "accuracy")]
+            rows.append(["" if at else f"`{name}`", f"{int(update):,}", losses, *shares])
+    figures = ["Support loss, step by step", "Active features", "Queries right"]
+    return table(["Run", "Update", *figures], rows)
 
 
 def bande_table4() -> str:

@@ -177,6 +177,7 @@ PLAN["amaml-mini-mean"] = Experiment(
 PLAN["amaml-mini-small-rate"] = Experiment(
     "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_rate": 0.01}
 )
+STALL_RUNS = [f"amaml-mini-{name}" for name in ("paper", "one-step", "mean", "small-rate")]
 PRINTED: dict[str, tuple[str, Changes]] = {
     "bande-paper": ("bande:omniglot", {}),
     "bande-algorithm1": ("bande:omniglot", {"learner.loss": "all-clusters"}),
