@@ -166,11 +166,12 @@ PLAN["bande-mini-paper"] = Experiment(
     "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
 )
 # The any-way paper does not say how many inner steps it takes. This is the other reading.
+FIVE_WAYS: Changes = RARER | {"eval.ways": 5, "eval.episodes": 600}
 PLAN["amaml-mini-one-step"] = Experiment(
-    "amaml:mini_imagenet_1shot", RARER | {"learner.inner_steps": 1}, (CARS,)
+    "amaml:mini_imagenet_1shot", FIVE_WAYS | steps(8000, learner__inner_steps=1)
 )
 # Two short runs that look for the cause of the stall: the sum, or the inner rate.
-BRIEF: Changes = RARER | steps(1500, val__every=250, eval__ways=5, eval__episodes=600)
+BRIEF: Changes = FIVE_WAYS | steps(1500, val__every=250)
 PLAN["amaml-mini-mean"] = Experiment(
     "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_steps": 1, "learner.reduction": "mean"}
 )
