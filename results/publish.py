@@ -11,13 +11,15 @@ import argparse
 import dataclasses
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
 import paper_tables
 import records
 import tables
-from plan import MAML
+from matplotlib.figure import Figure
+from plan import MAML, STALL_RUNS
 
 import anyway_jax
 from anyway_jax import atomic
@@ -50,6 +52,14 @@ def main() -> int:
     return 0
 
 
+def curves(names: Iterable[str], loss_scale: str) -> Figure | None:
+    """The learning curves of those runs that have a record."""
+    figure = plots.learning_curves([one for one in map(records.variant, names) if one])
+    if figure is not None:
+        figure.axes[0].set_yscale(loss_scale)
+    return figure
+
+
 def draw() -> None:
     PICTURES.mkdir(exist_ok=True)
     names = ("variadic-omniglot-2", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
@@ -60,10 +70,10 @@ def draw() -> None:
         if (one.condition.protocol, one.condition.unlabelled, one.condition.queries)
         == ("episodic", 0, 5)
     ]
-    variants = [variant for variant in map(records.variant, MAML) if variant]
     figures = {
         "ways": plots.accuracy_against(swept, "way"),
-        "maml_curves": plots.learning_curves(variants),
+        "maml_curves": curves(MAML, "linear"),
+        "stall_curves": curves(STALL_RUNS, "log"),
     }
 
     images = anyway_jax.datasets.load_split("omniglot", "test")
