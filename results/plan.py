@@ -162,7 +162,7 @@ for _name, (_, _changes) in RECIPE.items():
 SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}
 RARER: Changes = {"val.every": 500, "val.ways": 5, "val.episodes": 200}
 PLAN["amaml-mini-paper"] = Experiment(
-    "amaml:mini_imagenet_1shot", RARER | {"train.steps": 20_500}, (CARS,)
+    "amaml:mini_imagenet_1shot", RARER | {"train.steps": 20_000}, (CARS,)
 )
 PLAN["bande-mini-paper"] = Experiment(
     "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
