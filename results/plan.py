@@ -161,9 +161,7 @@ for _name, (_, _changes) in RECIPE.items():
 # The papers' presets as they stand, but MAML validates more rarely and stops after about 12 hours.
 SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}
 RARER: Changes = {"val.every": 500, "val.ways": 5, "val.episodes": 200}
-PLAN["amaml-mini-paper"] = Experiment(
-    "amaml:mini_imagenet_1shot", RARER | {"train.steps": 20_000}, (CARS,)
-)
+PLAN["amaml-mini-paper"] = Experiment("amaml:mini_imagenet_1shot", RARER | steps(20_000), (CARS,))
 PLAN["bande-mini-paper"] = Experiment(
     "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
 )
