@@ -51,6 +51,7 @@ from anyway_jax.training.loop import Cadence, Loop
 from anyway_jax.training.optimizers import with_frozen_statistics, with_plain_state, without_parts
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
+from anyway_jax.training.watchdog import Watchdog
 
 _VALIDATION_SEED = 0
 
@@ -159,7 +160,8 @@ def train(
 
         stepper.meanwhile.append(functools.partial(validate.warm_up, state.variables))
         stepper.meanwhile += [evaluation.warm_up for evaluation in evaluations]
-        loop = Loop(stepper, _cadence(settings), folder, validate=validate, export=export)
+        cadence, watchdog = _cadence(settings), Watchdog(validate.chance)
+        loop = Loop(stepper, cadence, folder, validate=validate, watchdog=watchdog, export=export)
         model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
         return Outcome(workdir=folder, model=model, results=rows)
@@ -189,6 +191,8 @@ class _Validation:
         for shape in self._shapes:
             check_shape(self._pool.index, shape)
             learner.check_way(shape.way)
+        self._names = [f"{shape.way}way_{shape.shot}shot" for shape in self._shapes]
+        self.chance = {name: 1 / x.way for name, x in zip(self._names, self._shapes, strict=True)}
 
     def warm_up(self, variables: Variables) -> None:
         evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)
@@ -199,13 +203,11 @@ class _Validation:
     def __call__(self, variables: Variables) -> dict[str, float]:
         evaluator = evaluator_on(self._runner, self._learner, variables, self._pool)
         accuracies = {}
-        for shape in self._shapes:
+        for name, shape in zip(self._names, self._shapes, strict=True):
             scores = evaluator.score(
                 shape, measure_accuracy, episodes=self._episodes, seed=_VALIDATION_SEED
             )
-            accuracies[f"{shape.way}way_{shape.shot}shot"] = float(
-                scores["accuracy"].mean(dtype=float)
-            )
+            accuracies[name] = float(scores["accuracy"].mean(dtype=float))
         return accuracies
 
 

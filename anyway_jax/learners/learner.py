@@ -86,7 +86,8 @@ class Aux:
 
     Attributes:
         metrics: Scalars to log, averaged over tasks. "accuracy" is always among them. A positive
-            "overflow" says that a fixed capacity was too small.
+            "overflow" says that a fixed capacity was too small. With "support_loss_before" and
+            "support_loss_after", training warns of an inner loop that overshoots.
         statistics: A pytree that is summed over tasks and devices and handed to `update`. Its
             structure and shapes do not depend on the way or the shot.
 

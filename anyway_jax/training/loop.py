@@ -20,6 +20,7 @@ from anyway_jax.training.checkpoints import Best, Checkpoints, Snapshot, first_s
 from anyway_jax.training.metrics_log import MetricsLog
 from anyway_jax.training.state import RUNNING, TrainState
 from anyway_jax.training.stepper import Stepper
+from anyway_jax.training.watchdog import Watchdog
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -71,6 +72,7 @@ class Loop:
         cadence: When to do what.
         folder: Gets `checkpoints/`, `metrics.jsonl` and `tensorboard/`, from the leader alone.
         validate: Returns named accuracies. Their sum picks the best variables.
+        watchdog: Sees the updates' metrics and the validations.
         export: Called by the leader with the best variables, whenever a checkpoint is saved.
     """
 
@@ -81,10 +83,11 @@ class Loop:
         folder: Path,
         *,
         validate: Callable[[Variables], dict[str, float]],
+        watchdog: Watchdog,
         export: Callable[[Best], None],
     ) -> None:
         self._stepper, self._cadence, self._folder = stepper, cadence, folder
-        self._validate, self._export = validate, export
+        self._validate, self._watchdog, self._export = validate, watchdog, export
         self._checkpoints = Checkpoints(folder / "checkpoints")
         self._log: MetricsLog | None = None
         self._window: list[dict[str, float]] = []
@@ -141,6 +144,7 @@ class Loop:
             name: float(np.mean([row[name] for row in self._window])) for name in self._window[-1]
         }
         advance(len(rows), f"loss {means['loss']:.3f}, accuracy {means['accuracy']:.1%}")
+        self._watchdog.see_updates(stop, rows)
         if stop % cadence.log_every == 0 or stop == cadence.steps:
             self._write("train", means)
             self._window = []
@@ -157,6 +161,7 @@ class Loop:
             self._best = Best(variables=variables, step=np.array(self._step, np.int32), score=score)
         figures = ", ".join(f"{name} {value:.1%}" for name, value in accuracies.items())
         notice(f"Step {self._step}, validation: {figures}{' (best so far)' if improved else ''}")
+        self._watchdog.see_validation(self._step, accuracies)
 
     def _save_or_stop(self, signals: list[int]) -> None:
         overdue = time.monotonic() - self._saved_at >= self._cadence.checkpoint_seconds
@@ -165,6 +170,10 @@ class Loop:
             self._save()
         if stop:
             raise Stopped(self._step, signals[0] if signals else signal.SIGTERM)
+        if save and self._watchdog.undecided and self._step % self._cadence.validate_every:
+            # The next validation may be hours away. This one is not logged, and picks no weights.
+            variables = parallel.to_host(self._state.variables)
+            self._watchdog.see_validation(self._step, self._validate(variables))
 
     def _save(self) -> None:
         if parallel.is_leader():

@@ -85,6 +85,19 @@ def test_gathering_columns_is_the_papers_method(outputs, reduce):
     np.testing.assert_allclose(found, log_softmax(summed / len(blocks), 1), atol=1e-4)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_the_support_loss_is_logged_per_assignment_before_and_after_the_inner_loop(reduce):
+    layers = [functools.partial(jax.lax.collapse, start_dimension=1), nn.Dense(6, use_bias=False)]
+    encoder = anyway_jax.PlainEncoder(nn.Sequential(layers))
+    learner, variables = started(encoder, outputs=9, inner_steps=2, reduction=reduce)
+    episode, blocks = tiny.episode(), np.asarray(draw_assignments(KEY, 9, 3, 3))
+    metrics = jax.jit(learner.loss)(variables, KEY, episode)[1].metrics
+    asked = replace(episode, queries=episode.support.examples, query_labels=episode.support.labels)
+    for name, steps in (("support_loss_before", 0), ("support_loss_after", 2)):
+        loss, _ = as_printed(variables, asked, blocks, steps=steps, rate=0.5, reduce=reduce)
+        assert metrics[name] == pytest.approx(loss / (3 if reduce == "sum" else 1), rel=1e-4)
+
+
 def test_meta_gradient_matches_finite_differences_and_first_order_does_not():
     settings = {"outputs": 7, "inner_steps": 2, "head_start": "prototypes"}
     (learner, variables), episode = started(**settings), tiny.episode()

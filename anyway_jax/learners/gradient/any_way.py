@@ -133,13 +133,14 @@ class AnyWay:
         support_key, query_key = jax.random.split(jax.random.fold_in(key, 0))
         adapted = self._inner_loop(variables, key, support, support_key)
         logits = self._logits(variables, adapted, episode.queries, mask, query_key)
-        loss = self._loss_of(logits, labels, mask)
+        loss = self._loss_of(logits, labels, mask, self.reduction)
         metrics = {"accuracy": accuracy(self._vote(logits, support.way), labels, mask)}
 
         params, running = variables["params"], variables["state"]["encoder"]
         features, moments = encode_batch(
             self.encoder, params["encoder"], running, support.examples, support.mask, support_key
         )
+        metrics |= self._support_losses(variables, key, support, features, adapted, support_key)
         if self.semantic_weight:
             query_features, _ = encode_batch(
                 self.encoder, params["encoder"], running, episode.queries, mask, query_key
@@ -184,13 +185,10 @@ class AnyWay:
 
         def support_loss(weights: dict[str, Any]) -> Array:
             logits = _all_logits(weights["heads"], encode(weights["encoder"])[0])
-            return self._loss_of(logits, support.labels, support.mask)
+            return self._loss_of(logits, support.labels, support.mask, self.reduction)
 
-        heads = self._assigned_heads(params["head"], key, support.way)
-        if self.head_start == "prototypes":
-            features, width = encode(params["encoder"])[0], heads["bias"].shape[1]
-            start = linear.prototype_linear(features, support.labels, support.mask, width)
-            heads = jax.tree.map(lambda w, p: w + self.prototype_scale * p[None], heads, start)
+        features = encode(params["encoder"])[0] if self.head_start == "prototypes" else None
+        heads = self._starting_heads(params["head"], key, support, features)
         weights = inner_loop(
             support_loss,
             {"encoder": params["encoder"], "heads": heads},
@@ -208,6 +206,39 @@ class AnyWay:
             batch_stats = with_batch_statistics(running, moments)
         return Adapted(way=support.way, batch_stats=batch_stats, **weights)
 
+    def _support_losses(
+        self,
+        variables: Variables,
+        key: PRNGKeyArray,
+        support: Support,
+        features: Array,
+        adapted: Adapted,
+        dropout_key: Array,
+    ) -> dict[str, Array]:
+        """One assignment's mean loss on the support, before and after the inner loop."""
+        variables, features, adapted = jax.lax.stop_gradient((variables, features, adapted))
+        heads = self._starting_heads(variables["params"]["head"], key, support, features)
+        running, labels, mask = variables["state"]["encoder"], support.labels, support.mask
+        moved, _ = encode_batch(
+            self.encoder, adapted.encoder, running, support.examples, mask, dropout_key
+        )
+        logits = {
+            "support_loss_before": _all_logits(heads, features),
+            "support_loss_after": _all_logits(adapted.heads, moved),
+        }
+        return {name: self._loss_of(one, labels, mask, "mean") for name, one in logits.items()}
+
+    def _starting_heads(
+        self, head: linear.Linear, key: PRNGKeyArray, support: Support, features: Any
+    ) -> linear.Linear:
+        """`features` are the un-adapted support's, which only a start from prototypes reads."""
+        heads = self._assigned_heads(head, key, support.way)
+        if self.head_start != "prototypes":
+            return heads
+        width = heads["bias"].shape[1]
+        start = linear.prototype_linear(features, support.labels, support.mask, width)
+        return jax.tree.map(lambda w, p: w + self.prototype_scale * p[None], heads, start)
+
     def _assigned_heads(self, head: linear.Linear, key: PRNGKeyArray, way: int) -> linear.Linear:
         count, width = self._layout(way)
         outputs = self.outputs
@@ -218,8 +249,8 @@ class AnyWay:
         columns = assigning.draw_assignments(key, outputs, width, count)
         return jax.vmap(linear.select_outputs, in_axes=(None, 0))(head, columns)
 
-    def _loss_of(self, logits: Array, labels: Array, mask: Array) -> Array:
-        return assigning.any_way_loss(logits, labels, mask, self.reduction)
+    def _loss_of(self, logits: Array, labels: Array, mask: Array, reduction: str) -> Array:
+        return assigning.any_way_loss(logits, labels, mask, reduction)
 
     def _vote(self, logits: Array, way: int) -> Prediction:
         return assigning.ensemble_prediction(logits, way, self.ensemble)

@@ -67,10 +67,10 @@ class _Padded(AnyWay):
         averaged_over = self.dealt.sum() if self.reduction == "mean" else 1
         return self.head_rate_per_way * self.way * averaged_over
 
-    def _loss_of(self, logits: Array, labels: Array, mask: Array) -> Array:
+    def _loss_of(self, logits: Array, labels: Array, mask: Array, reduction: str) -> Array:
         losses = jax.vmap(cross_entropy, in_axes=(0, None, None))(logits, labels, mask)
         mean = masked_mean(losses, self.dealt)
-        return mean * self.dealt.sum() if self.reduction == "sum" else mean
+        return mean * self.dealt.sum() if reduction == "sum" else mean
 
     def _vote(self, logits: Array, way: int) -> Prediction:
         return assigning.ensemble_prediction(logits, way, self.ensemble, self.dealt)

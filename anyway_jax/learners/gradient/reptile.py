@@ -1,6 +1,7 @@
 """Reptile (Nichol, Achiam and Schulman, 2018): move the weights towards their adapted selves."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -153,8 +154,11 @@ class _Reptile:
         prediction = self.predict(variables, task, episode.queries, mask)
         value = cross_entropy(prediction.log_probs, labels, mask)
         _, moments = self._encode(variables, variables["params"], episode.queries, mask)
+        batch_loss = self._batch_loss(variables, key, episode.support, dropout=False)
+        ends = jax.lax.stop_gradient({"support_loss_before": start, "support_loss_after": weights})
+        losses = {name: batch_loss(one, jnp.asarray(0))[1] for name, one in ends.items()}
         aux = Aux(
-            metrics={"accuracy": accuracy(prediction, labels, mask)},
+            metrics={"accuracy": accuracy(prediction, labels, mask), **losses},
             statistics={"encoder": moments, "adam": self._by_output(sums, columns)},
         )
         return value + (pull - jax.lax.stop_gradient(pull)), aux
@@ -207,8 +211,21 @@ class _Reptile:
         *,
         dropout: bool,
     ) -> tuple[Parameters, Squares]:
-        order_key, dropout_key = jax.random.split(jax.random.split(key)[1])
         variables, start, adam, support = jax.lax.stop_gradient((variables, start, adam, support))
+        return adam_descend(
+            self._batch_loss(variables, key, support, dropout=dropout),
+            start,
+            adam,
+            rate=self.inner_rate,
+            steps=self.inner_steps,
+            tolerance=self.inner_tolerance,
+        )
+
+    def _batch_loss(
+        self, variables: Variables, key: PRNGKeyArray, support: Support, *, dropout: bool
+    ) -> Callable[[Parameters, Array], tuple[Array, Array]]:
+        """`(weights, step) -> (sum, mean)` of the losses in that inner step's batch."""
+        order_key, dropout_key = jax.random.split(jax.random.split(key)[1])
 
         def batch_loss(weights: Parameters, step: Array) -> tuple[Array, Array]:
             examples, labels, mask = support.examples, support.labels, support.mask
@@ -221,14 +238,7 @@ class _Reptile:
             # The authors descend the sum, and Adam's stored state makes that scale matter.
             return mean * mask.sum(), mean
 
-        return adam_descend(
-            batch_loss,
-            start,
-            adam,
-            rate=self.inner_rate,
-            steps=self.inner_steps,
-            tolerance=self.inner_tolerance,
-        )
+        return batch_loss
 
     def _tuned(self, variables: Variables, weights: Parameters, support: Support) -> Tuned:
         if self.transductive:
