@@ -91,6 +91,23 @@ def test_each_task_of_a_vmap_may_have_its_own_kernel():
     assert_close(gradient(fast), gradient(reference), 1e-5)
 
 
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
+@pytest.mark.parametrize("tasks", [2, 5])
+def test_an_accelerator_gets_no_grouped_convolution_from_a_vmap(axes, tasks):
+    def of_tasks(convolution):
+        return functools.partial(up_to_second_order, jax.vmap(convolution, axes))
+
+    pairs = zip(operands((2, 4, 4, 5), 3), axes, strict=True)
+    inputs = [
+        x if axis is None else np.stack([x / (1 + n) for n in range(tasks)]) for x, axis in pairs
+    ]
+    ours = of_tasks(functools.partial(convolve, path="direct"))
+    with jax.enable_x64():
+        assert_close(ours(*inputs), of_tasks(reference)(*inputs), 1e-10)
+        text = jax.jit(ours).lower(*inputs).as_text()
+    assert set(re.findall(r"_group_count = (\d+)", text)) == {"1"}
+
+
 def test_a_shared_kernel_has_a_gradient_under_shard_map():
     x, kernel = operands((2, 4, 4, 5), 3, dtype=np.float32)
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("tasks",))

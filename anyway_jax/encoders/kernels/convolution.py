@@ -131,7 +131,7 @@ def _unrolled(x: Array, kernel: Array, stride: int) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(path: str, x: Array, kernel: Array) -> Array:
     if x.shape[-1] > FEW_CHANNELS:
-        return (winograd.forward if path == "matmul" else direct.native)(x, kernel)
+        return (winograd if path == "matmul" else direct).forward(x, kernel)
     if path == "matmul":
         return direct.native(x, kernel)
     return direct.from_patches(patches(x), kernel).reshape(*x.shape[:3], -1)
