@@ -38,6 +38,7 @@ _READERS = {
     "mini_imagenet": mini_imagenet.MINI_IMAGENET,
     "tiered_imagenet": tiered_imagenet.TIERED_IMAGENET,
     "cars": cars.CARS,
+    "cars_by_make": cars.CARS_BY_MAKE,
     "cub": cub.CUB,
     "cifar10": cifar.CIFAR10,
     "cifar100": cifar.CIFAR100,

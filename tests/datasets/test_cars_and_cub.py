@@ -135,3 +135,13 @@ def test_cub_keeps_the_central_two_thirds_of_the_short_side(tmp_path):
     assert test.class_names == tuple(f"{n:03}.Bird" for n in range(4, 201, 4))
     assert test.class_sizes.tolist() == [1] * 50
     assert np.array_equal(test.images[0], pixels[21:105, 58:142])
+
+
+def test_cars_by_make_has_the_makes_with_three_models_in_a_split(tmp_path, original):
+    write(tmp_path, original)
+    found = load(tmp_path, "test", name="cars_by_make")
+    assert found.superclass_names == ("Audi", "BMW", "Chevrolet", "Dodge", "Ford", "Hyundai")
+    assert np.bincount(found.superclass_ids).tolist() == [4, 3, 5, 4, 3, 3]
+    makes = [found.superclass_names[index] for index in found.superclass_ids]
+    assert makes == [name.split()[0] for name in found.class_names]
+    assert set(found.class_names) < set(HELD_OUT["test"])

@@ -1,6 +1,7 @@
 """Stanford Cars (Krause et al. 2013) as BOIL uses it: `cars_train` alone, cropped to the boxes."""
 
 import collections
+import dataclasses
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -74,6 +75,7 @@ HELD_OUT = {
 
 _ANNOTATIONS = {"cars_train": "cars_train_annos.mat", "car_ims": "cars_annos.mat"}
 _TRAIN_CLASSES = 98
+_LEAST_MODELS = 3
 _IMAGES = {"train": 4108, "val": 2009, "test": 2027}
 
 
@@ -97,6 +99,18 @@ def _select(request: Request) -> Selection:
         _fetch_cropped if described else fetch_members,
         notes + unused_lists(request, members),
     )
+
+
+def _select_by_make(request: Request) -> Selection:
+    """The split's models under their makes, for those makes that have several in it."""
+    selection = _select(request)
+    makes = [re.split(r"[\s_]", group.name)[0] for group in selection.groups]
+    groups = [
+        dataclasses.replace(group, superclass=make)
+        for group, make in zip(selection.groups, makes, strict=True)
+        if makes.count(make) >= _LEAST_MODELS
+    ]
+    return dataclasses.replace(selection, groups=groups)
 
 
 def _key(name: str) -> str:
@@ -191,3 +205,4 @@ CARS = Reader(
     how_to_get="Get cars_train.tgz and car_devkit.tgz from a mirror of Stanford Cars, "
     "or its images in class folders.",
 )
+CARS_BY_MAKE = dataclasses.replace(CARS, select=_select_by_make, made_from="cars")
