@@ -9,10 +9,11 @@ import numpy as np
 
 from anyway_jax.checksums import checksum
 from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.datasets.names import natural_order, some
+from anyway_jax.datasets.names import clean_label, natural_order, some
 from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images, split_named
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
+from anyway_jax.progress import notice
 
 ARRAYS = "arrays"
 _HOW = "Write it as numpy.savez(path, examples=X, labels=y)."
@@ -27,6 +28,7 @@ def load_arrays(path: Path, split: str, split_by: str, seed: int) -> ImageSet:
         for name in ("labels", "splits", "superclasses")
         if name in arrays
     }
+    examples, columns = _labelled(examples, columns, path)
     labels, parts = columns["labels"], np.full(len(examples), "train")
     if "splits" in columns:
         parts = _named_splits(columns["splits"], labels, split_by, path)
@@ -44,12 +46,17 @@ def image_set(
     """Checks arrays, and groups them by class."""
     source = f"the {split} split of {name}"
     examples = _examples(examples, source)
-    labels = _column(labels, len(examples), f"labels in {source}")
-    names, ids = _numbered(labels)
+    columns = {
+        name: _column(values, len(examples), f"{name} in {source}")
+        for name, values in {"labels": labels, "superclasses": superclasses}.items()
+        if values is not None or name == "labels"
+    }
+    examples, columns = _labelled(examples, columns, source)
+    names, ids = _numbered(columns["labels"])
     order, sizes = np.argsort(ids, kind="stable"), np.bincount(ids)
     groups: dict[str, Any] = {}
     if superclasses is not None:
-        titles, owners = _numbered(_column(superclasses, len(ids), f"superclasses in {source}"))
+        titles, owners = _numbered(columns["superclasses"])
         groups = {"superclass_names": titles, "superclass_ids": owners[order[sizes.cumsum() - 1]]}
         if np.any(owners != groups["superclass_ids"][ids]):
             raise InputError(f"A class in {source} has two super-classes. Give each class one.")
@@ -74,6 +81,8 @@ def _read(path: Path) -> dict[str, np.ndarray]:
     if not visible(path).is_file():
         raise InputError(f"data.name=arrays reads data.dir as a .npz file, but {path} is none.")
     try:
+        if path.suffix.lower() == ".npy":
+            return _by_class(np.load(path), path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             if missing := {"examples", "labels"} - set(archive):
                 raise InputError(
@@ -93,6 +102,29 @@ def _read(path: Path) -> dict[str, np.ndarray]:
                 "numpy.asarray(names, str), and pad the examples to one shape."
             ) from error
         raise InputError(f"{path} is damaged, or is no .npz file ({error}). {_HOW}") from error
+
+
+def _by_class(array: np.ndarray, path: Path) -> dict[str, np.ndarray]:
+    """With fewer axes, nothing tells whether the first counts classes or examples."""
+    if array.ndim != 5:
+        raise InputError(
+            f"{path} has the shape {array.shape}, but a .npy file must be [classes, examples, "
+            f"height, width, colours]. Other arrays need labels. {_HOW}"
+        )
+    labels = np.repeat(np.arange(len(array)), array.shape[1])
+    return {"examples": array.reshape(len(labels), *array.shape[2:]), "labels": labels}
+
+
+def _labelled(
+    examples: np.ndarray, columns: dict[str, np.ndarray], source: object
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The rows that have a label."""
+    if (kept := columns["labels"] != "").all():
+        return examples, columns
+    if not kept.any():
+        raise InputError(f"All the labels in {source} are blank. Give each example its class.")
+    notice(f"Leaving out {np.sum(~kept)} examples in {source} whose label is blank or NaN.")
+    return examples[kept], {name: column[kept] for name, column in columns.items()}
 
 
 def _examples(values: Any, source: object) -> np.ndarray:
@@ -128,11 +160,9 @@ def _column(values: Any, length: int, what: str) -> np.ndarray:
         if not np.isfinite(column).all() or np.any(column % 1):
             raise InputError(f"The {what} must be names or whole numbers, with none missing.")
         column = column.astype(np.int64)
-    return (
-        (np.char.decode(column, "utf-8", "replace") if column.dtype.kind == "S" else column)
-        .astype(str)
-        .ravel()
-    )
+    text = np.char.decode(column, "utf-8", "replace") if column.dtype.kind == "S" else column
+    names, ids = np.unique(text.astype(str).ravel(), return_inverse=True)
+    return np.array([clean_label(name) for name in names.tolist()])[ids]
 
 
 def _numbered(column: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
@@ -161,15 +191,13 @@ def _share(
     rows: np.ndarray, labels: np.ndarray, split: str, held_out: list[str], split_by: str, seed: int
 ) -> np.ndarray:
     """A split's part of the training rows."""
-    names = sorted(set(labels[rows].tolist()), key=natural_order)
+    names, ids = _numbered(labels[rows])
     if split_by == "class":
         return rows[
             np.isin(labels[rows], share_of_classes(names, split, held_out=held_out, seed=seed))
         ]
+    classes = np.split(rows[np.argsort(ids, kind="stable")], np.bincount(ids).cumsum()[:-1])
     shares = (
-        share_of_images(
-            rows[labels[rows] == name].tolist(), str, split, held_out=held_out, seed=seed
-        )
-        for name in names
+        share_of_images(own.tolist(), str, split, held_out=held_out, seed=seed) for own in classes
     )
     return np.array([row for share in shares for row in share], int)

@@ -15,6 +15,13 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def clean_label(label: str) -> str:
+    """A label as people mean it, or "" for none, which pandas writes as "nan" or "<NA>"."""
+    # Text copied from a web page has no-break spaces, which nobody can tell from plain ones.
+    text = composed(label).replace("\N{NO-BREAK SPACE}", " ").strip().strip("\ufeff\u200b ")
+    return "" if text in ("nan", "NaN", "<NA>") else text
+
+
 def natural_order(name: str) -> tuple[Any, str]:
     """A sort key that puts "2" before "10", and goes by code point otherwise.
 

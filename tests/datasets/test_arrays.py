@@ -74,12 +74,35 @@ def test_arrays_that_would_be_misread_are_refused(load, arrays, message):
         load(**arrays)
 
 
+@pytest.mark.parametrize("split_by", ["class", "image"])
+def test_labels_are_cleaned_as_a_tables_are(load, split_by):
+    clean = [f"é {label}" for label in LABELS]
+    forms = ("{} ", "\ufeff{}", " {}\u200b")
+    typed = [forms[row % 3].format(f"e\u0301\u00a0{label}") for row, label in enumerate(LABELS)]
+    spare = {"examples": np.vstack([EXAMPLES, np.zeros((4, 2))])}
+    found = load(split_by, labels=[*typed, "", " ", "nan", "<NA>"], **spare)
+    expected = load(split_by, labels=clean)
+    assert [one.fingerprint for one in found] == [one.fingerprint for one in expected]
+
+
+def test_an_array_of_classes_of_images_is_labelled_by_its_first_axis(tmp_path):
+    images = np.broadcast_to(
+        np.arange(15, dtype=np.uint8)[:, None, None, None, None], (15, 4, 2, 2, 3)
+    )
+    np.save(tmp_path / "a.npy", images)
+    found = anyway_jax.datasets.load_split("arrays", "test", directory=tmp_path / "a.npy")
+    assert found.images.shape == (20, 2, 2, 3)
+    assert found.images[:, 0, 0, 0].tolist() == [int(found.class_names[n]) for n in found.labels]
+
+
 def test_a_file_of_another_kind_is_refused(tmp_path):
     np.savez(tmp_path / "named.npz", x=EXAMPLES, y=LABELS)
     np.save(tmp_path / "single.npy", EXAMPLES)
+    (tmp_path / "text.npz").write_text("examples")
     for name, message in (
         ("named.npz", "has x, y, but no"),
-        ("single.npy", "no .npz"),
+        ("single.npy", r"must be \[classes, examples"),
+        ("text.npz", "no .npz"),
         ("", "none"),
     ):
         with pytest.raises(InputError, match=message):

@@ -135,3 +135,17 @@ def test_whole_super_classes_of_cifar_100_are_referred_to_fc100(tmp_path):
     config = {"data.name": "cifar100", "data.dir": data, "train.subclasses": 5}
     with pytest.raises(InputError, match=r"as fc100 does.*See train\.subclasses\.$"):
         anyway_jax.train(config, tmp_path / "run")
+
+
+@pytest.mark.parametrize(("name", "classes"), [("cifar_fs", 16), ("fc100", 20)])
+def test_metaoptnets_pickles(tmp_path, name, classes):
+    rows = range(2 * classes)
+    content = {"data": flat(rows, 32), "labels": [64 + row % classes for row in rows]}
+    write(
+        tmp_path, {f"{name.upper()}_{split}.pickle": pickle.dumps(content, 2) for split in SPLITS}
+    )
+    found = load(tmp_path, "val", name)
+    assert found.class_names == tuple(str(64 + n) for n in range(classes))
+    assert np.array_equal(found.images[:2], flat([0, classes], 4))
+    with pytest.raises(InputError, match=f"has {classes} classes instead of 6"):
+        load(tmp_path, "train", name)

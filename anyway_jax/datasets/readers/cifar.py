@@ -11,7 +11,7 @@ from anyway_jax.datasets.downloading import Remote
 from anyway_jax.datasets.preprocessing import Picture, Recipe
 from anyway_jax.datasets.readers import cifar_classes
 from anyway_jax.datasets.readers.dividing import divide, pooled
-from anyway_jax.datasets.readers.pickles import expecting, load_pickle, rows_by_label
+from anyway_jax.datasets.readers.pickles import expecting, load_pickle, rgb_rows, rows_by_label
 from anyway_jax.datasets.readers.reader import Reader, unused_lists
 from anyway_jax.datasets.selection import (
     Group,
@@ -69,13 +69,30 @@ def _select_whole(edition: _Edition, request: Request) -> Selection:
 
 def _select_few_shot(split_of: Callable[[str], str], request: Request) -> Selection:
     members = request.tree.scan().members
+    names = [name for name in _HUNDRED.classes if split_of(name) == request.split]
+    if pickled := named(members, f"{request.name}_{request.split}.pickle"):
+        return _from_pickle(request, pickled, len(names))
     parts, fetch = _read(_HUNDRED, request, members)
     found = {group.name: group for group in pooled(parts)["train"]}
-    names = [name for name in _HUNDRED.classes if split_of(name) == request.split]
     require_classes(request, found, names)
     groups = [found[name] for name in names]
     notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * len(names))
     return Selection(groups, fetch, notes + unused_lists(request, members))
+
+
+def _from_pickle(request: Request, member: Member, classes: int) -> Selection:
+    """MetaOptNet's file of one split, which numbers its classes and does not name them."""
+    content = load_pickle(member)
+    with expecting(member, "images and their labels"):
+        images = rgb_rows(content["data"])
+        groups = [
+            Group(str(label), [Picture(f"{row} of {member}", images[row]) for row in rows])
+            for label, rows in rows_by_label(content["labels"]).items()
+        ]
+    if len(groups) != classes:
+        raise request.refusal(f"{member} has {len(groups)} classes instead of {classes}")
+    notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * classes)
+    return Selection(groups, enumerate, notes)
 
 
 def _key(item: Member | Picture) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anyway_jax.datasets.decoding import is_image_name
-from anyway_jax.datasets.names import composed, some
+from anyway_jax.datasets.names import clean_label, some
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.datasets.tables.columns import (
     Columns,
@@ -161,8 +161,7 @@ def _rows(columns: Columns, name: str, is_file: IsFile, several: list[str]) -> I
             raise InputError(f"{where} opens a quotation mark and does not close it. Remove it.")
         if len(labels) > 1:
             several.append(str(number))
-        # Text copied from a web page has no-break spaces, which nobody can tell from plain ones.
-        label = composed(labels[0]).replace("\N{NO-BREAK SPACE}", " ") if len(labels) == 1 else ""
+        label = clean_label(labels[0]) if len(labels) == 1 else ""
         split = None if columns.split is None else split_named(cells[columns.split])
         # Of two columns with one header, the first counts.
         named = dict(zip(headers[::-1], cells[width - 1 :: -1], strict=True))
