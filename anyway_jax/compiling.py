@@ -19,11 +19,21 @@ def compiling_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "compile")
 
 
+def compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
+    """The program, or None if it needs too much memory, which a TPU finds while it compiles."""
+    try:
+        return lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
+
+
 def compile_all(
     lowerings: Sequence[Callable[[], jax.stages.Lowered]],
     what: str,
     meanwhile: Callable[[], None] = lambda: None,
-) -> list[jax.stages.Compiled]:
+) -> list[jax.stages.Compiled | None]:
     """Traces the programs in turn, and compiles each while the next ones are traced.
 
     Tracing stays on the caller's thread, whose JAX settings it must see. So does `meanwhile`,
@@ -32,7 +42,7 @@ def compile_all(
     threads = compiling_threads()
     try:
         with progress(f"Compiling {what}", len(lowerings)) as advance:
-            pending = [threads.submit(lower().compile) for lower in lowerings]
+            pending = [threads.submit(compiled, lower()) for lower in lowerings]
             meanwhile()
             programs = []
             for future in pending:

@@ -49,9 +49,14 @@ def needed_memory(program: jax.stages.Compiled) -> int:
     return int(held + report.temp_size_in_bytes)
 
 
-def require_fit(program: jax.stages.Compiled, mesh: Mesh, what: str, remedy: str) -> None:
-    """Raises `TooLargeError`, with the estimate and the remedy, if the program cannot fit."""
+def require_fit(
+    program: jax.stages.Compiled | None, mesh: Mesh, what: str, remedy: str
+) -> jax.stages.Compiled:
+    """The program, or `TooLargeError` with the remedy. None was too large even to compile."""
+    if program is None:
+        raise TooLargeError(f"{what} needs more memory than a device has. {remedy}")
     require_bytes(needed_memory(program), what, remedy, mesh)
+    return program
 
 
 def require_bytes(needed: int, what: str, remedy: str, mesh: Mesh | None = None) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from anyway_jax import memory, parallel
+from anyway_jax.compiling import compiled
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.learners.learner import Variables
 
@@ -82,14 +83,13 @@ class TaskRunner:
         )
         at_once = 1 if self.on_cpu else per_device
         mapped = jax.jit(parallel.map_tasks(function, self.mesh, at_once))
-        program = mapped.lower(shared, tasks).compile()
+        program = compiled(mapped.lower(shared, tasks))
         try:
-            memory.require_fit(program, self.mesh, what, remedy)
+            return memory.require_fit(program, self.mesh, what, remedy), batch
         except memory.TooLargeError:
             if per_device == 1:
                 raise
             return self._compile(function, shared, sample, per_device // 2, what, remedy)
-        return program, batch
 
 
 # Input values per batch. On a CPU the activations should stay in its caches.

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from anyway_jax import memory, parallel
-from anyway_jax.compiling import compile_all
+from anyway_jax.compiling import compile_all, compiled
 from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.episodes.drawing import draw_episode
 from anyway_jax.episodes.pool import Pool
@@ -208,7 +208,7 @@ class Stepper:
 
     def _fitted(
         self,
-        program: jax.stages.Compiled,
+        program: jax.stages.Compiled | None,
         at_once: int,
         state: TrainState,
         kind: Kind | None,
@@ -217,15 +217,15 @@ class Stepper:
         """The program, or one with fewer tasks at once that fits in memory; and their number."""
         shapes = [kind.shape] if kind else self._curriculum.source.shapes
         largest = max(shapes, key=lambda shape: shape.examples)
+        what = f"Training on one {largest} episode"
         try:
-            memory.require_fit(program, self.mesh, f"Training on one {largest} episode", _REMEDY)
+            return memory.require_fit(program, self.mesh, what, _REMEDY), at_once
         except memory.TooLargeError:
             _, size = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
             if size == 1:
                 raise
-            smaller = self._lower(size // 2, state, kind, step).compile()
+            smaller = compiled(self._lower(size // 2, state, kind, step))
             return self._fitted(smaller, size // 2, state, kind, step)
-        return program, at_once
 
     def function(self, kind: Kind | None, at_once: int) -> Callable[..., Any]:
         """`(state, data, stop) -> (state, metrics)`: one update of a kind, or many of any."""

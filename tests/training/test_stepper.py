@@ -181,6 +181,19 @@ def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch)
     assert sizes[0] > sizes[1] > 5000
 
 
+def test_chunks_shrink_too_when_the_compiler_runs_out_of_memory(monkeypatch):
+    attempts = []
+
+    def exhausted(lowered):
+        attempts.append(lowered)
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: XLA:TPU compile permanent error.")
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", exhausted)
+    with pytest.raises(anyway_jax.InputError, match=r"more memory than.*Lower train\.queries"):
+        trained(anyway_jax.protonet(tiny.Tiny()), SINGLE, 1, tasks_at_once=2)
+    assert len(attempts) == 2
+
+
 def test_a_containers_memory_limit_counts(tmp_path):
     files = {
         "proc/self/cgroup": "0::/job/step\n",
