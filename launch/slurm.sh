@@ -36,6 +36,8 @@ trap 'out_of_time=1; scancel --signal=TERM "$this_job"' USR1
 # On pre-emption Slurm signals the tasks and requeues by itself; this shell must outlive the save.
 trap : TERM
 
+# In some releases of Slurm, srun does not inherit sbatch's --cpus-per-task.
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
 srun "$python" -m anyway_jax.main "${arguments[@]}" &
 job=$!
 while true; do # A trapped signal ends `wait` early.

@@ -55,6 +55,12 @@ def test_the_accelerator_script_takes_the_device_that_it_finds(shell):
     assert shell("accelerator.sh", programs={"nvidia-smi": ""})[0] == 2
 
 
+def test_slurms_tasks_get_the_cores_that_the_job_asked_for(shell):
+    programs = {"srun": 'echo "$SRUN_CPUS_PER_TASK cores" >>"$ANYWAY_VENV/calls"'}
+    job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "6"}
+    assert shell("slurm.sh", programs=programs, **job)[1].endswith("6 cores\n")
+
+
 def test_slurm_gives_each_seed_a_folder_and_requeues_at_the_time_limit(shell):
     job = {
         "SLURM_JOB_ID": "7",

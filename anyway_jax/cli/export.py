@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 from absl import flags as absl_flags
 
 from anyway_jax import atomic
@@ -58,5 +59,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     print(f"Wrote {path}, for {', '.join(program.platforms)}. Its arguments are:")
     for name, array in inputs.items():
         print(f"  {name:16}{array.dtype.name}[{', '.join(map(str, array.shape))}]")
+    print(f"A JAX from over six months after {jax.__version__} may refuse it, so keep the run too.")
     if model.inverted:
         print("It was trained with black and white changed round, so give it 1 - images.")

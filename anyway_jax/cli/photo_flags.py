@@ -1,5 +1,6 @@
 """The flags that the photo commands share."""
 
+import os
 import warnings
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from anyway_jax.errors import InputError
 def define_photo_flags(flags: absl_flags.FlagValues, *, fits: bool) -> None:
     """Adds them for a command that writes a model file, or for one that only reads it."""
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We state our own limit.
+    # JAX would take three quarters of a GPU's memory, for as long as the page is open.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     model, encoder, rate = (
         (
             "The model file to write.",

@@ -19,7 +19,9 @@ def submit(arguments: Sequence[str], elements: Sequence[int], workdir: Path, opt
     logs = workdir.absolute() / "slurm"
     logs.mkdir(parents=True, exist_ok=True)
     command = shlex.join([sys.executable, "-m", "anyway_jax.cli", "reproduce", *arguments])
-    script = f'#!/bin/sh\nexec srun {command} --element="$SLURM_ARRAY_TASK_ID"\n'
+    # In some releases of Slurm, srun does not inherit sbatch's --cpus-per-task.
+    cores = 'SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"'
+    script = f'#!/bin/sh\nexport {cores}\nexec srun {command} --element="$SLURM_ARRAY_TASK_ID"\n'
     array = f"--array={','.join(map(str, elements))}"
     try:
         sbatch = ["sbatch", *_DEFAULTS, array, f"--output={logs}/%A_%a.log", *shlex.split(options)]

@@ -1,5 +1,6 @@
 """Joining a job, against a stand-in for JAX's distributed runtime; and the compilation cache."""
 
+import os
 import signal
 import types
 import warnings
@@ -8,11 +9,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from absl import flags
 
 from anyway_jax import InputError
 from anyway_jax.cli import devices
 from anyway_jax.cli.compilation_cache import cache_compilations
 from anyway_jax.cli.devices import own_gpus
+from anyway_jax.cli.photo_flags import define_photo_flags
+
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 def task(number, seen, layout, **more):
@@ -83,3 +88,10 @@ def test_a_damaged_compiled_program_is_replaced(capsys):
             assert compile_afresh() == ""
     finally:
         jax.config.update(option, before)
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, "false"), ({PREALLOCATE: "true"}, "true")])
+def test_the_photo_commands_take_only_the_gpu_memory_that_they_need(monkeypatch, own, expected):
+    monkeypatch.setattr(os, "environ", own)
+    define_photo_flags(flags.FlagValues(), fits=False)
+    assert own[PREALLOCATE] == expected
