@@ -1,6 +1,7 @@
 """The make-up of an episode, and whether a pool can supply it."""
 
 import dataclasses
+import math
 import numbers
 from typing import Any
 
@@ -56,6 +57,8 @@ class EpisodeShape:
         require_at_least(0, unlabelled=self.unlabelled, distractors=self.distractors)
         require_at_least(0, subclasses=self.subclasses, batch=self.batch)
         require_at_least(0, imbalance=self.imbalance, least_way=self.least_way)
+        if self.imbalance == math.inf:
+            raise InputError("imbalance must be finite. For equal shares of the queries, set 0.")
         require_at_least(self.least_way, way=self.way)
         for name in ("unlabelled", "subclasses", "imbalance"):
             if self.batch and getattr(self, name):

@@ -65,7 +65,7 @@ def find_runs(sources: Sequence[str | os.PathLike[str]]) -> list[RecordedRun]:
 def _run_folders(root: Path) -> list[Path]:
     if (root / run_folder.CONFIG).exists():
         return [root]
-    marks = (_METRICS, run_folder.RESULTS, run_folder.WEIGHTS)
+    marks = (_METRICS, run_folder.RESULTS, run_folder.WEIGHTS, PRETRAIN)
     folders = sorted(path.parent for path in root.rglob(run_folder.CONFIG))
     stages = {folder / PRETRAIN for folder in folders}
     started = (folder for folder in folders if any((folder / mark).exists() for mark in marks))

@@ -113,3 +113,5 @@ def test_imbalanced_queries_have_the_spread_of_their_distribution():
     assert np.array_equal(labels[rows[:, 10:]], owners)
     with pytest.raises(InputError, match="imbalance"):
         dataclasses.replace(anyway_jax.EpisodeShape(way=1, shot=1, queries=1), imbalance=-1.0)
+    with pytest.raises(InputError, match="imbalance must be finite"):
+        anyway_jax.EpisodeShape(way=1, shot=1, queries=1, imbalance=np.inf)

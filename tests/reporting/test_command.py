@@ -130,6 +130,14 @@ def test_a_run_that_is_still_training_is_named_and_the_rest_reported(tmp_path, c
     assert "early has no test results yet" in capsys.readouterr().err
 
 
+def test_a_run_that_was_killed_in_its_pre_training_is_named(tmp_path, capsys):
+    write_run(tmp_path / "runs" / "halfway", [])
+    write_run(tmp_path / "runs" / "halfway" / "pretrain", [])
+    (tmp_path / "runs" / "halfway" / "results.json").unlink()
+    assert report(tmp_path / "runs", f"--out={tmp_path / 'out'}") == 0
+    assert "halfway has no test results yet" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
