@@ -22,7 +22,7 @@ uv pip install --quiet --python "$lowest" --no-deps --target site dist/*.whl
 
 export PATH="$lowest/bin:$PATH" PYTHONPATH="$scratch/site" ANYWAY_CACHE_DIR="$scratch/cache"
 export JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=1 XLA_FLAGS=--xla_backend_optimization_level=0
-python -m zipfile --extract "$ROOT/tests/released/files/images.zip" .
+python -m zipfile --extract "$ROOT/tests/released/images.zip" .
 port="$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')"
 site/bin/anyway-jax train --config=amaml --workdir=run \
   --coordinator="127.0.0.1:$port" --processes=1 --process_id=0 \

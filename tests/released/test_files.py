@@ -1,6 +1,6 @@
-"""What commit 78ef2d9 wrote still opens, scores and resumes. Never write these files again.
+"""What released commits wrote still opens, scores and resumes. Never write these files again.
 
-`files/` holds two runs of four steps, what that commit logged on resuming them up to step eight,
+A commit's folder holds two runs of four steps, what that commit logged on resuming them up to step eight,
 a model fitted with the BANDE run as its encoder, and its predictions. `images.zip` is their data.
 """
 
@@ -15,13 +15,13 @@ import anyway_jax
 from anyway_jax import FewShotClassifier, cli
 from tests import tiny
 
-FILES = Path(__file__).with_name("files")
+HERE = Path(__file__).parent
 
 
-@pytest.fixture(autouse=True)
-def _among_copies(tmp_path, monkeypatch):
-    shutil.copytree(FILES, tmp_path, dirs_exist_ok=True)
-    shutil.unpack_archive(FILES / "images.zip", tmp_path)
+@pytest.fixture(autouse=True, params=["78ef2d9", "4c126d1"])
+def commit(request, tmp_path, monkeypatch):
+    shutil.copytree(HERE / request.param, tmp_path, dirs_exist_ok=True)
+    shutil.unpack_archive(HERE / "images.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     for name in ("fit", "predict"):  # It would change settings for the whole process.
         monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
@@ -67,10 +67,17 @@ def test_the_model_predicts_as_it_did():
         assert {column: new[column] for column in old} == old
 
 
+@pytest.mark.parametrize("commit", ["4c126d1"], indirect=True)
+def test_sorted_folders_are_known_as_ours(commit, capsys):
+    before = tiny.contents(Path("sorted")).keys()
+    assert cli.main(["predict", "pile", "--model=animals.model", "--folders=sorted"]) == 0
+    assert "0 copied, 12 already right" in "".join(capsys.readouterr())
+    assert tiny.contents(Path("sorted")).keys() == before
+
+
 def test_corrections_in_the_table_are_added_to_the_model():
     table = Path("predictions.csv")
-    text = table.read_text("utf-8")
-    table.write_text(text.replace("false,0,,", "false,0,badger,"), "utf-8")
+    table.write_text(table.read_text("utf-8").replace("false,0,,", "false,0,badger,"), "utf-8")
     assert cli.main(["fit", "predictions.csv", "--model=animals.model"]) == 0
     model = FewShotClassifier.load("animals.model")
     assert set(model.classes_) == {"heron", "otter", "Möwe", "badger"}
