@@ -74,6 +74,15 @@ def load_split(
     return found
 
 
+def load_splits(settings: Settings, given: Pools | None = None) -> dict[str, Split]:
+    """A run's three splits, all in the shape of the training examples."""
+    fraction = settings.train.labelled_fraction
+    train = load_split(settings.data, "train", given, labelled_fraction=fraction)
+    shape = train.pool.examples.shape[1:]
+    held_out = {one: load_split(settings.data, one, given, shape) for one in ("val", "test")}
+    return {"train": train, **held_out}
+
+
 def evaluation_data(settings: Settings) -> Data:
     """The data to test on. Another data set does not inherit the training set's folder."""
     data, chosen = settings.data, settings.eval_data

@@ -19,6 +19,9 @@ from anyway_jax.training.checkpoints import Checkpoints
 FORMAT = 1
 CONFIG, WEIGHTS, RESULTS = "config.json", "weights.safetensors", "results.json"
 
+START = "start"
+"""Among a run's fingerprints, the digest of the weights in `train.init_from`."""
+
 _FREE = (
     "train.steps",
     "train.log_every",
@@ -117,20 +120,28 @@ def has_work(folder: Path) -> bool:
     return bool(work)
 
 
+def changed_fingerprints(stored: dict[str, str], now: dict[str, str]) -> list[str]:
+    """The names of those that differ. One that either side lacks cannot tell."""
+    return [name for name, old in stored.items() if now.get(name, old) != old]
+
+
 def _continued(
     folder: Path, config: Flat, fingerprints: dict[str, str]
 ) -> tuple[Flat, dict[str, str]]:
     """What `config.json` holds from now on, if this config and data may continue the run."""
     stored, stored_fingerprints = read_stored(folder)
     _require_same_config(folder, stored, config)
-    changed = [
-        name for name, old in stored_fingerprints.items() if fingerprints.get(name, old) != old
-    ]
+    changed = changed_fingerprints(stored_fingerprints, fingerprints)
     if splits := [name for name in changed if name in SPLITS]:
         raise InputError(
             f"The data has changed since {folder} was started: the fingerprint of its "
             f"{' and '.join(splits)} split differs. Restore the images, "
             "or choose another --workdir."
+        )
+    if START in changed:
+        raise InputError(
+            f"{config['train.init_from']} holds other weights than those that {folder} started "
+            "from. Choose another --workdir, or move those weights away to resume."
         )
     _require_reachable(folder, config["train.steps"])
     for key in changed:  # No refusal, since the edit may be to a comment or to train.steps.

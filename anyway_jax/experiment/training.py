@@ -31,7 +31,7 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.data import Pools, is_inverted, load_split
+from anyway_jax.experiment.data import Pools, is_inverted, load_splits
 from anyway_jax.experiment.evaluating import Evaluation, plan_evaluations
 from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.limits import require_room
@@ -40,7 +40,12 @@ from anyway_jax.experiment.objects import is_built_in, with_objects
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.shared_ways import shared_ways
 from anyway_jax.experiment.small_data import fitted
-from anyway_jax.experiment.warm_start import matching, warm_started, with_measured_features
+from anyway_jax.experiment.warm_start import (
+    matching,
+    start_fingerprint,
+    warm_started,
+    with_measured_features,
+)
 from anyway_jax.experiment.weights import Weights, write_weights
 from anyway_jax.learners.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.progress import notice
@@ -110,13 +115,9 @@ def train(
     settings = settings_from(flat)
     opaque = _opaque_parts(flat, workdir, optimizer)
     learner = learner or building.build_learner(settings)
-    fraction = settings.train.labelled_fraction
-    splits = {"train": load_split(settings.data, "train", data, labelled_fraction=fraction)}
+    splits = load_splits(settings, data)
     pool = splits["train"].pool
     spec = _spec(settings, pool)
-    splits |= {
-        one: load_split(settings.data, one, data, spec.input_shape) for one in ("val", "test")
-    }
     tested = build_tested_learner(settings, spec, learner)
     optimizer = with_plain_state(optimizer) if optimizer else settings.optimizer.build()
     optimizer = without_parts(optimizer, settings.train.freeze)
@@ -137,6 +138,7 @@ def train(
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
     _require_agreement(flat, fingerprints)
     leads = parallel.is_leader()
+    fingerprints |= start_fingerprint(settings.train.init_from)
     with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
         notice(f"Run folder: {folder}")
         _warn_of_idle_updates(settings)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,6 +22,16 @@ from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 
 _MEASURED_IMAGES, _PER_CLASS, _AT_ONCE = 2048, 32, 16
+
+
+def start_fingerprint(run: str | None) -> dict[str, str]:
+    """Tells the weights in a run folder from others, if they are still there.
+
+    A shipped model is known by its name, so that a run from one resumes after an upgrade.
+    """
+    if not run or not (path := Path(run).expanduser() / run_folder.WEIGHTS).exists():
+        return {}
+    return {run_folder.START: read_weights(path).digest}
 
 
 def warm_started(state: TrainState, run: str) -> TrainState:

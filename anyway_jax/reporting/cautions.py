@@ -4,6 +4,7 @@ import collections
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from anyway_jax.experiment.factories import short
+from anyway_jax.experiment.run_folder import START
 from anyway_jax.reporting.comparison import Cell, Result
 from anyway_jax.reporting.runs import Variant
 
@@ -34,7 +35,8 @@ def cautions(variants: Sequence[Variant], cells: Sequence[Cell]) -> list[str]:
 
 def _start(variant: Variant) -> str:
     if variant.config["train.init_from"]:
-        return "another run's"
+        digest = variant.runs[0].fingerprints.get(START)
+        return f"another run's ({digest[:8]})" if digest else "another run's"
     steps = variant.config.get("pretrain.train.steps")
     return f"{steps} updates of pre-training" if steps else "the encoder's own"
 

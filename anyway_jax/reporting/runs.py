@@ -117,11 +117,12 @@ def _is_logged(row: dict[str, Any]) -> bool:
 _SEED = re.compile(r"[-_, ]*seed[-_=]?\d+")
 _DIGEST = re.compile(r"-[0-9a-f]{8}$")
 _MOST_KEYS_IN_LABEL = 3
+_SHARED = ("train", run_folder.START)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Variant:
-    """Runs of one config and training set, each with its own seed."""
+    """Runs of one config, training set and start, each with its own seed."""
 
     label: str
     runs: tuple[RecordedRun, ...]
@@ -145,7 +146,7 @@ def group_by_seed(runs: Sequence[RecordedRun]) -> list[Variant]:
     groups: dict[tuple[str, int], list[RecordedRun]] = {}
     repeats: collections.Counter[tuple[str, int]] = collections.Counter()
     for run in runs:
-        recipe = json.dumps([_recipe(run), run.fingerprints.get("train")], sort_keys=True)
+        recipe = json.dumps([_recipe(run), *map(run.fingerprints.get, _SHARED)], sort_keys=True)
         groups.setdefault((recipe, repeats[recipe, run.config["seed"]]), []).append(run)
         repeats[recipe, run.config["seed"]] += 1
 

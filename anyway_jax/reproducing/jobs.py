@@ -13,10 +13,12 @@ import jax
 from anyway_jax import atomic
 from anyway_jax.datasets.loading import whereabouts
 from anyway_jax.experiment import results, run_folder
-from anyway_jax.experiment.config import PRETRAIN, Flat, complete
+from anyway_jax.experiment.config import PRETRAIN, Flat, complete, settings_from
+from anyway_jax.experiment.data import evaluation_data, load_split, load_splits, members
 from anyway_jax.experiment.evaluating import evaluate
 from anyway_jax.experiment.presets import load_config
 from anyway_jax.experiment.training import train
+from anyway_jax.experiment.warm_start import start_fingerprint
 from anyway_jax.experiment.weights import read_weights
 from anyway_jax.reproducing.layout import Changes
 from anyway_jax.training.metrics_log import read_metrics
@@ -73,7 +75,8 @@ class Job:
     def rows(self, test: Changes) -> results.Results:
         """The test's results, if the finished run has had it."""
         rows = results.read_results(self._file(test))["results"]
-        return rows if rows and rows[0]["weights"] == self._weights() else []
+        fresh = rows and rows[0]["weights"] == self._weights() and self._is_current(test, rows)
+        return rows if fresh else []
 
     def missing_tests(self) -> list[Changes]:
         """Those that can be run, and have not been."""
@@ -92,6 +95,26 @@ class Job:
             rows = evaluate(self.folder, self._keys(test), out=self._file(test))
             results.add_to_run(self.folder / run_folder.RESULTS, rows, outcome.model.digest)
         jax.clear_caches()
+
+    def _is_current(self, test: Changes, rows: results.Results) -> bool:
+        """Whether the rows are of today's data and starting weights, as far as those are here."""
+        now = start_fingerprint(self.config["train.init_from"]) | self._splits
+        if run_folder.changed_fingerprints(run_folder.read_stored(self.folder)[1], now):
+            return False
+        settings = settings_from(self.test_config(test))
+        if not settings.eval_data.dir:
+            return True
+        shape = read_weights(self.folder / run_folder.WEIGHTS).spec.input_shape
+        tested = members(evaluation_data(settings))
+        found = {load_split(one, settings.eval.split, None, shape).fingerprint for one in tested}
+        return found == {row["fingerprint"] for row in rows}
+
+    @functools.cached_property
+    def _splits(self) -> dict[str, str]:
+        if not self.config["data.dir"] and whereabouts(self.config["data.name"]) != "here":
+            return {}
+        splits = load_splits(settings_from(self.config))
+        return {name: split.fingerprint for name, split in splits.items()}
 
     def _keys(self, test: Changes) -> Flat:
         return {

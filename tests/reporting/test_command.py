@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import jax
@@ -256,3 +257,13 @@ def test_a_full_disk_leaves_the_earlier_report(tmp_path, monkeypatch, capsys):
     assert report(*runs, f"--out={tmp_path / 'out'}") == 1
     assert "report.tex: No space left on device. Free some space" in capsys.readouterr().err
     assert tiny.contents(tmp_path / "out") == before
+
+
+def test_runs_that_started_from_other_weights_are_not_seeds_of_one(tiny_data, tmp_path):
+    for seed in (0, 1):
+        shutil.rmtree(tmp_path / "source", ignore_errors=True)
+        config = tiny.config(tiny_data, train__steps=0, seed=seed)
+        anyway_jax.train(config, tmp_path / "source")
+        config.train.init_from = str(tmp_path / "source")
+        anyway_jax.train(config, tmp_path / "runs" / f"tuned-seed{seed}")
+    assert "tuned (2)" in anyway_jax.report(tmp_path / "runs", tmp_path / "out", episodes=False)
