@@ -64,6 +64,11 @@ def inverts(name: str) -> bool:
     return name in _READERS and _READERS[name].recipe.invert
 
 
+def recipe_of(name: str) -> Recipe | None:
+    """How a named data set's pictures are prepared. Arrays and loaders have their user's way."""
+    return _reader(name).recipe if name in _READERS or name.startswith(tfds.PREFIX) else None
+
+
 def load_split(
     name: str,
     split: str,

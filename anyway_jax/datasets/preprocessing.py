@@ -51,6 +51,11 @@ class Recipe:
     def shape(self) -> tuple[int, int, int]:
         return self.size, self.size, self.channels
 
+    @property
+    def least_side(self) -> int:
+        """What to decode at least. Four times the target leaves resizing its detail."""
+        return round(4 * self.size * (self.zoom or 1))
+
 
 def prepare(picture: Picture, recipe: Recipe) -> UInt8[np.ndarray, "turns size size channels"]:
     """Decodes, crops and resizes (bicubic, with antialiasing) one picture."""
@@ -71,8 +76,7 @@ def prepare(picture: Picture, recipe: Recipe) -> UInt8[np.ndarray, "turns size s
 def _decode(picture: Picture, recipe: Recipe) -> Image.Image:
     if isinstance(picture.source, np.ndarray):
         return open_image(Image.fromarray(picture.source), name=picture.name)
-    # A box is in full-size pixels. Otherwise, four times the target leaves resizing its detail.
-    min_side = None if picture.box else round(4 * recipe.size * (recipe.zoom or 1))
+    min_side = None if picture.box else recipe.least_side  # A box is in full-size pixels.
     return open_image(picture.source, name=picture.name, min_side=min_side)
 
 

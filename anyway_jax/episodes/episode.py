@@ -60,6 +60,18 @@ def as_float(examples: ArrayLike) -> Array:
     return examples.astype(jnp.float32) / 255 if examples.dtype == jnp.uint8 else examples
 
 
+def as_pixels(images: ArrayLike) -> Array:
+    """Scales images to [0, 1], whether their white is 1 or 255. It works under `jit`.
+
+    Each float image is judged alone. Resizing and noise take one a little past 1, but not past 2.
+    """
+    images = jnp.asarray(images)
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        return images.astype(jnp.float32) / (1 if images.dtype == bool else 255)
+    bright = jnp.any(images > 2, axis=tuple(range(1, images.ndim)), keepdims=True)
+    return jnp.where(bright, images / 255, images)
+
+
 def map_examples(function: Callable[[Any], Any], episode: Episode) -> Episode:
     """Applies `function` to the labelled examples, the unlabelled ones and the queries."""
     support = replace(

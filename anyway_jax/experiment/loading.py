@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax import atomic, parallel
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import results, run_folder, shipped
+from anyway_jax.experiment import inputs, results, run_folder, shipped
 from anyway_jax.experiment.building import build_head, build_learner
 from anyway_jax.experiment.config import (
     ConfigLike,
@@ -48,8 +48,7 @@ class Model:
         config: The run's config.
         step: The update that the variables are from.
         digest: Tells these variables from any others.
-        inverted: Whether it was trained on images with black and white changed round, and so
-            needs `255 - pixels`.
+        inverted: Whether it was trained on images with black and white changed round.
     """
 
     learner: Learner
@@ -62,6 +61,26 @@ class Model:
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.learner, self.variables))
+
+    def prepare(self, images: Any) -> np.ndarray:
+        """Your images as the model was trained on them: their size, colours, range and ink.
+
+        Args:
+            images: A list of paths, PIL images or arrays, or one array of images. Floats may run
+                from 0 to 1, from -1 to 1, or from 0 to 255.
+
+        Examples:
+            Black ink on white, at any size, becomes Omniglot's white on black:
+
+            >>> from PIL import Image
+            >>> from anyway_jax import load
+            >>> blank_page = Image.new("RGB", (300, 200), "white")
+            >>> images = load("bande-omniglot").prepare([blank_page])
+            >>> images.shape, float(images.max())
+            ((1, 28, 28, 1), 0.0)
+        """
+        require_images(self, "This model")
+        return inputs.prepared(images, self.config.data.name, self.spec.input_shape, self.inverted)
 
 
 def load(run: Run, overrides: ConfigLike | None = None, *, learner: Learner | None = None) -> Model:
@@ -96,7 +115,9 @@ def open_run(
     if weights.inverted is None:  # An earlier release wrote them.
         weights = dataclasses.replace(weights, inverted=is_inverted(settings.data))
     tested = build_tested_learner(settings, weights.spec, learner)
-    return assemble(tested, config, weights, path), settings
+    model = assemble(tested, config, weights, path)
+    guarded = inputs.guarded(tested, settings, weights.spec.input_shape)
+    return dataclasses.replace(model, learner=guarded), settings
 
 
 def save(

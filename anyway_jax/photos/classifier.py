@@ -14,6 +14,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anyway_jax import atomic
+from anyway_jax.datasets.given_images import as_images
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.encoder import (
@@ -23,7 +24,6 @@ from anyway_jax.photos.embedding.encoder import (
     open_encoder,
     tiled,
 )
-from anyway_jax.photos.embedding.images import as_images
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import (
     Examples,

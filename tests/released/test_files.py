@@ -1,6 +1,6 @@
 """What released commits wrote still opens, scores and resumes. Never write these files again.
 
-A commit's folder holds two runs of four steps, what that commit logged on resuming them up to step eight,
+A commit's folder holds two runs of four steps, what it logged on resuming them up to step eight,
 a model fitted with the BANDE run as its encoder, and its predictions. `images.zip` is their data.
 """
 

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from anyway_jax.encoders.pretrained import dinov2, resnet
 from anyway_jax.encoders.pretrained.files import CONFIG, WEIGHTS, Files
+from anyway_jax.episodes.episode import as_pixels
 from anyway_jax.errors import InputError
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -42,12 +43,13 @@ class Network:
         )
 
     def prepare(self, x: Float[Array, "n height width channels"]) -> Float[Array, "n side side 3"]:
-        """Resizes the whole frame of grey or colour images in [0, 1], and normalises it."""
+        """Resizes the whole frame of grey or colour images, and normalises it."""
         if x.ndim != 4 or x.shape[-1] not in (1, 3):
             raise InputError(
                 "A pretrained encoder takes images of shape [height, width, 1 or 3], "
                 f"but these have the shape {x.shape[1:]}."
             )
+        x = as_pixels(x)
         if x.shape[1:3] != (self.side, self.side):
             shape = (len(x), self.side, self.side, x.shape[-1])
             x = jax.image.resize(x, shape, "bicubic").clip(0, 1)

@@ -13,11 +13,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from anyway_jax.datasets.given_images import ImageLike, name_of
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.embedding.images import ImageLike, content_key, file_key, name_of, pixels_of
+from anyway_jax.photos.embedding.images import content_key, file_key, pixels_of
 from anyway_jax.progress import progress
 
 BATCH = 32

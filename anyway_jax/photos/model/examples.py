@@ -12,9 +12,9 @@ from jaxtyping import Float
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from anyway_jax.datasets.given_images import ImageLike, name_of
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.batches import Embedded
-from anyway_jax.photos.embedding.images import ImageLike, name_of
 
 UNLABELLED = -1
 
