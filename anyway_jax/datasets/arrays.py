@@ -23,7 +23,7 @@ def load_arrays(path: Path, split: str, split_by: str, seed: int) -> ImageSet:
     """One split of a .npz with "examples" and "labels", and perhaps "splits" and "superclasses"."""
     arrays = _read(path)
     examples = _examples(arrays["examples"], path)
-    columns = {
+    columns: dict[str, np.ndarray] = {
         name: _column(arrays[name], len(examples), f"{name} in {path}")
         for name in ("labels", "splits", "superclasses")
         if name in arrays

@@ -17,7 +17,7 @@ def as_images(images: Any) -> list[ImageLike]:
     """A list of images, from any collection of them, such as an array or a table's one column."""
     if _is_one_image(images) or not np.iterable(images):
         raise InputError(
-            "The images must be a list of paths, PIL images or arrays. Put a single image in a list."
+            "Give a list of paths, PIL images or arrays. Put a single image in a list."
         )
     if hasattr(images, "ndim"):
         images = np.asarray(images)

@@ -9,6 +9,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from anyway_jax.records import record, static
 
+MOST_NORMALISED = 8
+"""No pixel lies so many deviations above the mean of a data set's pixels."""
+
 
 @record
 class Support:
@@ -63,13 +66,16 @@ def as_float(examples: ArrayLike) -> Array:
 def as_pixels(images: ArrayLike) -> Array:
     """Scales images to [0, 1], whether their white is 1 or 255. It works under `jit`.
 
-    Each float image is judged alone. Resizing and noise take one a little past 1, but not past 2.
+    Each float image is judged alone. It runs to 255 if it has whole numbers above 1, or any value
+    beyond those of a normalised image.
     """
     images = jnp.asarray(images)
     if not jnp.issubdtype(images.dtype, jnp.floating):
         return images.astype(jnp.float32) / (1 if images.dtype == bool else 255)
-    bright = jnp.any(images > 2, axis=tuple(range(1, images.ndim)), keepdims=True)
-    return jnp.where(bright, images / 255, images)
+    axes = tuple(range(1, images.ndim))
+    whole = jnp.all(images == jnp.round(images), axes, keepdims=True)
+    to_255 = jnp.any(images > jnp.where(whole, 1, MOST_NORMALISED), axes, keepdims=True)
+    return jnp.where(to_255, images / 255, images)
 
 
 def map_examples(function: Callable[[Any], Any], episode: Episode) -> Episode:

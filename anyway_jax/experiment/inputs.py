@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from anyway_jax.datasets.given_images import ImageLike, as_images, name_of, open_given
 from anyway_jax.datasets.loading import recipe_of
 from anyway_jax.datasets.preprocessing import Picture, prepare
-from anyway_jax.episodes.episode import Support, as_pixels
+from anyway_jax.episodes.episode import MOST_NORMALISED, Support, as_pixels
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.factories import mixed_names
 from anyway_jax.experiment.settings import Settings
@@ -43,7 +43,7 @@ def _floats_to_one(images: list[ImageLike]) -> list[ImageLike]:
     floats = [x for x in images if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
     low = min((float(x.min()) for x in floats), default=0.0)
     high = max((float(x.max()) for x in floats), default=0.0)
-    black, white = (0, 255) if high > 2 else (-1, 1) if low < -0.25 else (0, 1)
+    black, white = (0, 255) if high > MOST_NORMALISED else (-1, 1) if low < -0.25 else (0, 1)
     slack = (white - black) / 4  # Bicubic resizing overshoots at sharp edges.
     if not black - slack <= low <= high <= white + slack:
         raise InputError(

@@ -141,7 +141,8 @@ def _continued(
     if START in changed:
         raise InputError(
             f"{config['train.init_from']} holds other weights than those that {folder} started "
-            "from. Choose another --workdir, or move those weights away to resume."
+            "from. Choose another --workdir, or move the latter away to train it anew. It resumes "
+            "if the former is not there."
         )
     _require_reachable(folder, config["train.steps"])
     for key in changed:  # No refusal, since the edit may be to a comment or to train.steps.

@@ -102,7 +102,7 @@ class Job:
         if run_folder.changed_fingerprints(run_folder.read_stored(self.folder)[1], now):
             return False
         settings = settings_from(self.test_config(test))
-        if not settings.eval_data.dir:
+        if not (settings.eval_data.dir and Path(settings.eval_data.dir).exists()):
             return True
         shape = read_weights(self.folder / run_folder.WEIGHTS).spec.input_shape
         tested = members(evaluation_data(settings))
@@ -111,10 +111,11 @@ class Job:
 
     @functools.cached_property
     def _splits(self) -> dict[str, str]:
-        if not self.config["data.dir"] and whereabouts(self.config["data.name"]) != "here":
-            return {}
-        splits = load_splits(settings_from(self.config))
-        return {name: split.fingerprint for name, split in splits.items()}
+        settings = settings_from(self.config)
+        for data in members(settings.data):
+            if not (Path(data.dir).exists() if data.dir else whereabouts(data.name) == "here"):
+                return {}
+        return {name: split.fingerprint for name, split in load_splits(settings).items()}
 
     def _keys(self, test: Changes) -> Flat:
         return {

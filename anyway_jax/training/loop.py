@@ -140,8 +140,9 @@ class Loop:
                 f"of step {self._step} is kept. Try a lower optimizer.learning_rate or inner rate, "
                 "or optimizer.clip_norm, in another --workdir."
             )
-        means = {
-            name: float(np.mean([row[name] for row in self._window])) for name in self._window[-1]
+        means = {  # Rows from a checkpoint may lack a metric that is logged now.
+            name: float(np.mean([row[name] for row in self._window if name in row]))
+            for name in self._window[-1]
         }
         advance(len(rows), f"loss {means['loss']:.3f}, accuracy {means['accuracy']:.1%}")
         self._watchdog.see_updates(stop, rows)

@@ -8,7 +8,7 @@ from anyway_jax.progress import notice
 
 # A sound inner loop may overshoot until the outer loop has scaled the first weights to its rate.
 _FIRST_VERDICT, _JUDGED_UPDATES = 100, 25
-# The stalled runs that we have seen validate within a tenth of chance, and the slow starters above.
+# A 5-way run that has stalled for good validates at up to 22%, and a slow starter at 23% or more.
 _CHANCE_MARGIN = 1.15
 
 
@@ -44,8 +44,8 @@ class Watchdog:
         if after > 1.01 * before and self._is_due("inner loop", step):
             notice(
                 f"Warning: at update {step}, the inner loop raises the support loss from "
-                f"{before:.3g} to {after:.3g}. Its steps overshoot, and the run is unlikely to "
-                "learn. Lower learner.inner_rate, in another --workdir."
+                f"{before:.3g} to {after:.3g}. Its steps overshoot, which can stall a run for "
+                "thousands of updates, or for good. Lower learner.inner_rate, in another --workdir."
             )
 
     def see_validation(self, step: int, accuracies: Mapping[str, float]) -> None:

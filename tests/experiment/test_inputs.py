@@ -7,6 +7,7 @@ from PIL import Image
 
 import anyway_jax
 from anyway_jax import InputError
+from anyway_jax.episodes.episode import as_pixels
 from tests import tiny
 
 KEY = jax.random.key(0)
@@ -61,8 +62,10 @@ def test_pixels_to_255_are_read_under_jit_and_another_size_is_refused(model, gly
 
 
 def test_normalised_images_and_a_model_of_the_users_own_arrays_are_refused(model, glyphs, tmp_path):
-    with pytest.raises(InputError, match="without normalising"):
-        model.prepare(glyphs / 100 - 2)
+    for normalised in (glyphs / 100 - 2, (glyphs / 255 - 0.406) / 0.225, glyphs / 100):
+        with pytest.raises(InputError, match="without normalising"):
+            model.prepare(normalised)
+        assert np.allclose(as_pixels(normalised), normalised)
     learner, spec = tiny.learner("protonet"), anyway_jax.Spec(input_shape=tiny.SHAPE)
     anyway_jax.save(tmp_path, learner, variables := learner.init(KEY, spec), spec)
     own, signals = anyway_jax.load(tmp_path), np.full((1, *tiny.SHAPE), 3, np.float32)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anyway_jax
+from anyway_jax.training.checkpoints import Checkpoints
 from anyway_jax.training.watchdog import Watchdog
 from tests import tiny
 
@@ -62,3 +63,17 @@ def test_a_run_at_chance_is_named_before_its_first_validation_is_due(tmp_path, c
     assert "at update 100, validation is still at chance" in said
     assert "or lower optimizer.learning_rate" in said
     assert [row["step"] for row in tiny.history(tmp_path) if row["split"] == "val"] == [110]
+
+
+def test_a_run_that_logged_no_support_loss_resumes_between_two_log_lines(
+    tiny_data, tmp_path, monkeypatch
+):
+    restore = Checkpoints.restore
+
+    def as_released(*arguments):
+        return restore(*arguments)[0], [{"loss": 1.0, "accuracy": 0.5, "seconds_per_step": 1.0}]
+
+    anyway_jax.train(tiny.config(tiny_data, train__steps=2), tmp_path)
+    monkeypatch.setattr(Checkpoints, "restore", as_released)
+    anyway_jax.train(tiny.config(tiny_data, train__steps=4), tmp_path)
+    assert tiny.history(tmp_path)[-2]["support_loss_before"] > 0
