@@ -67,6 +67,8 @@ nav:
       - clustering.md
       - pretrained-encoders.md
   - Measurements:
+      - The any-way paper's claims: claims/any-way-claims.md
+      - BANDE's claims: claims/bande-claims.md
       - results.md
       - performance.md
   - Reference:

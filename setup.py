@@ -14,7 +14,15 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["anyway_jax*"]), "anyway_jax.configs"],
     package_dir={"anyway_jax": "anyway_jax", "anyway_jax.configs": "configs"},
-    package_data={"anyway_jax": ["py.typed", "*.pyi", "weights/*/*", "photos/app/static/*"]},
+    package_data={
+        "anyway_jax": [
+            "py.typed",
+            "*.pyi",
+            "weights/*/*",
+            "photos/app/static/*",
+            "reproducing/records/*",
+        ]
+    },
     entry_points={"console_scripts": ["anyway-jax = anyway_jax.cli:main"]},
     install_requires=[
         "absl-py>=2.0",

@@ -1,4 +1,4 @@
-"""The set-up of Any-Way Meta Learning (Lee et al., 2024). docs/maml.md has its open points."""
+"""The set-up of Any-Way Meta Learning (Lee et al., 2024). docs/maml.md has our departures."""
 
 from collections.abc import Callable
 
@@ -13,17 +13,15 @@ TRANSFERS = {
 }
 """Table 3: what a model trained on one data set is also tested on."""
 
+UPDATES = 15_000
 SCHEDULE: Piece = {
-    "train.steps": 60_000,
-    "train.meta_batch": 4,
-    "train.queries": 15,
-    "train.log_every": 100,
-    "optimizer": {"name": "adam", "learning_rate": 1e-3},
-    "val": {"every": 100, "episodes": 100},
-    "eval": {"queries": 15, "episodes": 1000},
+    "train": {"steps": UPDATES, "meta_batch": 4, "queries": 5, "log_every": 100},
+    "optimizer": {"learning_rate": 1e-3, "schedule": "cosine", "decay_steps": UPDATES},
+    "val": {"every": 500, "episodes": 200, "queries": 5},
+    "eval": {"queries": 15, "episodes": 2000},
 }
 INNER_LOOP: Piece = {
-    "learner": {"inner_steps": 3, "inner_rate": 0.5, "reduction": "sum", "reuse_outputs": False}
+    "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False}
 }
 MIXUP: Piece = {"train.mixup": 0.5}
 

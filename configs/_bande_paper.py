@@ -1,6 +1,6 @@
 """The set-up of the BANDE paper, for every method of the prototype family."""
 
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, task, way_suffix
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule, task, way_suffix
 
 RMSPROP: Piece = {
     "encoder.initializer": "xavier",
@@ -37,6 +37,13 @@ SUPERCLASSES: Piece = {  # CIFAR-100, split by super-class. A held-out split has
     "train": {"ways": (4,), "subclasses": 5, "queries": 2},
     "eval": {"ways": (4,), "subclasses": 5, "queries": 5},
 }
+MAKES: Piece = {  # Three models under each label. A held-out split has six makes with so many.
+    "data.name": "cars_by_make",
+    **cosine_schedule(5000, 1e-3),
+    "train": {"ways": (5,), "subclasses": 3, "shots": (5,), "queries": 3, "log_every": 100},
+    "val": {"every": 250, "episodes": 200},
+    "eval": {"ways": (5,), "subclasses": 3, "shots": (5,), "queries": 5},
+}
 MIXED_SHOTS: Piece = {
     "train": {"subclasses": 20, "balanced": False, "queries": 5},
     "eval.balanced": False,
@@ -55,6 +62,13 @@ WIDE_RESNET: Piece = {
     "train": {"crop": 4, "flip": True},
     "eval.protocols": ("many_shot",),
 }
+SMALL_MANY_SHOT: Piece = {  # The CIFAR experiment on other images, with a smaller network.
+    "data": {"name": "mini_imagenet", "image_size": 32},
+    "encoder": {"depth": 16, "width": 2, "dropout": 0.0},
+    "val.every": 2000,
+}
+WIDE_RESNET_SGD: Piece = {"optimizer": {"name": "sgd", "momentum": 0.9, "weight_decay": 5e-4}}
+SMALL_SCHEDULE: Piece = cosine_schedule(20_000, 0.1, warmup=200)
 
 
 def supervised_omniglot(way: int, shot: int) -> tuple[Piece, ...]:
@@ -98,6 +112,11 @@ def experiments(
     for data, way in (("cifar10", 10), ("cifar100", 20)):
         episodes = {"data.name": data, **task(way, 2)}
         presets[data] = (method, on_cifar or {}, RMSPROP, MINI_SCHEDULE, WIDE_RESNET, episodes)
+    presets["mini_imagenet_many_shot"] = (
+        *(method, on_cifar or {}, WIDE_RESNET, SMALL_MANY_SHOT, WIDE_RESNET_SGD, SMALL_SCHEDULE),
+        {**task(20, 2), "train.log_every": 100, "optimizer.clip_norm": 5.0},
+    )
+    presets["cars_by_make"] = (method, on_mini or {}, RMSPROP, MAKES)
     presets["fc100_superclasses"] = (method, RMSPROP, MINI_SCHEDULE, SUPERCLASSES)
     return presets
 

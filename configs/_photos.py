@@ -11,12 +11,6 @@ FEATURES |= {"frozen_statistics": True}
 TEST: Piece = {"eval": {"ways": (3, 5, 10), "shots": (1, 5), "queries": 15, "episodes": 2000}}
 
 
-def cosine_schedule(steps: int, rate: float, warmup: int = 20) -> Piece:
-    """A rate that falls to zero at the last update."""
-    falling = {"schedule": "cosine", "decay_steps": steps, "warmup_steps": warmup}
-    return {"train.steps": steps, "optimizer": {"learning_rate": rate, **falling}}
-
-
 def fine_tuning(pretraining: str) -> Piece:
     """Episodes at a low rate, from a preset of configs/pretrain.py and with its statistics."""
     return {

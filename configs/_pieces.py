@@ -18,6 +18,12 @@ def shots(shot: int) -> Piece:
     return {"train.shots": (shot,), "eval.shots": (shot,)}
 
 
+def cosine_schedule(steps: int, rate: float, warmup: int = 20) -> Piece:
+    """A rate that falls to zero at the last update."""
+    falling = {"schedule": "cosine", "decay_steps": steps, "warmup_steps": warmup}
+    return {"train.steps": steps, "optimizer": {"learning_rate": rate, **falling}}
+
+
 def way_suffix(way: int) -> str:
     """Preset names leave the usual 5 ways unsaid."""
     return "" if way == 5 else f"_{way}way"

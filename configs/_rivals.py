@@ -1,7 +1,7 @@
 """The one recipe under which MAML and its rivals are compared."""
 
 from anyway_jax.configs import _photos as photos
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
 
 ANY_WAY: Piece = {"learner": {"name": "maml", "outputs": 30}, "train.ways": (3, 5, 7, 9)}
 FIXED_WAY: Piece = {"learner": {"name": "maml", "outputs": 5, "assignments": 1}, "train.ways": (5,)}
@@ -32,7 +32,7 @@ def on_mini_imagenet(ways: Piece, method: Piece, rate: float) -> tuple[Piece, ..
 
     The step sizes are the best in results/inner_rates.json.
     """
-    schedule = photos.cosine_schedule(_UPDATES, 1e-3)
+    schedule = cosine_schedule(_UPDATES, 1e-3)
     return _ON_MINI, ways, method, schedule, {"learner.inner_rate": rate}
 
 

@@ -2,10 +2,10 @@
 
     python -m anyway_jax.main --config=configs/amaml.py  # a quick start, offline
     python -m anyway_jax.main --config=configs/amaml.py:omniglot
-    python -m anyway_jax.main --config=configs/amaml.py:mini_imagenet_5shot
+    python -m anyway_jax.main --config=configs/amaml.py:cars_1shot
 
-The paper's presets need an accelerator; it reports 48.33% (1-shot) and 66.73% (5-shot) at 5 ways on
-mini-ImageNet. docs/results.md has our measurements.
+The paper's 1-shot presets take about three hours on two cores. At 5 ways it reports 50.24% on Cars
+and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
 from ml_collections import ConfigDict
@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _any_way_paper as paper
 from anyway_jax.configs import _photos as photos
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
 from anyway_jax.experiment.presets import choose_preset
 
 ANY_WAY: Piece = {
@@ -71,14 +71,16 @@ PRESETS: Presets = {
         OMNIGLOT,
         PRETRAINED,
         ON_OMNIGLOT,
-        photos.cosine_schedule(300, 1e-4),
+        cosine_schedule(300, 1e-4),
     ),
     "mini_imagenet": (
         *(ANY_WAY, photos.fine_tuning("mini_imagenet"), PRETRAINED, ON_MINI, photos.TEST),
-        photos.cosine_schedule(300, 1e-4),
+        cosine_schedule(300, 1e-4),
     ),
     "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
-    **paper.benchmarks((ANY_WAY, paper.INNER_LOOP), paper.maml_semantic),
+    **paper.benchmarks(
+        (ANY_WAY, paper.INNER_LOOP, {"val.ways": paper.TEST_WAYS}), paper.maml_semantic
+    ),
 }
 
 for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars"):
@@ -88,6 +90,7 @@ for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars"):
                 *PRESETS[_source],
                 {"eval": {"ways": (5,), "learner": {"ensemble": _method, "ensemble_size": _size}}},
             )
+for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars", "cars_1shot"):
     for _outputs in (10, 20):  # Table 6
         PRESETS[f"{_source}_{_outputs}outputs"] = (*PRESETS[_source], {"learner.outputs": _outputs})
 

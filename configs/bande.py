@@ -39,6 +39,8 @@ PRESETS |= {  # Table 1
         {"learner": {"clustering": "soft-soft", "alpha": 1.0, "loss": "all-clusters"}},
     ),
 }
+for _alpha in (0.001, 0.9):
+    PRESETS[f"omniglot_alpha{_alpha}"] = (*PRESETS["omniglot"], {"learner.alpha": _alpha})
 PRESETS["omniglot_printed"] = (  # BANDE-C, with the paper's own mean and γ
     *PRESETS["omniglot_cumulative"],
     {"learner": {"cumulative_mean": "printed", "cumulative_gamma": "printed"}},

@@ -4,8 +4,8 @@
     python -m anyway_jax.main --config=configs/fmaml.py:omniglot
     python -m anyway_jax.main --config=configs/fmaml.py:mini_imagenet_5shot_10way
 
-The paper's presets need an accelerator; it reports 46.86% (1-shot) and 65.41% (5-shot) at 5 ways on
-mini-ImageNet. docs/results.md has our measurements.
+The paper's 1-shot presets take hours on two cores. At 5 ways it reports 49.19% on Cars and 46.86%
+on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
 from ml_collections import ConfigDict

@@ -10,7 +10,7 @@ It is validated and tested on few-shot episodes, by the nearest class mean. Othe
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _photos as photos
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
 from anyway_jax.experiment.presets import choose_preset
 
 PRETRAIN: Piece = {
@@ -37,12 +37,12 @@ def stages(by_size: dict[int, int], full_size: int, *, rate: float = 0.15) -> tu
     """So many updates at each smaller image size, then so many at the data's own."""
     steps = sum(by_size.values()) + full_size
     sizes = {"stage_sizes": tuple(by_size), "stage_steps": tuple(by_size.values())}
-    return photos.cosine_schedule(steps, rate, 50), {"train": sizes, "val.every": steps // 4}
+    return cosine_schedule(steps, rate, 50), {"train": sizes, "val.every": steps // 4}
 
 
 _PHOTOS = (PRETRAIN, ON_PHOTOS)
 PRESETS: Presets = {
-    "": (PRETRAIN, photos.cosine_schedule(150, 0.1), {"val": {"every": 150, "shots": (1,)}}),
+    "": (PRETRAIN, cosine_schedule(150, 0.1), {"val": {"every": 150, "shots": (1,)}}),
     "omniglot": (PRETRAIN, OMNIGLOT, {"train.warp": 0.1}, *stages({}, 6000)),
     "mini_imagenet": (
         *(*_PHOTOS, {"data.name": "mini_imagenet"}),

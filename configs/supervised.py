@@ -26,10 +26,8 @@ EPOCH = 45_000 // 128  # A tenth of CIFAR's training images is held out for vali
 WIDE_RESNET_SCHEDULE: Piece = {
     "train.steps": 200 * EPOCH,
     "optimizer": {
-        "name": "sgd",
+        **paper.WIDE_RESNET_SGD["optimizer"],
         "learning_rate": 0.1,
-        "momentum": 0.9,
-        "weight_decay": 5e-4,
         "schedule": "steps",
         "decay_at": (60 * EPOCH, 120 * EPOCH, 160 * EPOCH),
         "decay_factor": 0.2,
@@ -58,6 +56,11 @@ for _data, _classes, _batch in (
         {"data.name": _data, "val": {"ways": (_classes,), "shots": (20,)}},
     )
     PRESETS[_data] = (*PRESETS[f"{_data}_prototypes"], {"eval.learner.readout": "classifier"})
+PRESETS["mini_imagenet_many_shot"] = (
+    *(SUPERVISED, baselines.LONG_RUN, paper.WIDE_RESNET, paper.SMALL_MANY_SHOT, batch(64, 1, 1)),
+    *(paper.WIDE_RESNET_SGD, paper.SMALL_SCHEDULE),
+    {"val": {"ways": (64,), "shots": (20,)}, "eval.learner.readout": "classifier"},
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:

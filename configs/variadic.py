@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _photos as photos
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets
+from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
 from anyway_jax.experiment.presets import choose_preset
 
 CHARACTERS: Piece = {
@@ -94,7 +94,7 @@ ON_ARRAYS: Piece = {
 
 def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
     """Pre-training, and then so many updates on episodes."""
-    schedule = photos.cosine_schedule(steps, 2e-4)
+    schedule = cosine_schedule(steps, 2e-4)
     return (
         photos.fine_tuning(pretraining),
         ON_PHOTOS,
@@ -106,22 +106,22 @@ def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
 
 _METHOD = (VARIADIC, any_way_paper.prototype_semantic(1))
 PRESETS: Presets = {
-    "": (*_METHOD, QUICK, photos.cosine_schedule(300, 4e-3)),
-    "omniglot": (*_METHOD, LONG, OMNIGLOT, photos.cosine_schedule(16_000, 4e-3)),
+    "": (*_METHOD, QUICK, cosine_schedule(300, 4e-3)),
+    "omniglot": (*_METHOD, LONG, OMNIGLOT, cosine_schedule(16_000, 4e-3)),
     "omniglot_prototypes": (
         *(CHARACTERS, LONG, OMNIGLOT, WIDER, PROTOTYPES),
-        photos.cosine_schedule(56_000, 4e-3),
+        cosine_schedule(56_000, 4e-3),
     ),
     "omniglot_2": (
         *(CHARACTERS, UNLABELLED, LONG, OMNIGLOT, WIDER, ON_PROTOTYPES),
-        photos.cosine_schedule(1000, 1e-4),
+        cosine_schedule(1000, 1e-4),
     ),
     "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
     "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),
     "cars": on_photos("cars", "cars", 200),
     # Cars is about the size of a collection of one's own.
     "folder": (*on_photos("folder", "cars", 200), {"eval.fit_to_data": True}),
-    "arrays": (ON_ARRAYS, photos.cosine_schedule(2000, 3e-3)),
+    "arrays": (ON_ARRAYS, cosine_schedule(2000, 3e-3)),
 }
 
 

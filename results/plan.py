@@ -7,7 +7,6 @@ from typing import Any
 RECORDS = Path(__file__).parent / "runs"
 UNFINISHED = Path(__file__).parent / "unfinished"
 HEAD_RECORDS = Path(__file__).parent / "heads.json"
-STALL_RECORDS = Path(__file__).parent / "stall.json"
 SHIPPED = Path(__file__).parents[1] / "anyway_jax" / "weights"
 
 Changes = dict[str, Any]
@@ -50,7 +49,6 @@ DISCOVERY: Changes = {"protocols": "discovery", "ways": (5, 20, 100), "shots": 1
 ONE_VARIANCE: Changes = {**DISCOVERY, "learner.unlabelled_variance": None}
 THRESHOLDS = (0.2, 0.24, 0.28, 0.32)
 THRESHOLD_TESTS = [{**DISCOVERY, "split": "val", "learner.threshold": one} for one in THRESHOLDS]
-CHARACTERS: Changes = {"ways": 20, "subclasses": 0, "queries": 18}
 ENSEMBLES = (1, 2, 3, 6, 12)
 CARS: Changes = {"data.name": "cars"}
 UNLABELLED: Changes = {"ways": 5, "unlabelled": 5, "distractors": 5}
@@ -58,26 +56,12 @@ FORTY_CARS: Changes = {**CARS, "ways": 40, "shots": 1, "queries": 5, "episodes":
 
 SEMI_SUPERVISED = cosine(20_000, eval__episodes=2000)
 VARIANT = steps(4000, eval__episodes=2000)
-ALPHABETS = cosine(2000, val__every=500, eval__episodes=300)
 SMALL_RESNET: Changes = {
     **steps(1000, optimizer__decay_steps=1000, val__every=1000),
     "encoder.name": "resnet12",
     "encoder.channels": 16,
     "train.stage_sizes": (32, 48),
     "train.stage_steps": (600, 340),
-}
-LIGHT_MAML: Changes = {
-    **cosine(3000),
-    "optimizer.learning_rate": 1e-3,
-    "learner.inner_steps": 1,
-    "learner.inner_rate": 0.1,
-    "learner.reduction": "mean",
-    "train.meta_batch": 2,
-    "train.queries": 5,
-    "val.every": 500,
-    "val.ways": 5,
-    "eval.ways": 5,
-    "eval.episodes": 600,
 }
 
 PLAN: dict[str, Experiment] = {
@@ -96,9 +80,6 @@ PLAN: dict[str, Experiment] = {
         SEMI_SUPERVISED,
         (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY, ONE_VARIANCE),
         shipped=True,
-    ),
-    "bande-halving": Experiment(
-        "bande:omniglot", steps(12_000, eval__episodes=2000), (ALL_CLASSES,)
     ),
     "amaml-omniglot": Experiment(
         "amaml:omniglot",
@@ -121,22 +102,14 @@ PLAN: dict[str, Experiment] = {
         "protonet:omniglot", SEMI_SUPERVISED, (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES)
     ),
     "soft-kmeans-omniglot": Experiment("soft_kmeans:omniglot", SEMI_SUPERVISED, (SEMI_WAYS,)),
-    "supervised-omniglot": Experiment("supervised:omniglot_all_classes", cosine(6000)),
-    "bande-20way": Experiment("bande:omniglot_1shot_20way", cosine(6000, train__queries=5)),
-    "hard-soft": Experiment("bande:omniglot", VARIANT),
-    "hard-hard": Experiment("bande:omniglot_hard_hard", VARIANT),
-    "soft-soft": Experiment("bande:omniglot_soft_soft", VARIANT),
     "protonet-plain": Experiment("protonet:omniglot", VARIANT),
     "protonet-semantic": Experiment("protonet:omniglot_semantic", VARIANT),
     "protonet-mixup": Experiment("protonet:omniglot_mixup", VARIANT),
-    "bande-alphabets": Experiment("bande:omniglot_alphabets", ALPHABETS, (CHARACTERS,)),
-    "protonet-alphabets": Experiment("protonet:omniglot_alphabets", ALPHABETS, (CHARACTERS,)),
-    "neighbour-alphabets": Experiment(
-        "nearest_neighbour:omniglot_alphabets", ALPHABETS, (CHARACTERS,)
-    ),
-    "bande-mini": Experiment("bande:mini_imagenet_1shot", cosine(6000), (CARS,)),
-    "amaml-mini": Experiment("amaml:mini_imagenet_1shot", LIGHT_MAML, (CARS,)),
 }
+for _name, _loss in {"bande-paper": "best-per-class", "bande-algorithm1": "all-clusters"}.items():
+    PLAN[_name] = Experiment(
+        "bande:omniglot", {"eval.episodes": 2000, "learner.loss": _loss}, (SEMI_WAYS, ALL_CLASSES)
+    )
 
 # What the longer Omniglot recipe changes, one thing after another, on validation classes.
 RECIPE: dict[str, tuple[str, Changes]] = {
@@ -157,36 +130,6 @@ for _name, (_, _changes) in RECIPE.items():
     PLAN[_name] = Experiment(
         "variadic:omniglot", _so_far, (ALL_CLASSES | {"shots": 10, "episodes": 5},)
     )
-
-# The papers' presets as they stand, but MAML validates more rarely and stops after about 12 hours.
-SHOTS: Changes = {"shots": (2, 5, 10, 20, 50)}
-RARER: Changes = {"val.every": 500, "val.ways": 5, "val.episodes": 200}
-PLAN["amaml-mini-paper"] = Experiment("amaml:mini_imagenet_1shot", RARER | steps(20_000), (CARS,))
-PLAN["bande-mini-paper"] = Experiment(
-    "bande:mini_imagenet_1shot", {"eval.episodes": 2000}, (SHOTS, CARS)
-)
-# The any-way paper does not say how many inner steps it takes. This is the other reading.
-FIVE_WAYS: Changes = RARER | {"eval.ways": 5, "eval.episodes": 600}
-PLAN["amaml-mini-one-step"] = Experiment(
-    "amaml:mini_imagenet_1shot", FIVE_WAYS | steps(8000, learner__inner_steps=1)
-)
-# Two short runs that look for the cause of the stall: the sum, or the inner rate.
-BRIEF: Changes = FIVE_WAYS | steps(1500, val__every=250)
-PLAN["amaml-mini-mean"] = Experiment(
-    "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_steps": 1, "learner.reduction": "mean"}
-)
-PLAN["amaml-mini-small-rate"] = Experiment(
-    "amaml:mini_imagenet_1shot", BRIEF | {"learner.inner_rate": 0.01}
-)
-STALL_RUNS = [f"amaml-mini-{name}" for name in ("paper", "one-step", "mean", "small-rate")]
-PRINTED: dict[str, tuple[str, Changes]] = {
-    "bande-paper": ("bande:omniglot", {}),
-    "bande-algorithm1": ("bande:omniglot", {"learner.loss": "all-clusters"}),
-    "bande-cumulative": ("bande:omniglot_cumulative", {}),
-    "bande-cumulative-printed": ("bande:omniglot_printed", {}),
-}
-for _name, (_config, _changes) in PRINTED.items():
-    PLAN[_name] = Experiment(_config, {"eval.episodes": 2000, **_changes}, (SEMI_WAYS, ALL_CLASSES))
 
 # The CIFAR experiment, on mini-ImageNet's training classes, with a smaller network and schedule.
 MANY_SHOT: Changes = {
@@ -241,18 +184,6 @@ for _model, _config in MAML.items():
         PLAN[f"{_model}-seed{_seed}"] = Experiment(_config, maml(_model, CHOSEN_RATE, seed=_seed))
 for _part in ("semantic", "mixup"):
     PLAN[f"any-way-{_part}"] = Experiment(f"amaml:omniglot_{_part}", maml("any-way", CHOSEN_RATE))
-
-# Equation 1 as printed. With the sum, the semantic loss has the paper's relative weight.
-SUMMED = {
-    "sum": ("Sum", "amaml:omniglot", CHOSEN_RATE),
-    "sum-slower": ("Sum", "amaml:omniglot", 0.03),
-    "sum-semantic": ("Sum, with the semantic loss", "amaml:omniglot_semantic", CHOSEN_RATE),
-    "sum-mixup": ("And mixup", "amaml:omniglot_mixup", CHOSEN_RATE),
-}
-for _name, (_, _config, _rate) in SUMMED.items():
-    PLAN[f"any-way-{_name}-seed0"] = Experiment(
-        _config, maml("any-way", _rate, learner__reduction="sum")
-    )
 
 BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
 for _config in BASELINES:

@@ -4,22 +4,19 @@
     python results/publish.py --check   # fails if a table is out of date
 
 A table stands between the comments `table: NAME` and `end of table`. The function of that name in
-results/tables.py or results/paper_tables.py makes it.
+results/tables.py makes it.
 """
 
 import argparse
 import dataclasses
 import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 import jax
-import paper_tables
 import records
 import tables
-from matplotlib.figure import Figure
-from plan import MAML, STALL_RUNS
+from plan import MAML
 
 import anyway_jax
 from anyway_jax import atomic
@@ -30,7 +27,6 @@ from anyway_jax.reporting.writing import as_png
 ROOT = Path(__file__).parents[1]
 PICTURES = ROOT / "docs" / "pictures"
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end of table -->)", re.DOTALL)
-MAKERS = vars(tables) | vars(paper_tables)
 
 
 def main() -> int:
@@ -41,7 +37,7 @@ def main() -> int:
     check = parser.parse_args().check
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         old = page.read_text(encoding="utf-8")
-        new = TABLE.sub(lambda at: f"{at[1]}\n{MAKERS[at[2]]()}\n\n{at[3]}", old)
+        new = TABLE.sub(lambda at: f"{at[1]}\n{getattr(tables, at[2])()}\n\n{at[3]}", old)
         if new != old and check:
             print(f"{page.name} is out of date. Run: python results/publish.py", file=sys.stderr)
             return 1
@@ -50,14 +46,6 @@ def main() -> int:
     if not check:
         draw()
     return 0
-
-
-def curves(names: Iterable[str], loss_scale: str) -> Figure | None:
-    """The learning curves of those runs that have a record."""
-    figure = plots.learning_curves([one for one in map(records.variant, names) if one])
-    if figure is not None:
-        figure.axes[0].set_yscale(loss_scale)
-    return figure
 
 
 def draw() -> None:
@@ -72,8 +60,7 @@ def draw() -> None:
     ]
     figures = {
         "ways": plots.accuracy_against(swept, "way"),
-        "maml_curves": curves(MAML, "linear"),
-        "stall_curves": curves(STALL_RUNS, "log"),
+        "maml_curves": plots.learning_curves([one for one in map(records.variant, MAML) if one]),
     }
 
     images = anyway_jax.datasets.load_split("omniglot", "test")

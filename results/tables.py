@@ -18,13 +18,12 @@ from plan import (
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
 from anyway_jax.reporting.comparison import Cell
-from anyway_jax.reporting.printed import BANDE_TABLE3
+from anyway_jax.reporting.printed import BANDE_CIFAR, BANDE_TABLE3
 from anyway_jax.reporting.published import best_published, published_for
 from anyway_jax.reporting.tables import as_published
 
 _SEMI: dict[str, Any] = {"unlabelled": 5}
 _ALL: dict[str, Any] = {"protocol": "all_classes", "way": 1692, "shot": 10}
-_ALPHABETS: dict[str, Any] = {"way": 10, "subclasses": 10}
 _MINI_MODELS = ("variadic-mini-imagenet", "amaml-mini-imagenet")
 _PHOTO_TESTS = [(way, shot, 0) for way in (3, 5, 10) for shot in (1, 5)] + [(5, 1, 5), (5, 5, 5)]
 _CHARACTER_MODELS = ("variadic-omniglot-2", "variadic-omniglot")
@@ -186,32 +185,18 @@ def recipe() -> str:
     return table(["On validation classes", "20-way 1-shot", "688-way 10-shot"], rows)
 
 
-def bande() -> str:
-    lines = (
-        ("Semi-supervised 5-way 1-shot", "bande-omniglot", _SEMI),
-        ("", "soft-kmeans-omniglot", _SEMI),
-        ("", "protonet-omniglot", _SEMI),
-        ("", "bande-halving", _SEMI),
-        ("All 1,692 classes, 10-shot", "bande-omniglot", _ALL),
-        ("", "protonet-omniglot", _ALL),
-        ("", "supervised-omniglot", _ALL),
-        ("", "bande-halving", _ALL),
-        ("Supervised 20-way 1-shot", "bande-20way", {"way": 20}),
-        ("10 alphabets", "bande-alphabets", _ALPHABETS),
-        ("", "protonet-alphabets", _ALPHABETS),
-        ("", "neighbour-alphabets", _ALPHABETS),
-        ("Then 20-way characters", "bande-alphabets", {"way": 20}),
-        ("", "protonet-alphabets", {"way": 20}),
-        ("", "neighbour-alphabets", {"way": 20}),
-        ("Clustering variants, semi-supervised", "hard-soft", _SEMI),
-        ("", "hard-hard", _SEMI),
-        ("", "soft-soft", _SEMI),
-    )
-    rows = []
-    for label, name, test in lines:
-        one = cell(name, **test)
-        rows.append([label, f"`{name}`", updates(name), measured(one), _published(one)])
-    return table(["Test", "Run", "Updates", "Measured", "Published"], rows)
+def bande_losses() -> str:
+    tests: dict[str, dict[str, Any]] = {
+        "5-way": {"unlabelled": 5},
+        "100-way": {"unlabelled": 5, "way": 100},
+        "1,692-way 10-shot": {"protocol": "all_classes", "way": 1692, "shot": 10},
+    }
+    runs = {"The nearest cluster of each class": "bande-paper", "All clusters": "bande-algorithm1"}
+    rows = [
+        [loss, f"`{name}`", updates(name), *(measured(cell(name, **x)) for x in tests.values())]
+        for loss, name in runs.items()
+    ]
+    return table(["Loss", "Run", "Updates", *tests], rows)
 
 
 def ways() -> str:
@@ -316,13 +301,17 @@ def semantic() -> str:
     return table(["Method", "Updates", "Plain", "With the semantic loss", "And mixup"], rows)
 
 
-def mini_imagenet() -> str:
+def many_shot() -> str:
+    test: dict[str, Any] = {"protocol": "many_shot", "way": 64, "shot": 480}
+    by_means = {"BANDE": {"head": "protonet"}, "Supervised": {"readout": "prototypes"}}
     rows = []
-    for name in ("bande-mini-paper", "bande-mini", "amaml-mini"):
-        found = [cell(name, dataset=data) for data in ("mini_imagenet", "cars")]
-        figures = [text for one in found for text in (measured(one), _published(one))]
-        rows.append([f"`{name}`", updates(name), *figures])
-    return table(["Run", "Updates", "mini-ImageNet", "Published", "Cars", "Published"], rows)
+    for method, settings in by_means.items():
+        name = f"{method.lower()}-many-shot"
+        found = [measured(cell(name, one, **test)) for one in ({}, settings)]
+        published = " / ".join(map(str, BANDE_CIFAR[method].values()))
+        rows.append([method, f"`{name}`", updates(name), *found, published])
+    headers = ["Its own classifier", "Class means", "Published on CIFAR-10 / 100"]
+    return table(["Method", "Run", "Updates", *headers], rows)
 
 
 def baselines() -> str:

@@ -56,10 +56,10 @@ def _update(path: Path, rows: Results, stays: Callable[[dict[str, Any]], bool]) 
         current = [row for row in document["results"] if stays(row)]
         current += [row for row in rows if row not in current]
         earlier = [row for row in document["earlier"] + document["results"] if row not in current]
-        write_json(path, _render({**document, "results": current, "earlier": earlier}))
+        write_json(path, render({**document, "results": current, "earlier": earlier}))
 
 
-def _render(document: dict[str, Any]) -> str:
+def render(document: dict[str, Any]) -> str:
     """JSON with a line per row, since indenting would give each episode's score a line."""
 
     def show(value: Any) -> str:

@@ -105,18 +105,23 @@ class Cell:
     @property
     def ci95(self) -> float | None:
         """The 95% interval of the mean over episodes. It does not cover other training seeds."""
-        if len(self.rows) == 1:
-            return self.rows[0]["ci95"]
-        scores = self.scores
-        return None if scores is None else mean_and_ci95(scores)[1]
+        return interval(self.rows)
 
-    @property
-    def scores(self) -> np.ndarray | None:
-        """Each episode's score, averaged over seeds, for the episodes that all seeds faced."""
-        if len({row["seed"] for row in self.rows}) > 1:
-            return None
-        shared = min(len(row["scores"]) for row in self.rows)
-        return np.mean([row["scores"][:shared] for row in self.rows], axis=0)
+
+def interval(rows: Sequence[Result]) -> float | None:
+    """The 95% interval over episodes of the mean of one test's rows, one from each seed."""
+    if len(rows) == 1:
+        return rows[0]["ci95"]
+    scores = _scores(rows)
+    return None if scores is None else mean_and_ci95(scores)[1]
+
+
+def _scores(rows: Sequence[Result]) -> np.ndarray | None:
+    """Each episode's score, averaged over seeds, for the episodes that all seeds faced."""
+    if len({row["seed"] for row in rows}) > 1:
+        return None
+    shared = min(len(row["scores"]) for row in rows)
+    return np.mean([row["scores"][:shared] for row in rows], axis=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,22 +156,27 @@ def cells_of(variants: Sequence[Variant]) -> list[Cell]:
 
 def paired(cell: Cell, reference: Cell) -> Difference | None:
     """The difference episode by episode, or None if the two did not face the same episodes."""
-    ours, theirs = cell.scores, reference.scores
-    same = (
-        cell.condition == reference.condition and cell.rows[0]["seed"] == reference.rows[0]["seed"]
-    )
-    if cell is reference or not same or ours is None or theirs is None:
+    return None if cell is reference else difference(cell.rows, reference.rows, reference.label)
+
+
+def difference(
+    rows: Sequence[Result], others: Sequence[Result], reference: str = ""
+) -> Difference | None:
+    """`paired`, for each side's rows."""
+    ours, theirs = _scores(rows), _scores(others)
+    same = Condition.of(rows[0]) == Condition.of(others[0]) and rows[0]["seed"] == others[0]["seed"]
+    if not same or ours is None or theirs is None:
         return None
     shared = min(len(ours), len(theirs))
     mean, ci95 = mean_and_ci95(ours[:shared] - theirs[:shared])
-    by_seed = [[np.mean(row["scores"][:shared]) for row in one.rows] for one in (cell, reference)]
+    by_seed = [[np.mean(row["scores"][:shared]) for row in side] for side in (rows, others)]
     return Difference(
-        reference=reference.label, mean=mean, ci95=ci95, seed_ci95=_welch(by_seed), episodes=shared
+        reference=reference, mean=mean, ci95=ci95, seed_ci95=seed_interval(by_seed), episodes=shared
     )
 
 
-def _welch(samples: Sequence[Sequence[Any]]) -> float | None:
-    """The half-width of Welch's 95% interval for the difference of two means."""
+def seed_interval(samples: Sequence[Sequence[Any]]) -> float | None:
+    """The half-width of Welch's 95% interval for the difference of two means, or for one."""
     if min(map(len, samples)) < 2:
         return None
     parts = np.array([np.var(sample, ddof=1) / len(sample) for sample in samples])

@@ -15,7 +15,7 @@ _FROM_MINI = ((_MINI, _MINI), (_MINI, "cars"))
 _VARIANTS = {"": "", "+ semantic": "_semantic", "+ mixup": "_mixup"}
 
 
-def _entry(
+def cell(
     method: str, data: Pair, way: int, shot: int, published: float | None, variant: str = ""
 ) -> Entry:
     """A model serves every data set that it is tested on. Only fixed-way MAML has one per way."""
@@ -25,7 +25,7 @@ def _entry(
     return Entry(run=run, test=test, way=way, published=published)
 
 
-def _tested(entry: Entry, **changes: object) -> Entry:
+def tested(entry: Entry, **changes: object) -> Entry:
     test = {f"eval.{key.replace('__', '.')}": value for key, value in changes.items()}
     return replace(entry, test={**entry.test, **test})
 
@@ -40,8 +40,8 @@ def table1() -> Layout:
         for label, unmasked in (("", False), (", all outputs in the softmax", True)):
             cells: list[Entry | None] = []
             for (trained, way), figure in zip(columns, figures, strict=True):
-                entry = replace(_entry("fmaml", data, trained, 5, figure), way=way)
-                fewer = _tested(entry, ways=(3, 5), learner__keep_unused_outputs=unmasked)
+                entry = replace(cell("fmaml", data, trained, 5, figure), way=way)
+                fewer = tested(entry, ways=(3, 5), learner__keep_unused_outputs=unmasked)
                 cells.append(fewer if trained != way else None if unmasked else entry)
             lines.append((f"{_name(data)} (5){label}", cells))
     return Layout(
@@ -58,7 +58,7 @@ def _against_fixed_way(title: str, pairs: Sequence[Pair]) -> Layout:
     for row, (shot, (label, method)) in enumerate(rows):
         figures = {data: printed.ANY_WAY_TABLES_2_3[data][row] for data in pairs}
         cells = [
-            _entry(method, data, way, shot, figure)
+            cell(method, data, way, shot, figure)
             for data in pairs
             for way, figure in zip(_WAYS, figures[data], strict=True)
         ]
@@ -83,7 +83,7 @@ def table4() -> Layout:
         name = f"{'ProtoNet' if method == 'protonet' else 'a-MAML'} ({shot})"
         for (label, variant), figures in zip(_VARIANTS.items(), rows, strict=True):
             pairs = zip(columns, figures, strict=True)
-            cells = [_entry(method, data, way, shot, x, variant) for (data, way), x in pairs]
+            cells = [cell(method, data, way, shot, x, variant) for (data, way), x in pairs]
             lines.append((label or name, cells))
     return Layout(
         title="The semantic loss and mixup",
@@ -98,8 +98,8 @@ def table5() -> Layout:
     columns, lines = list(itertools.product(_FROM_MINI, methods)), []
     for size, figures in printed.ANY_WAY_TABLE5.items():
         cells = [
-            _tested(
-                _entry("amaml", data, 5, 5, figure),
+            tested(
+                cell("amaml", data, 5, 5, figure),
                 ways=(5,),
                 learner__ensemble=methods[method],
                 learner__ensemble_size=size,
@@ -119,7 +119,7 @@ def table6() -> Layout:
     columns, lines = list(itertools.product(_WAYS, _FROM_MINI)), []
     for outputs, figures in printed.ANY_WAY_TABLE6.items():
         variant, pairs = f"_{outputs}outputs" * (outputs != 30), zip(columns, figures, strict=True)
-        lines.append((str(outputs), [_entry("amaml", d, n, 5, x, variant) for (n, d), x in pairs]))
+        lines.append((str(outputs), [cell("amaml", d, n, 5, x, variant) for (n, d), x in pairs]))
     headers = [f"{way}-way, {_name(data)}" for way, data in columns]
     return Layout(title="The number of outputs, at 5 shots", headers=["O", *headers], lines=lines)
 
@@ -129,7 +129,7 @@ def table7() -> Layout:
     for shot, rows in printed.ANY_WAY_TABLE7.items():
         for (label, variant), figures in zip(_VARIANTS.items(), rows, strict=False):
             pairs = zip(printed.SEMANTIC_DATA, figures, strict=True)
-            cells = [_entry("fmaml", data, 5, shot, figure, variant) for data, figure in pairs]
+            cells = [cell("fmaml", data, 5, shot, figure, variant) for data, figure in pairs]
             lines.append((label or f"f-MAML ({shot})", cells))
     return Layout(
         title="The semantic loss in fixed-way MAML, at 5 ways",
@@ -141,7 +141,7 @@ def table7() -> Layout:
 
 def figure3() -> Layout:
     lines = [
-        (f"{label} ({shot})", [_entry(method, (_MINI, _MINI), 5, shot, None)])
+        (f"{label} ({shot})", [cell(method, (_MINI, _MINI), 5, shot, None)])
         for shot in (1, 5)
         for label, method in (("f-MAML", "fmaml"), ("a-MAML", "amaml"))
     ]

@@ -1,4 +1,4 @@
-"""A table or figure of a paper, as the runs and tests behind each of its cells."""
+"""A paper's table, figure or claims, as the runs and tests behind each of its cells."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,9 @@ from anyway_jax.experiment.config import flattened
 from anyway_jax.experiment.presets import load_config
 
 Changes = Mapping[str, Any]
+
+EARLY = "early"
+"""The mean over the validations in the first fifth of training."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,7 +22,7 @@ class Entry:
         test: The `eval.*` keys in which its test differs from the preset's own.
         way: Picks the test's row, if it has several.
         shot: Likewise.
-        field: The row's figure.
+        field: The row's figure. `EARLY` takes validation accuracy at `way` instead.
         published: The paper's, in % or for clustering from 0 to 1. Its plots have none.
         starts_from: The preset whose trained weights `run` starts from.
     """
@@ -31,6 +34,11 @@ class Entry:
     field: str = "accuracy"
     published: float | None = None
     starts_from: str | None = None
+
+    @property
+    def units(self) -> tuple[int, int]:
+        """The factor from a row's figure to the paper's, and the decimals to show."""
+        return (100, 2) if self.field in ("accuracy", EARLY) else (1, 3)
 
 
 Line = tuple[str, Sequence[Entry | None]]
@@ -57,6 +65,42 @@ class Layout:
     def entries(self) -> Iterator[Entry]:
         """The cells that have a run."""
         return (entry for _, cells in self.lines for entry in cells if entry and entry.run)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Claim:
+    """What a paper says in words, as comparisons that must all come out for it.
+
+    Attributes:
+        words: The claim, with its place in the paper.
+        comparisons: By name, the cell that should lead and its rival. A rival that is a number
+            is a level to reach, such as chance, in the units of `Entry.published`.
+        least: The lead that it takes, in those units. Below 0, it is enough to come so near.
+        evidence: The paper's, where that is not the cells' own published figures.
+    """
+
+    words: str
+    comparisons: Mapping[str, tuple[Entry, Entry | float]]
+    least: float = 0.0
+    evidence: str = ""
+
+    def entries(self) -> Iterator[Entry]:
+        """The cells on both sides."""
+        sides = (side for pair in self.comparisons.values() for side in pair)
+        return (side for side in sides if isinstance(side, Entry))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scoreboard:
+    """All of a paper's claims. `note` is what a reader must know to weigh the verdicts."""
+
+    title: str
+    claims: Sequence[Claim]
+    note: str = ""
+
+    def entries(self) -> Iterator[Entry]:
+        """The cells of every claim."""
+        return (entry for claim in self.claims for entry in claim.entries())
 
 
 def test_of(preset: str, run: str) -> Changes:

@@ -2,17 +2,20 @@
 
 import collections
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from anyway_jax.errors import InputError, RunError, WriteError, unknown_name
 from anyway_jax.progress import notice
-from anyway_jax.reproducing import any_way, bande
+from anyway_jax.reproducing import any_way, any_way_claims, bande, bande_claims
 from anyway_jax.reproducing.jobs import Job
-from anyway_jax.reproducing.layout import Changes, Layout
+from anyway_jax.reproducing.layout import Changes, Layout, Scoreboard
 from anyway_jax.training.loop import Stopped
 
-PAPERS = {"any-way": any_way.LAYOUTS, "bande": bande.LAYOUTS}
+PAPERS: dict[str, Mapping[str, Callable[[], Layout | Scoreboard]]] = {
+    "any-way": {**any_way.LAYOUTS, "claims": any_way_claims.claims},
+    "bande": {**bande.LAYOUTS, "claims": bande_claims.claims},
+}
 LAYOUTS = {f"{paper}:{name}": make for paper, own in PAPERS.items() for name, make in own.items()}
 
 _DRAWINGS = ("any-way:figure1", "any-way:figure2", "bande:figure1")
@@ -21,9 +24,9 @@ Jobs = Mapping[tuple[str, int], Job]
 """By preset and seed. One that another starts from comes before it."""
 
 
-def find_layouts(names: Sequence[str]) -> dict[str, Layout]:
+def find_layouts(names: Sequence[str]) -> dict[str, Layout | Scoreboard]:
     """A paper's name stands for all its tables, and "bande:figure2" for both of its parts."""
-    found: dict[str, Layout] = {}
+    found: dict[str, Layout | Scoreboard] = {}
     for name in (name.lower() for name in names):
         if name in _DRAWINGS:
             raise InputError(f"{name} is a drawing of the method, and has no runs.")
@@ -34,7 +37,9 @@ def find_layouts(names: Sequence[str]) -> dict[str, Layout]:
     return found
 
 
-def plan_jobs(layouts: Sequence[Layout], workdir: Path, seeds: int, changes: Changes) -> Jobs:
+def plan_jobs(
+    layouts: Sequence[Layout | Scoreboard], workdir: Path, seeds: int, changes: Changes
+) -> Jobs:
     """The jobs of every cell."""
     if "seed" in changes:
         raise InputError("The seeds are 0, 1 and so on. Say how many with --seeds.")

@@ -122,18 +122,27 @@ def test_paper_presets_have_the_papers_settings():
         (3, 5, 10),
     )
     assert (config.train.steps, config.train.mixup, config.optimizer.learning_rate) == (
-        60_000,
+        15_000,
         0.5,
         1e-3,
     )
     learner = config.learner
-    assert (learner.outputs, learner.inner_rate, learner.semantic_weight) == (30, 0.5, 0.5)
+    assert (learner.outputs, learner.inner_rate, learner.semantic_weight) == (30, 0.01, 0.5)
     assert (learner.reduction, learner.reuse_outputs, learner.head_start) == (
         "sum",
         False,
         "learned",
     )
     assert (learner.head_rate_per_way, learner.transductive) == (None, True)
+
+
+def test_the_manuals_keys_give_the_printed_setting():
+    page = (Path(__file__).parents[2] / "docs" / "maml.md").read_text(encoding="utf-8")
+    keys = re.findall(r"--config\.(\S+)=(\S+)", page.partition("### The printed setting")[2])
+    config = load_config("amaml:cars_1shot", {key: Typed(value) for key, value in keys})
+    learner, optimizer = config.learner, config.optimizer
+    assert (learner.reduction, learner.inner_rate, config.train.steps) == ("sum", 0.5, 60_000)
+    assert (optimizer.schedule, optimizer.learning_rate) == ("constant", 1e-3)
 
 
 def test_every_key_is_documented():

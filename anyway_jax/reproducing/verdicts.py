@@ -1,0 +1,89 @@
+"""Weighing a paper's claims by the runs' paired differences."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyway_jax.evaluation.protocols import Result
+from anyway_jax.reporting.comparison import difference, interval, seed_interval
+from anyway_jax.reproducing.layout import Claim, Entry
+from anyway_jax.reproducing.lookup import Lookup
+
+HOLDS, FAILS, CLOSE, NOT_RUN = "holds", "does not hold", "too close to tell", "not run"
+HEADERS = ("Claim", "Published", "Ours, and the lead", "Lead needed", "Verdict")
+LEGEND = (
+    "A lead is the first figure less the second, with its 95% interval over the test episodes that "
+    "both faced; * marks one that could not be paired. With several seeds, the interval over seeds "
+    "counts if it is wider. A claim holds if each of its intervals lies above the lead that it "
+    "needs, and does not hold if one lies below. Another seed could change a near verdict."
+)
+
+
+class Lead(NamedTuple):
+    """By how much one side leads, with the half-width of its 95% interval."""
+
+    mean: float
+    ci95: float
+    paired: bool = True
+
+
+def claim_cells(claim: Claim, lookup: Lookup) -> list[str]:
+    """The claim's row under `HEADERS`."""
+    texts, verdicts = [], []
+    for name, sides in claim.comparisons.items():
+        text, verdict = _compared(*sides, claim.least, lookup)
+        texts.append(f"{name}: {text}")
+        verdicts.append(verdict)
+    verdict = min(verdicts, key=(FAILS, NOT_RUN, CLOSE, HOLDS).index)
+    ours = "; ".join(texts)
+    return [claim.words, claim.evidence or _published(claim), ours, f"{claim.least:g}", verdict]
+
+
+def lead_of(rows: Sequence[Result], rival: Sequence[Result] | float, field: str) -> Lead:
+    """The lead of a cell's rows, one for each seed, over a rival's or over a level."""
+    sides = [rows] if isinstance(rival, float | int) else [rows, rival]
+    figures = [[row[field] for row in side] for side in sides]
+    level = rival if isinstance(rival, float | int) else statistics.fmean(figures[1])
+    found = None if isinstance(rival, float | int) else difference(rows, rival)
+    over_seeds = seed_interval(figures) or 0.0
+    if found and found.ci95 is not None:
+        return Lead(found.mean, max(found.ci95, over_seeds))
+    apart = math.hypot(*map(_own_interval, sides))
+    return Lead(statistics.fmean(figures[0]) - level, max(apart, over_seeds), len(sides) == 1)
+
+
+def verdict_on(lead: Lead, least: float) -> str:
+    """Where the lead's interval lies, against the least that the claim needs."""
+    if lead.mean - lead.ci95 > least:
+        return HOLDS
+    return FAILS if lead.mean + lead.ci95 < least else CLOSE
+
+
+def _own_interval(rows: Sequence[Result]) -> float:
+    """A test of one episode has its interval over queries, which seeds cannot pool."""
+    widths = [interval(rows)] if len(rows[0]["scores"]) > 1 else [row["ci95"] for row in rows]
+    return max(math.inf if width is None else width for width in widths)
+
+
+def _compared(ours: Entry, rival: Entry | float, least: float, lookup: Lookup) -> tuple[str, str]:
+    """One comparison's text and verdict."""
+    found = lookup(ours, rival) if isinstance(rival, Entry) else lookup(ours)
+    if lacking := [one.remark for one in found if not one.rows]:
+        return lacking[0], NOT_RUN
+    scale, digits = ours.units
+    means = [scale * statistics.fmean(row[ours.field] for row in one.rows) for one in found]
+    other = found[1].rows if isinstance(rival, Entry) else rival / scale
+    lead = lead_of(found[0].rows, other, ours.field)
+    against = f"{means[1]:.{digits}f}" if isinstance(rival, Entry) else f"{rival:g}"
+    figures = f"{scale * lead.mean:+.{digits}f} ± {scale * lead.ci95:.{digits}f}"
+    text = f"{means[0]:.{digits}f} against {against}, {figures}{'' if lead.paired else '*'}"
+    remarks = ", ".join(dict.fromkeys(one.remark for one in found if one.remark))
+    return text + f" ({remarks})" * bool(remarks), verdict_on(lead, least / scale)
+
+
+def _published(claim: Claim) -> str:
+    def figures(sides: tuple[Entry, Entry | float]) -> str:
+        return " against ".join(f"{one.published:g}" for one in sides if isinstance(one, Entry))
+
+    return "; ".join(map(figures, claim.comparisons.values()))
