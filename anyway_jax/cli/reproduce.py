@@ -56,9 +56,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     layouts, workdir = plan.find_layouts(names), Path(flags.workdir or "reproduced").expanduser()
     jobs = plan.plan_jobs(list(layouts.values()), workdir, flags.seeds, changes)
     chains = plan.chains(jobs, flags.only)
+    chosen = [job for chain in chains for job in chain]
     if flags["dry-run"].value:
         start_devices(flags)
-        _print_estimate([job for chain in chains for job in chain])
+        _print_estimate(chosen)
         return
     page.require_pages(layouts, workdir)
     failures: dict[Path, str] = {}
@@ -80,10 +81,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         notice(f"The tables in {workdir} have the figures so far. --tables-only prints them.")
         for chain in chains if flags.element is None else [chains[flags.element]]:
             plan.run_chain(chain, failures)
-    for job in (
-        job for chain in chains for job in chain if flags.record and not job.config["seed"]
-    ):
-        write_record(job, Path(flags.record).expanduser())
+    if flags.record:
+        for job in chosen:
+            if job.config["seed"] == 0:
+                write_record(job, Path(flags.record).expanduser())
     print(_write_pages(layouts, jobs, failures, workdir))
     print(f"\nThe tables are in {workdir}, as Markdown and LaTeX.")
     if failures:

@@ -61,7 +61,8 @@ def names() -> tuple[str, ...]:
 
 def inverts(name: str) -> bool:
     """Whether loading changes this data set's black and white round."""
-    return name in _READERS and _READERS[name].recipe.invert
+    recipe = recipe_of(name)
+    return recipe is not None and recipe.invert
 
 
 def recipe_of(name: str) -> Recipe | None:

@@ -1,6 +1,5 @@
 """What a trained model takes: making it of a user's images, and refusing what does not fit."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -26,7 +25,7 @@ def prepared(images: Any, data: str, shape: tuple[int, ...], inverted: bool) -> 
             "This model was trained on arrays that the library did not prepare. Prepare yours "
             f"as those were, in the shape {shape}."
         )
-    recipe = dataclasses.replace(recipe, size=shape[0], channels=shape[2], invert=False, turns=1)
+    recipe = replace(recipe, size=shape[0], channels=shape[2], invert=False, turns=1)
     rows = []
     for row, image in enumerate(_floats_to_one(as_images(images))):
         name = name_of(image, row)

@@ -42,15 +42,16 @@ def claim_cells(claim: Claim, lookup: Lookup) -> list[str]:
 
 def lead_of(rows: Sequence[Result], rival: Sequence[Result] | float, field: str) -> Lead:
     """The lead of a cell's rows, one for each seed, over a rival's or over a level."""
-    sides = [rows] if isinstance(rival, float | int) else [rows, rival]
-    figures = [[row[field] for row in side] for side in sides]
-    level = rival if isinstance(rival, float | int) else statistics.fmean(figures[1])
-    found = None if isinstance(rival, float | int) else difference(rows, rival)
-    over_seeds = seed_interval(figures) or 0.0
-    if found and found.ci95 is not None:
+    ours = [row[field] for row in rows]
+    if isinstance(rival, float | int):
+        width = max(_own_interval(rows), seed_interval([ours]) or 0.0)
+        return Lead(statistics.fmean(ours) - rival, width)
+    theirs = [row[field] for row in rival]
+    over_seeds = seed_interval([ours, theirs]) or 0.0
+    if (found := difference(rows, rival)) and found.ci95 is not None:
         return Lead(found.mean, max(found.ci95, over_seeds))
-    apart = math.hypot(*map(_own_interval, sides))
-    return Lead(statistics.fmean(figures[0]) - level, max(apart, over_seeds), len(sides) == 1)
+    width = max(math.hypot(_own_interval(rows), _own_interval(rival)), over_seeds)
+    return Lead(statistics.fmean(ours) - statistics.fmean(theirs), width, paired=False)
 
 
 def verdict_on(lead: Lead, least: float) -> str:
