@@ -48,6 +48,8 @@ nav:
       - choosing.md
       - labelling.md
       - photos.md
+      - sorting.md
+      - seeing.md
       - library.md
       - extending.md
   - Experiments:
