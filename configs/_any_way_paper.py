@@ -16,12 +16,13 @@ TRANSFERS = {
 UPDATES = 15_000
 SCHEDULE: Piece = {
     "train": {"steps": UPDATES, "meta_batch": 4, "queries": 5, "log_every": 100},
-    "optimizer": {"learning_rate": 1e-3, "schedule": "cosine", "decay_steps": UPDATES},
+    "optimizer": {"learning_rate": 1e-3, "schedule": "cosine"},
     "val": {"every": 500, "episodes": 200, "queries": 5},
     "eval": {"queries": 15, "episodes": 2000},
 }
 INNER_LOOP: Piece = {
-    "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False}
+    "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False},
+    "learner.transductive": True,
 }
 MIXUP: Piece = {"train.mixup": 0.5}
 
@@ -35,6 +36,11 @@ def prototype_semantic(shot: int) -> Piece:
     """λ and the moving average's rate of the memory of class prototypes."""
     weight, rate = (0.01, 0.01) if shot == 1 else (0.1, 0.05)
     return {"learner": {"semantic_weight": weight, "semantic_rate": rate}}
+
+
+def _transfer(data: str) -> Piece:
+    """As in the paper, tiered-ImageNet's test keeps the classes that mini-ImageNet trains on."""
+    return {"eval.data.name": data, "eval.keep_seen": data == "tiered_imagenet"}
 
 
 def benchmarks(
@@ -54,5 +60,5 @@ def benchmarks(
                 name = f"{data}_{shot}shot{suffix}{variant}"
                 presets[name] = (*plain, *pieces)
                 for other in TRANSFERS.get(data, ()):
-                    presets[f"{name}_to_{other}"] = (*presets[name], {"eval.data.name": other})
+                    presets[f"{name}_to_{other}"] = (*presets[name], _transfer(other))
     return presets

@@ -8,7 +8,9 @@ from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, task
 NEW_WAYS: tuple[int, ...] = paper.WAY_SWEEP["eval.ways"][1:]
 RETRAINING_STEPS = 5000
 LONG_RUN: Piece = {"train.log_every": 100, "val": {"every": 1000, "episodes": 200}}
-MINI: Piece = {"data.name": "mini_imagenet"}
+TRANSDUCTIVE: Piece = {"learner.transductive": True}
+"""MAML and Reptile were published so."""
+MINI: Piece = {"data.name": "mini_imagenet", **TRANSDUCTIVE}
 MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 """Omniglot's stand-in for the shots of Figure 2 (b): a class has only 20 drawings."""
 
@@ -37,6 +39,7 @@ def retrained(name: str, omniglot: tuple[Piece, ...], settings: Callable[[int], 
     They start from the `omniglot` preset of the config `name`, trained in runs/<name>_omniglot.
     """
     more: Piece = {"train": {"init_from": f"runs/{name}_omniglot", "steps": RETRAINING_STEPS}}
+    more["features.frozen_statistics"] = False
     return {
         f"omniglot_{way}way": (*omniglot, more, task(way, 1), settings(way)) for way in NEW_WAYS
     }

@@ -20,7 +20,7 @@ def shots(shot: int) -> Piece:
 
 def cosine_schedule(steps: int, rate: float, warmup: int = 20) -> Piece:
     """A rate that falls to zero at the last update."""
-    falling = {"schedule": "cosine", "decay_steps": steps, "warmup_steps": warmup}
+    falling = {"schedule": "cosine", "warmup_steps": warmup}
     return {"train.steps": steps, "optimizer": {"learning_rate": rate, **falling}}
 
 

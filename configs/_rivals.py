@@ -18,7 +18,7 @@ _ON_MINI: Piece = {
     **photos.ENCODER,
     "data.name": "mini_imagenet",
     "features": {**photos.FEATURES, "length": 4.0},
-    "learner": {"fixed_blocks": 3, "inner_steps": 2, "transductive": False},
+    "learner": {"fixed_blocks": 3, "inner_steps": 2},
     "learner.head_rate_per_way": 0.3,
     "train": {"init_from": "variadic-mini-imagenet", "queries": 3, "meta_batch": 2, "flip": True},
     "optimizer": {"parts": ("encoder",), "part_rates": (1e-4,)},

@@ -30,13 +30,13 @@ SMALL_IMAGES: Piece = {**OMNIGLOT, "learner.inner_rate": 0.1, "train.steps": 500
 UNLIMITED: Piece = {
     "learner": {"head_start": "prototypes", "inner_rate": 0.1, "head_rate_per_way": 0.02},
     "learner.prototype_scale": 0.15,  # At 1 the softmax saturates, and little is learned.
-    "optimizer": {"learning_rate": 3e-3, "schedule": "cosine", "decay_steps": 2500},
+    "optimizer": {"learning_rate": 3e-3, "schedule": "cosine"},
     "train.steps": 2500,
     "val": {"every": 500, "ways": (100,), "episodes": 10},
     "eval": {"ways": (5, 20, 100, 200), "episodes": 100},
 }
 PRETRAINED: Piece = {
-    "learner": {"head_start": "prototypes", "transductive": False, "head_std": 0.0},
+    "learner": {"head_start": "prototypes", "head_std": 0.0},
     "features.frozen_statistics": True,
     "train": {"meta_batch": 2, "queries": 3},
 }

@@ -15,7 +15,9 @@ from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
 BANDE: Piece = {
-    "learner": {"name": "bande", "alpha": 0.1, "variance": 5.0, "unlabelled_variance": 5.0}
+    "learner": {"name": "bande", "alpha": 0.1, "variance": 5.0, "unlabelled_variance": 5.0},
+    "learner.epsilon": 1e-3,
+    "learner.components": "fixed",
 }
 ON_MINI: Piece = {
     "learner": {
@@ -28,7 +30,7 @@ ON_MINI: Piece = {
 ON_CIFAR: Piece = {"learner": {"alpha": 0.01, "variance": 1.0, "unlabelled_variance": 1.0}}
 
 PRESETS: Presets = {
-    "": (BANDE, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
+    "": ({"learner.name": "bande"}, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
     **paper.experiments(BANDE, on_mini=ON_MINI, on_cifar=ON_CIFAR),
 }
 PRESETS |= paper.with_memory(PRESETS)

@@ -43,6 +43,7 @@ SHORT: Piece = {
     "train.meta_batch": 2,
 }
 PUBLISHED: Piece = {"train": {"steps": 40_000, "meta_batch": 32, "queries": 1}}
+PUBLISHED |= baselines.TRANSDUCTIVE
 ON_MINI: Piece = {
     **inner_loop(5, 5, 0.01),
     "encoder.channels": 32,

@@ -17,7 +17,7 @@ from anyway_jax.experiment.presets import choose_preset
 
 def annealed(steps: int) -> Piece:
     """The outer step falls from 1 to 0 over the run."""
-    outer = {"name": "sgd", "learning_rate": 1.0, "schedule": "linear", "decay_steps": steps}
+    outer = {"name": "sgd", "learning_rate": 1.0, "schedule": "linear"}
     return {"optimizer": outer, "train.steps": steps}
 
 
@@ -53,7 +53,9 @@ CONVERGED: Piece = {
     "eval.learner": {"inner_steps": 1000, "inner_batch": None, "inner_tolerance": 1e-4}
 }
 
-PRESETS: Presets = baselines.first_presets((REPTILE, STRIDED), SHORT, annealed(100_000))
+PRESETS: Presets = baselines.first_presets(
+    (REPTILE, STRIDED), SHORT, annealed(100_000) | baselines.TRANSDUCTIVE
+)
 PRESETS |= baselines.retrained("reptile", PRESETS["omniglot"], new_head)
 PRESETS |= baselines.gradient_based(
     PRESETS["omniglot"], (REPTILE, baselines.LONG_RUN, ON_MINI), RANDOM_HEAD, CONVERGED

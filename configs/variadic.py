@@ -8,8 +8,7 @@
 It is BANDE, trained on ways and shots drawn at random, with unlabelled images. Characters are
 warped and mirrored. `omniglot_2` starts from a ProtoNet, and the presets for photographs from
 pre-training. The quick start and the shorter `omniglot` have one stage, and add the semantic loss.
-It runs on a CPU. For a longer run, raise train.steps and optimizer.decay_steps together.
-docs/results.md has our measurements.
+It runs on a CPU. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict
@@ -36,7 +35,6 @@ VARIADIC: Piece = {
     "learner.name": "bande",
     **CHARACTERS,
     **UNLABELLED,
-    "eval.learner.unlabelled_variance": None,  # so that unlabelled clusters can win an image
 }
 
 QUICK: Piece = {
@@ -62,7 +60,7 @@ PROTOTYPES: Piece = {  # BANDE without unlabelled images, and with one cluster p
 ON_PROTOTYPES: Piece = {
     "pretrain": "variadic:omniglot_prototypes",
     # The features have length 1, so squared distances lie between 0 and 4.
-    "learner": {"name": "bande", "variance": 0.011, "unlabelled_variance": None},
+    "learner": {"name": "bande", "variance": 0.011},
     "learner.threshold": 0.28,  # Chosen on validation classes: docs/results.md.
     "val.every": 500,
 }
@@ -70,7 +68,7 @@ ON_PROTOTYPES: Piece = {
 ON_PHOTOS: Piece = {
     # The features have length 1, so squared distances lie between 0 and 4.
     "features": {"length": 1.0, "mirror": True},
-    "learner": {"name": "bande", "variance": 0.1, "unlabelled_variance": None, "threshold": 2.2},
+    "learner": {"name": "bande", "variance": 0.1, "threshold": 2.2},
     "train": {"ways": (8, 12), "shots": (1, 4), "queries": 2, "log_every": 20},
     "train.unlabelled": 2,
     "train.distractors": 3,
@@ -85,7 +83,7 @@ UNKNOWN_SIZE: Piece = {
 ON_ARRAYS: Piece = {
     "data.name": "arrays",
     "encoder": {"name": "mlp", "dropout": 0.1},
-    "learner": {"name": "bande", "unlabelled_variance": None},
+    "learner.name": "bande",
     "train": {"ways": (10,), "shots": (1, 4), "meta_batch": 2},
     "val": {"ways": (5,), "shots": (1, 5)},
     "eval": {"shots": (1, 5), "queries": 15, "fit_to_data": True},

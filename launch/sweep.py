@@ -17,6 +17,8 @@ import sys
 import urllib.parse
 from pathlib import Path
 
+OWN_TEST = "sweep.json"
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(
@@ -37,7 +39,8 @@ def main() -> int:
         changes = [*settings, f"seed={seed}"]
         folder = options.out / urllib.parse.quote(",".join(changes), safe="=,()")
         command = [sys.executable, "-m", "anyway_jax.main", *shared, f"--workdir={folder}"]
-        status = subprocess.call([*command, *(f"--config.{change}" for change in changes)])
+        command += [f"--out={folder / OWN_TEST}", *(f"--config.{change}" for change in changes)]
+        status = subprocess.call(command)
         if status < 0 or status > 128:
             return 1  # Stopped by a signal: the user wants the whole sweep to stop.
         if status:
@@ -57,8 +60,8 @@ def main() -> int:
 
 
 def read_figures(folder: Path) -> dict[str, float]:
-    """The newest figure of each test in a run folder."""
-    rows = json.loads((folder / "results.json").read_bytes())["results"]
+    """The figures of the sweep's own tests, whatever others the run has had."""
+    rows = json.loads((folder / OWN_TEST).read_bytes())["results"]
     name = "{dataset} {split} {protocol} {way}-way {shot}-shot"
     return {name.format(**row): row.get("accuracy", row.get("nmi")) for row in rows}
 

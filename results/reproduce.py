@@ -69,7 +69,7 @@ def run(name: str, workdir: Path, record: bool) -> None:
     job.finish()
     print_results(read_results(job.folder / "results.json")["results"])
     if record:
-        weights = ["weights.safetensors"] if PLAN[name].shipped else []
+        weights = ["weights.safetensors", "classes.json"] if PLAN[name].shipped else []
         copy(job.folder, record_of(name), "config.json", "results.json", "metrics.jsonl", *weights)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import anyway_jax
 from tests import tiny
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs shell scripts")
@@ -124,3 +125,9 @@ def test_a_sweep_runs_each_combination_and_goes_on_after_a_failure(tiny_data, tm
     assert [path.name for path in (tmp_path / "runs").iterdir()] == [
         "learner.inner_rate=0.5,seed=4"
     ]
+    [folder] = (tmp_path / "runs").iterdir()
+    [other] = anyway_jax.evaluate(folder, {"eval.head.name": "cosine"})
+    assert f"{other['accuracy']:.4f}" not in done.stdout
+    command.remove("fast")
+    again = subprocess.run(command, capture_output=True, text=True)
+    assert again.stdout.splitlines()[-1] == done.stdout.splitlines()[-1]

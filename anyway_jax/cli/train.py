@@ -7,7 +7,7 @@ from absl import flags as absl_flags
 from anyway_jax import datasets, parallel
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import presets
+from anyway_jax.experiment import presets, results
 from anyway_jax.experiment.config import Typed
 from anyway_jax.experiment.tables import print_results
 from anyway_jax.experiment.training import train
@@ -30,6 +30,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "workdir", None, "The run folder. Default: one under runs/.", flag_values=flags
     )
+    absl_flags.DEFINE_string(
+        "out", None, "A file for this test's results alone.", flag_values=flags
+    )
     absl_flags.DEFINE_bool("list", False, "Lists the configs and their presets.", flag_values=flags)
     define_device_flags(flags)
 
@@ -46,7 +49,12 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         raise InputError("Name a config, such as --config=amaml. --list shows them all.")
     start_devices(flags)
     config = presets.load_config(flags.config, overrides)
+    out = Path(flags.out).expanduser() if flags.out and parallel.is_leader() else None
+    if out:
+        results.require_usable(out)
     outcome = train(config, flags.workdir)
+    if out:
+        results.write_call(out, outcome.results)
     if parallel.is_leader():
         print_results(outcome.results)
         print(f"Weights and results are in {outcome.workdir}")

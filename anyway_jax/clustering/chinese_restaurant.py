@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,14 @@ from jaxtyping import Array, ArrayLike, Float
 from anyway_jax.clustering.clusters import (
     Clusters,
     Prior,
+    in_capacity,
     log_gaussian,
     require_finite_prior,
     require_slots,
 )
+from anyway_jax.clustering.dpmeans import dp_means
 from anyway_jax.clustering.means import class_clusters
+from anyway_jax.clustering.measuring import spread_of, variance_around
 from anyway_jax.clustering.points import (
     UNLABELLED,
     Points,
@@ -24,7 +28,7 @@ from anyway_jax.clustering.points import (
 )
 from anyway_jax.errors import InputError, require_choice
 
-COMPONENTS = ("posterior", "fixed")
+COMPONENTS = ("predictive", "posterior", "fixed")
 
 _Seating = tuple[Clusters, Float[Array, "slots d"]]
 """The clusters with the means at which they opened, and the weighted sums of their points."""
@@ -35,21 +39,21 @@ def crp(
     labels: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     *,
-    capacity: int,
+    capacity: int | None = None,
     way: int = 0,
     alpha: ArrayLike = 1.0,
-    variance: ArrayLike = 1.0,
-    base_variance: ArrayLike = 1.0,
-    epsilon: ArrayLike = 1e-3,
-    components: str = "posterior",
+    variance: ArrayLike | None = None,
+    base_variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 0.5,
+    components: str = "predictive",
     prior: Prior | None = None,
 ) -> Clusters:
     """Clusters under a Chinese restaurant process whose means are drawn from N(0, σ₀).
 
     Each class is one cluster, which keeps its labelled points. Each unlabelled point in turn is
-    shared between the clusters, in proportion to N_c N(x; μ_c, σ_c), and a new one, in proportion
-    to α N(x; 0, σ + σ₀). The new cluster opens if its share exceeds ε. A cluster with the soft
-    count N_c and the weighted sum S_c has
+    shared between the clusters, in proportion to N_c N(x; μ_c, σ + σ_c), and a new one, in
+    proportion to α N(x; 0, σ + σ₀). The new cluster opens if its share exceeds ε. A cluster with
+    the soft count N_c and the weighted sum S_c has
 
         σ_c = σσ₀ / (σ + σ₀N_c),    μ_c = σ₀S_c / (σ + σ₀N_c).
 
@@ -59,16 +63,19 @@ def crp(
         points: Shape `[n, d]`.
         labels: Each point's class from 0 to `way - 1`, or -1. None leaves all unlabelled.
         mask: Which points are real. Padding may hold anything.
-        capacity: How many unlabelled clusters may open; static.
+        capacity: How many unlabelled clusters may open, as in `dp_means`; static.
         way: The number of classes; static.
         alpha: α, the concentration.
-        variance: σ, the variance of points around their cluster's mean.
-        base_variance: σ₀, the variance of the means around the origin.
+        variance: σ, the variance of points around their cluster's mean. None measures it, around
+            the clusters of `dp_means`.
+        base_variance: σ₀, the variance of the means around the origin. None measures it, and takes
+            the points' mean for the origin.
         epsilon: ε, between 0 and 1.
-        components: "posterior" follows the equations above. "fixed" follows the authors' code:
-            during the pass all clusters weigh the same and stay as they began, a class at its
-            mean with its first σ_c, and a new cluster at its point with σ + σ₀. Afterwards the
-            means become weighted averages.
+        components: "predictive" follows the equations above. "posterior" is Algorithm 2 as
+            printed, which leaves σ out of σ + σ_c. "fixed" follows the authors' code: during the
+            pass all clusters weigh the same and stay as they began, a class at its mean with its
+            first σ_c, and a new cluster at its point with σ + σ₀. Afterwards the means become
+            weighted averages.
         prior: Earlier evidence on the classes.
 
     Examples:
@@ -77,7 +84,7 @@ def crp(
         >>> import numpy as np
         >>> from anyway_jax.clustering import crp
         >>> points = np.array([[0.0], [0.2], [9.0], [30.0]])
-        >>> clusters = crp(points, [0, -1, 1, -1], way=2, capacity=4, base_variance=100.0)
+        >>> clusters = crp(points, [0, -1, 1, -1], way=2)
         >>> clusters.labels[clusters.assignments].tolist()
         [0, 0, 1, -1]
     """
@@ -87,8 +94,12 @@ def crp(
     require_finite_prior(prior)
     require_epsilon(epsilon)
     require_choice("components", components, COMPONENTS)
+    if variance is None:
+        found = dp_means(checked.values, checked.labels, checked.mask, way=way, capacity=capacity)
+        variance = variance_around(found, checked)
     settings = (alpha, variance, base_variance, epsilon)
-    return _crp(checked, prior, settings, way=way, capacity=capacity, fixed=components == "fixed")
+    cluster = partial(_crp, checked, prior, settings, way=way, components=components)
+    return in_capacity(cluster, capacity, checked)
 
 
 def require_epsilon(epsilon: ArrayLike) -> None:
@@ -98,23 +109,35 @@ def require_epsilon(epsilon: ArrayLike) -> None:
         raise InputError(f"epsilon is a share of one point and must be below 1, but is {epsilon}.")
 
 
-@partial(jax.jit, static_argnames=("way", "capacity", "fixed"))
+@partial(jax.jit, static_argnames=("way", "capacity", "components"))
 def _crp(
     points: Points,
     prior: Prior | None,
-    settings: tuple[Array, ...],
+    settings: tuple[Any, ...],
     *,
     way: int,
     capacity: int,
-    fixed: bool,
+    components: str,
 ) -> Clusters:
+    if settings[2] is None:
+        origin = jnp.sum(points.values, 0, keepdims=True) / jnp.maximum(jnp.sum(points.mask), 1)
+        settings = (*settings[:2], spread_of(points) / (2 * origin.size), settings[3])
+        points = replace(points, values=jnp.where(points.mask[:, None], points.values - origin, 0))
+        prior = prior and replace(prior, means=prior.means - origin)
+        found = _crp(points, prior, settings, way=way, capacity=capacity, components=components)
+        return replace(found, means=found.means + origin)
+    fixed = components == "fixed"
     alpha, sigma, sigma0, epsilon = (jnp.asarray(x, points.values.dtype) for x in settings)
     start = class_clusters(points, way=way, capacity=capacity, prior=prior)
     first = jnp.where(start.mask, _mean_variance(start.counts, sigma, sigma0), sigma + sigma0)
     start = replace(start, variances=first)
 
+    def posterior(seating: _Seating) -> Clusters:
+        found = _posterior(seating, sigma, sigma0)
+        return replace(found, variances=found.variances + (components == "predictive") * sigma)
+
     def seat(seating: _Seating, point: Points) -> tuple[_Seating, Array]:
-        current = seating[0] if fixed else _posterior(seating, sigma, sigma0)
+        current = seating[0] if fixed else posterior(seating)
         logits = _seating_logits(current, point.values, alpha, sigma + sigma0)
         return _seat(seating, point.values, jax.lax.stop_gradient(logits), epsilon)
 
@@ -123,7 +146,7 @@ def _crp(
         return jax.lax.cond(unseated, seat, lambda *_: (seating, point.labels), seating, point)
 
     seating, assignments = jax.lax.scan(visit, (start, start.counts[:, None] * start.means), points)
-    clusters = _averaged(seating) if fixed else _posterior(seating, sigma, sigma0)
+    clusters = _averaged(seating) if fixed else posterior(seating)
     return replace(clusters, assignments=assignments)
 
 

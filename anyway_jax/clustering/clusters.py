@@ -19,6 +19,8 @@ from anyway_jax.clustering.points import (
 from anyway_jax.errors import InputError
 from anyway_jax.records import record, static
 
+_FIRST_CAPACITY = 256
+
 
 @record
 class Clusters:
@@ -153,7 +155,9 @@ def _assign(clusters: Clusters, points: Real[Array, "n d"]) -> Int[Array, " n"]:
     return map_chunks(best, points)
 
 
-def with_enough_capacity(cluster: Callable[..., Clusters], *, start: int = 256) -> Clusters:
+def with_enough_capacity(
+    cluster: Callable[..., Clusters], *, start: int = _FIRST_CAPACITY
+) -> Clusters:
     """Calls `cluster(capacity=...)`, and doubles the capacity until nothing overflows.
 
     Each capacity compiles once. A batch of clusterings from `vmap` grows until all of them fit.
@@ -183,8 +187,16 @@ def with_enough_capacity(cluster: Callable[..., Clusters], *, start: int = 256) 
         capacity *= 2
 
 
-def require_slots(points: Points, way: int, capacity: int) -> None:
+def in_capacity(cluster: Callable[..., Clusters], capacity: int | None, points: Points) -> Clusters:
+    """Clusters in that capacity, or if it is None in one that is enough."""
+    if capacity is None and not is_traced(points.values):
+        return with_enough_capacity(cluster, start=min(len(points.mask), _FIRST_CAPACITY))
+    return cluster(capacity=len(points.mask) if capacity is None else capacity)
+
+
+def require_slots(points: Points, way: int, capacity: int | None) -> None:
     """Refuses a clustering that has no point, or no slot for a cluster."""
-    require_count(0 if way else 1, capacity=capacity)
+    if capacity is not None:
+        require_count(0 if way else 1, capacity=capacity)
     if not len(points.mask):
         raise InputError("There are no points to cluster. Pass at least one row.")

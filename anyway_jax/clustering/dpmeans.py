@@ -1,28 +1,28 @@
 """DP-means (Kulis and Jordan, 2012) for labelled and unlabelled points: BANDE's Algorithm 1."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
-from anyway_jax.chunks import scan_chunks
+from anyway_jax.clustering import measuring
 from anyway_jax.clustering.clusters import (
     Clusters,
     Prior,
+    in_capacity,
     require_finite_prior,
     require_slots,
-    squared_distances,
 )
 from anyway_jax.clustering.means import (
     class_clusters,
     drop_empty,
     hard_update,
-    may_join,
     soft_update,
+    with_variances,
 )
+from anyway_jax.clustering.opening import open_clusters
 from anyway_jax.clustering.points import (
     UNLABELLED,
     Points,
@@ -32,12 +32,13 @@ from anyway_jax.clustering.points import (
     require_positive,
 )
 from anyway_jax.errors import InputError, require_at_least, require_choice
-from anyway_jax.records import record
 
 COMPARISONS = ("clusters", "class-mean")
 
 _HARD_VARIANCE = 0.5
 """Under this variance a logit is minus the squared distance, up to a constant."""
+
+_PASSES_WITHOUT_CLASSES = 5
 
 
 def creation_threshold(
@@ -73,80 +74,88 @@ def dp_means(
     labels: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     *,
-    capacity: int,
+    capacity: int | None = None,
     way: int = 0,
     threshold: ArrayLike | None = None,
-    alpha: ArrayLike = 0.1,
-    variance: ArrayLike = 1.0,
+    alpha: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
     unlabelled_variance: ArrayLike | None = None,
     assignment: str = "soft",
     compare_with: str = "clusters",
-    passes: int = 1,
+    passes: int | None = None,
     prior: Prior | None = None,
 ) -> Clusters:
     """Clusters points with any share of labels, and chooses the number of clusters itself.
 
-    Each class starts as one cluster at its mean. Then the labelled points are visited in order,
-    and after them the unlabelled ones. A point opens a cluster with its own label if its squared
-    distance exceeds λ to every cluster that it may join: those of its class, or all if it has no
-    label. Last, the means are rebuilt from the assignments, and emptied clusters are dropped.
+    Each class starts as one cluster. Then the labelled points are visited in order, and after
+    them the unlabelled ones. A point opens a cluster with its own label if its squared distance
+    exceeds λ to every cluster that it may join: those of its class, or all if it has no label.
+    Last, the means are rebuilt from the assignments, and emptied clusters are dropped.
+
+    λ and σ are measured on the points unless you give them, so their units do not matter.
 
     Creation and assignment are constants to the gradient. It reaches the points through
-    `Clusters.means`, and the two variances through `Clusters.variances`.
+    `Clusters.means`, and the variances through `Clusters.variances`.
 
     Args:
         points: Shape `[n, d]`.
         labels: Each point's class from 0 to `way - 1`, or -1. None leaves all unlabelled.
         mask: Which points are real. Padding may hold anything.
-        capacity: How many clusters may open beside the classes' first ones; static. One pass
-            never opens more than `n`. See `Clusters.overflow` and `with_enough_capacity`.
+        capacity: How many clusters may open beside the classes' first ones; static. None makes
+            room for as many as do open, or under tracing for `n`. See `Clusters.overflow`.
         way: The number of classes; static.
-        threshold: λ. None takes `creation_threshold` of the class means, with σ the mean of the
-            two variances if any point is unlabelled. Without classes it must be given.
-        alpha: α in that formula.
+        threshold: λ.
+        alpha: α. It makes λ the paper's `creation_threshold` of the class means. There σ is 1
+            unless given, and the mean of the two variances if any point is unlabelled.
         variance: σ_l, the variance of labelled clusters.
-        unlabelled_variance: σ_u, that of unlabelled clusters. None takes `variance`.
+        unlabelled_variance: σ_u, that of unlabelled clusters. It needs `variance` or `alpha`.
         assignment: "soft" shares each point by Gaussian density (hard-soft). "hard" gives it to
-            the nearest cluster at the time of its visit (hard-hard); the variances then only set
-            λ, and the clusters score by squared distance.
+            the nearest cluster at the time of its visit (hard-hard); given variances then only
+            enter the paper's λ.
         compare_with: What a labelled point must be far from to open a cluster: all "clusters" of
             its class, as in the paper, or only the "class-mean", as in the authors' code.
         passes: How often to repeat creation, assignment and the update of the means; static.
+            None is 1, or 5 with neither classes nor a given λ.
         prior: Earlier evidence on the classes.
 
     Examples:
         >>> from anyway_jax.clustering import dp_means
-        >>> clusters = dp_means([[0.0], [1.0], [9.0], [10.0]], threshold=4.0, capacity=4)
-        >>> clusters.assignments.tolist(), clusters.means[clusters.mask].tolist()
+        >>> clusters = dp_means([[0.0], [1.0], [9.0], [10.0]])
+        >>> clusters.assignments.tolist(), clusters.means[clusters.mask].round(2).tolist()
         ([0, 0, 1, 1], [[0.5], [9.5]])
     """
-    unlabelled_variance = variance if unlabelled_variance is None else unlabelled_variance
+    variance = 1.0 if variance is None and alpha is not None else variance
+    if variance is None and unlabelled_variance is not None:
+        raise InputError("unlabelled_variance needs `variance`. Give both, or have both measured.")
     require_positive(alpha=alpha, variance=variance, unlabelled_variance=unlabelled_variance)
     checked = as_points(points, labels, mask, way, variance, unlabelled_variance)
     require_slots(checked, way, capacity)
-    require_count(1, passes=passes)
     require_finite_prior(prior)
     require_choice("assignment", assignment, ("soft", "hard"))
     require_choice("compare_with", compare_with, COMPARISONS)
-    _require_threshold(threshold, way)
-    return _dp_means(
-        checked,
-        prior,
-        threshold,
-        alpha,
-        (variance, unlabelled_variance),
-        way=way,
-        capacity=capacity,
-        soft=assignment == "soft",
-        class_mean_only=compare_with == "class-mean",
-        passes=passes,
-    )
+    _require_threshold(threshold, alpha, way)
+    if passes is None:
+        passes = 1 if way or threshold is not None else _PASSES_WITHOUT_CLASSES
+    require_count(1, passes=passes)
+    if threshold is None and not way:
+        threshold = measuring.threshold_without_labels(checked)
+    options = {"way": way, "soft": assignment == "soft", "passes": passes}
+    options["class_mean_only"] = compare_with == "class-mean"
+    if threshold is None and alpha is None:
+        cluster = partial(
+            measuring.measured_dp_means, checked, prior, variance, unlabelled_variance
+        )
+    else:
+        cluster = partial(
+            _dp_means, checked, prior, threshold, alpha, variance, unlabelled_variance
+        )
+    return in_capacity(partial(cluster, **options), capacity, checked)
 
 
-def _require_threshold(threshold: ArrayLike | None, way: int) -> None:
+def _require_threshold(threshold: ArrayLike | None, alpha: ArrayLike | None, way: int) -> None:
     if threshold is None:
-        if not way:
-            raise InputError("Without classes, λ cannot be estimated. Pass `threshold`.")
+        if alpha is not None and not way:
+            raise InputError("The paper's λ needs classes. Leave `alpha` out, or pass `threshold`.")
     elif np.ndim(threshold):
         raise InputError("threshold must be one number. To try several, use jax.vmap.")
     elif not is_traced(threshold):
@@ -159,7 +168,8 @@ def _dp_means(
     prior: Prior | None,
     threshold: Array | None,
     alpha: Array,
-    variances: tuple[Array, Array],
+    sigma_l: Array | None,
+    sigma_u: Array | None,
     *,
     way: int,
     capacity: int,
@@ -167,112 +177,21 @@ def _dp_means(
     class_mean_only: bool,
     passes: int,
 ) -> Clusters:
+    """Algorithm 1."""
     start = class_clusters(points, way=way, capacity=capacity, prior=prior)
+    measured = sigma_l is None
+    sigma_l = measuring.variance_at(threshold, points) if sigma_l is None else sigma_l
+    sigma_u = sigma_l if sigma_u is None else sigma_u
     if threshold is None:
         has_unlabelled = jnp.any(points.mask & (points.labels == UNLABELLED))
-        variance = jnp.where(has_unlabelled, (variances[0] + variances[1]) / 2, variances[0])
+        variance = jnp.where(has_unlabelled, (sigma_l + sigma_u) / 2, sigma_l)
         threshold = creation_threshold(start.means, start.mask, alpha=alpha, variance=variance)
-    labelled, unlabelled = variances if soft else (_HARD_VARIANCE, _HARD_VARIANCE)
+    variances = (sigma_l, sigma_u) if soft or measured else (_HARD_VARIANCE, _HARD_VARIANCE)
 
     def one_pass(_: int, clusters: Clusters) -> Clusters:
         clusters = open_clusters(clusters, points, threshold, class_mean_only=class_mean_only)
-        by_label = jnp.where(clusters.labels == UNLABELLED, unlabelled, labelled)
-        clusters = replace(clusters, variances=by_label.astype(points.values.dtype))
+        clusters = with_variances(clusters, *variances)
         return (soft_update if soft else hard_update)(clusters, points, prior)
 
-    if passes == 1:
-        return drop_empty(one_pass(0, start))
-    return drop_empty(jax.lax.fori_loop(0, passes, one_pass, start))
-
-
-@record
-class _Visit:
-    """How far the pass has come through one block."""
-
-    nearest: Int[Array, " n"]
-    distance: Float[Array, " n"]
-    waiting: Bool[Array, " n"]
-    opened: Bool[Array, " n"]
-    next_slot: Int[Array, ""]
-
-
-def open_clusters(
-    clusters: Clusters, points: Points, threshold: Array, *, class_mean_only: bool
-) -> Clusters:
-    """Visits the labelled points in order, then the unlabelled ones. No gradient passes.
-
-    Each point is assigned to the cluster that it opens, or to the nearest at the time of its visit.
-    With `class_mean_only`, a labelled point sees only its class's first cluster.
-
-    No mean moves during this pass. So one matrix product settles a chunk of points against the
-    clusters from before, and a loop jumps from each point that opens a cluster to the next.
-    """
-    clusters, points, threshold = jax.lax.stop_gradient((clusters, points, threshold))
-    order = jnp.argsort(points.labels == UNLABELLED, stable=True)
-
-    def visit(clusters: Clusters, block: Points) -> tuple[Clusters, Array]:
-        done = _visit_block(clusters, block, threshold, class_mean_only)
-        return _with_opened(clusters, block, done), done.nearest
-
-    clusters, nearest = scan_chunks(visit, clusters, jax.tree.map(lambda x: x[order], points))
-    return replace(clusters, assignments=jnp.zeros_like(nearest).at[order].set(nearest))
-
-
-def _visit_block(
-    clusters: Clusters, block: Points, threshold: Array, class_mean_only: bool
-) -> _Visit:
-    rows = jnp.arange(len(block.mask))
-
-    def can_open(visit: _Visit) -> Array:
-        return jnp.any(visit.waiting) & (visit.next_slot < len(clusters.mask))
-
-    def open_next(visit: _Visit) -> _Visit:
-        row = jnp.argmax(visit.waiting)
-        distance = jnp.sum((block.values - block.values[row][None]) ** 2, 1)
-        same_class = (block.labels == block.labels[row]) & (not class_mean_only)
-        sees = block.mask & (rows > row) & ((block.labels == UNLABELLED) | same_class)
-        moves = (rows == row) | (sees & (distance < visit.distance))
-        return _Visit(
-            nearest=jnp.where(moves, visit.next_slot, visit.nearest),
-            distance=jnp.where(moves, distance, visit.distance),
-            waiting=visit.waiting & (rows > row) & (~sees | (distance > threshold)),
-            opened=visit.opened | (rows == row),
-            next_slot=visit.next_slot + 1,
-        )
-
-    nearest, distance = _nearest_so_far(clusters, block, class_mean_only)
-    start = _Visit(
-        nearest=nearest,
-        distance=distance,
-        # A point with no cluster to join opens one even at λ = ∞.
-        waiting=block.mask & ((distance > threshold) | (nearest < 0)),
-        opened=jnp.zeros_like(block.mask),
-        next_slot=clusters.way + jnp.sum(clusters.mask[clusters.way :], dtype=jnp.int32),
-    )
-    return jax.lax.while_loop(can_open, open_next, start)
-
-
-def _nearest_so_far(
-    clusters: Clusters, block: Points, class_mean_only: bool
-) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
-    allowed = may_join(block, clusters)
-    if class_mean_only:
-        first = jnp.arange(len(clusters.mask)) < clusters.way
-        allowed &= (block.labels == UNLABELLED)[:, None] | first[None]
-    distances = squared_distances(block.values, clusters.means, clusters.mask)
-    nearest = jnp.argmin(jnp.where(allowed, distances, jnp.inf), 1).astype(jnp.int32)
-    # Subtract for the comparison with λ: the product leaves rounding errors, even for duplicates.
-    distance = jnp.sum((block.values - clusters.means[nearest]) ** 2, 1)
-    found = jnp.any(allowed, 1)
-    return jnp.where(found, nearest, -1), jnp.where(found, distance, jnp.inf)
-
-
-def _with_opened(clusters: Clusters, block: Points, visit: _Visit) -> Clusters:
-    slots = jnp.where(visit.opened, visit.nearest, len(clusters.mask))
-    return replace(
-        clusters,
-        means=clusters.means.at[slots].set(block.values, mode="drop"),
-        labels=clusters.labels.at[slots].set(block.labels, mode="drop"),
-        mask=clusters.mask.at[slots].set(True, mode="drop"),
-        overflow=clusters.overflow | jnp.any(visit.waiting),
-    )
+    clusters = one_pass(0, start) if passes == 1 else jax.lax.fori_loop(0, passes, one_pass, start)
+    return drop_empty(clusters, must_win=measured)

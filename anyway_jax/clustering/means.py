@@ -58,8 +58,13 @@ def hard_update(clusters: Clusters, points: Points, prior: Prior | None = None) 
     return _moved(clusters, _hard_totals(points, clusters.assignments, start))
 
 
-def soft_update(clusters: Clusters, points: Points, prior: Prior | None = None) -> Clusters:
-    """Shares each point among the clusters open to it, and moves those to their weighted means."""
+def soft_update(
+    clusters: Clusters, points: Points, prior: Prior | None = None, trust: Array | None = None
+) -> Clusters:
+    """Shares each point among the clusters open to it, and moves those to their weighted means.
+
+    If `trust` is given, an unlabelled point counts for only that much of a labelled one.
+    """
     fixed = jax.lax.stop_gradient(clusters)
 
     def add(totals: Totals, block: Points) -> tuple[Totals, Array]:
@@ -67,6 +72,8 @@ def soft_update(clusters: Clusters, points: Points, prior: Prior | None = None) 
         logits = cluster_logits(fixed, jax.lax.stop_gradient(block.values))
         logits = jnp.where(allowed, logits, jnp.finfo(logits.dtype).min)
         shares = jnp.where(allowed, jax.nn.softmax(logits), 0)
+        if trust is not None:
+            shares *= jnp.where(block.labels == UNLABELLED, trust, 1)[:, None]
         sums = totals[0] + jnp.matmul(shares.T, block.values, precision="highest")
         best = jnp.where(jnp.any(allowed, 1), jnp.argmax(logits, 1), -1).astype(jnp.int32)
         return (sums, totals[1] + jnp.sum(shares, 0)), best
@@ -83,10 +90,22 @@ def may_join(points: Points, clusters: Clusters) -> Bool[Array, "n slots"]:
     return fits & points.mask[:, None] & clusters.mask[None]
 
 
-def drop_empty(clusters: Clusters) -> Clusters:
-    """Frees the slots of the clusters that have lost their points."""
+def with_variances(clusters: Clusters, labelled: ArrayLike, unlabelled: ArrayLike) -> Clusters:
+    """Gives the clusters σ_l or σ_u, by whether they have a label."""
+    variances = jnp.where(clusters.labels == UNLABELLED, unlabelled, labelled)
+    return replace(clusters, variances=variances.astype(clusters.means.dtype))
+
+
+def drop_empty(clusters: Clusters, *, must_win: bool = False) -> Clusters:
+    """Frees the slots of the clusters that have lost their points.
+
+    With `must_win`, shares alone keep only a class's first cluster, which may rest on a prior.
+    """
     wins = _sum_by_slot(jnp.ones_like(clusters.assignments), clusters.assignments, clusters.mask)
-    return replace(clusters, mask=clusters.mask & ((clusters.counts > MIN_COUNT) | (wins > 0)))
+    shared = clusters.counts > MIN_COUNT
+    if must_win:
+        shared &= jnp.arange(len(shared)) < clusters.way
+    return replace(clusters, mask=clusters.mask & (shared | (wins > 0)))
 
 
 def _moved(clusters: Clusters, totals: Totals) -> Clusters:

@@ -12,6 +12,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.records import record
 
 UNLABELLED = -1
+_GOLDEN = 0.618034
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -63,7 +64,8 @@ def require_measurable(values: Any, mask: Any, *variances: Any) -> None:
         return
     rows = np.asarray(values)
     sizes = np.maximum(rows.max(1).astype(float), -rows.min(1).astype(float))
-    smallest = min([1.0, *(float(one) for one in variances if not is_traced(one))])
+    known = [one for one in variances if one is not None and not is_traced(one)]
+    smallest = min([1.0, *(float(one) for one in known)])
     kind = jax.dtypes.canonicalize_dtype(jnp.promote_types(rows.dtype, jnp.float32))
     limit = math.sqrt(float(jnp.finfo(kind).max) * smallest / (16 * rows.size))
     wrong = np.flatnonzero(np.asarray(mask) & ~(sizes <= limit))
@@ -82,6 +84,18 @@ def widened(values: ArrayLike) -> Array:
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
+def evenly_spaced(mask: Bool[Array, " n"], most: int) -> tuple[Array, Array]:
+    """The positions of at most `most` real rows, whatever the padding, and a mask for them."""
+    if len(mask) <= most:
+        return jnp.arange(len(mask)), mask
+    count, places = jnp.sum(mask), jnp.arange(most)
+    stride = jnp.maximum(-(-count // most), 1)
+    # Each row lies elsewhere in its stride, or classes that take turns could be missed whole.
+    ranks = places * stride + (places * _GOLDEN % 1 * stride).astype(int)
+    real = ranks < count
+    return jnp.where(real, jnp.searchsorted(jnp.cumsum(mask), ranks + 1), 0), real
+
+
 def is_traced(*values: Any) -> bool:
     """Whether any of the values is unknown until the compiled program runs."""
     return any(isinstance(value, jax.core.Tracer) for value in values)
@@ -90,6 +104,8 @@ def is_traced(*values: Any) -> bool:
 def require_positive(**values: Any) -> None:
     """Refuses any named value that is known now and is not one float32 number above zero."""
     for name, value in values.items():
+        if value is None:  # It is left to be measured.
+            continue
         if np.ndim(value) or not (is_traced(value) or 0 < value <= _LARGEST):
             raise InputError(f"{name} must be a finite number above 0, but is {value}.")
 

@@ -1,4 +1,4 @@
-"""Leaving out the classes that have too few images for an episode."""
+"""Leaving classes out, such as those that have too few images for an episode."""
 
 import dataclasses
 
@@ -25,6 +25,12 @@ def without_small_classes(images: ImageSet, least: int) -> ImageSet:
         f"Note: leaving out {np.sum(~kept)} of the {len(kept)} classes in {source}, which have "
         f"fewer than {least} images: {listed}."
     )
+    return with_classes(images, kept)
+
+
+def with_classes(images: ImageSet, kept: np.ndarray) -> ImageSet:
+    """The classes whose flag is set, in memory."""
+    names = np.array(images.class_names, object)
     groups, group_names = images.superclass_ids, images.superclass_names
     if groups is not None:
         present, groups = np.unique(groups[kept], return_inverse=True)

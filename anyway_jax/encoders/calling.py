@@ -87,6 +87,17 @@ def encode_batch(
     return _apply(encoder, params, running, x, mask, True, dropout_key, _features)
 
 
+def require_company(queries: Array, mask: Bool[Array, " n"] | None) -> None:
+    """Refuses a lone query where batch norm is to use the queries' own statistics."""
+    unknown = mask is None or isinstance(mask, jax.core.Tracer)
+    if (len(queries) if unknown else np.asarray(mask).sum()) == 1:
+        raise InputError(
+            "This learner is transductive: it normalises the queries of a call by their own "
+            "statistics, and one query has none. Pass a task's queries together, or use the "
+            "support's statistics, by transductive=False or eval.learner.transductive=False."
+        )
+
+
 def encode_each(
     encoder: nn.Module,
     params: Any,

@@ -34,7 +34,7 @@ def build_encoder(settings: Settings) -> nn.Module:
 
         options["rngs"] = nnx.Rngs(settings.seed)
     encoder = as_linen(_build("encoder", options, object))
-    if settings.features == FeatureSteps():
+    if settings.features == FeatureSteps(frozen_statistics=False):
         return encoder
     return Features(encoder, **dataclasses.asdict(settings.features))
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.experiment.derived import with_derived
 from anyway_jax.experiment.factories import (
     OBJECT,
     PARTS,
@@ -157,7 +158,7 @@ def _read(setting: Setting, key: str, value: Any) -> Any:
 def settings_from(config: Flat) -> Settings:
     """The typed form of a complete config, with its folders made absolute."""
     require_within_limits(config)
-    config = with_absolute_folders(config)
+    config = with_derived(with_absolute_folders(config))
     if config["optimizer.name"] == OBJECT:
         config = {key: value for key, value in config.items() if not key.startswith("optimizer.")}
     sections = {

@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from anyway_jax import datasets
 from anyway_jax.checksums import checksum
 from anyway_jax.datasets.arrays import ARRAYS, image_set
 from anyway_jax.datasets.image_set import ImageSet, joined
-from anyway_jax.datasets.loading import inverts
-from anyway_jax.datasets.small_classes import without_small_classes
+from anyway_jax.datasets.loading import inverts, recipe_of
+from anyway_jax.datasets.small_classes import with_classes, without_small_classes
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.errors import InputError
@@ -44,8 +45,12 @@ def load_split(
     *,
     labelled_fraction: float = 1.0,
     without_superclasses: Collection[str] = (),
+    kept: np.ndarray | None = None,
 ) -> Split:
-    """One split, in the data set's own size and colours, or in those that a model expects."""
+    """One split, in the data set's own size and colours, or in those that a model expects.
+
+    `kept` picks some of the classes that it has without that argument.
+    """
     if data.name == OBJECT:
         if labelled_fraction != 1 or without_superclasses or data.min_images:
             raise InputError(
@@ -57,6 +62,7 @@ def load_split(
     else:
         images = _images(data, split, input_shape)
         images = without_small_classes(images, data.min_images) if data.min_images else images
+        images = images if kept is None else with_classes(images, kept)
         pool = pool_of(
             images, labelled_fraction=labelled_fraction, without_superclasses=without_superclasses
         )
@@ -115,6 +121,19 @@ def members(data: Data) -> list[Data]:
 def is_inverted(data: Data) -> bool:
     """Whether all its images are loaded with black and white changed round."""
     return all(map(inverts, mixed_names(data.name)))
+
+
+def has_recipe(data: Data) -> bool:
+    """Whether all its examples are pictures that the library prepares."""
+    return all(map(recipe_of, mixed_names(data.name)))
+
+
+def holds_pixels(pool: Pool) -> bool:
+    """Whether the examples are grey or colour images, as bytes or as floats from 0 to 1."""
+    images = pool.examples
+    if images.ndim != 4 or images.shape[-1] not in (1, 3):
+        return False
+    return bool(images.dtype == np.uint8 or 0 <= images.min() <= images.max() <= 1)
 
 
 def _images(data: Data, split: str, input_shape: tuple[int, ...] | None) -> ImageSet:

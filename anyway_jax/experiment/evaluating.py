@@ -5,12 +5,14 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anyway_jax import datasets, parallel
-from anyway_jax.datasets.image_set import joined_fingerprint
+from anyway_jax.datasets.names import some
 from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
@@ -23,11 +25,13 @@ from anyway_jax.experiment import results, run_folder, shipped
 from anyway_jax.experiment.building import evaluation_shapes, naming_keys
 from anyway_jax.experiment.config import ConfigLike, flattened
 from anyway_jax.experiment.data import Pools, Split, evaluation_data, load_split, members
-from anyway_jax.experiment.factories import OBJECT, short
+from anyway_jax.experiment.factories import OBJECT, find_factory, short
 from anyway_jax.experiment.loading import Model, Run, find_run, open_run
 from anyway_jax.experiment.objects import MODEL_KEYS, with_objects
+from anyway_jax.experiment.seen_classes import marks_of, read_marks, trained_on
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
+from anyway_jax.experiment.typed import settings_of
 from anyway_jax.learners.learner import Learner
 from anyway_jax.progress import notice
 
@@ -35,7 +39,11 @@ Job = Callable[[Evaluator], Result]
 
 USUAL_EPISODES = 600
 _EPISODES = {"all_classes": 5, "clustering": 100, "discovery": 100}
-_ADDED_KEYS = ("imbalance", "within_superclass")  # Unset, they leave old results findable.
+_ADDED_KEYS = (
+    "imbalance",
+    "within_superclass",
+    "keep_seen",
+)  # Unset, they leave old results findable.
 
 
 def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,21 +56,38 @@ def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plan_evaluations(
-    settings: Settings, learner: Learner, input_shape: tuple[int, ...], pools: Pools | None
+    settings: Settings,
+    learner: Learner,
+    input_shape: tuple[int, ...],
+    pools: Pools | None,
+    seen: Callable[[Split], Collection[str]],
 ) -> list["Evaluation"]:
-    """One for each data set that is tested."""
+    """One for each data set that is tested. `seen` gives the marks of the model's own classes."""
     load = functools.partial(load_split, given=pools, input_shape=input_shape)
     tested = members(evaluation_data(settings))
-    return [Evaluation(settings, learner, functools.partial(load, data)) for data in tested]
+    return [Evaluation(settings, learner, functools.partial(load, data), seen) for data in tested]
 
 
 class Evaluation:
     """A config's tests on one data set. Making it checks them all, so that none fails late."""
 
-    def __init__(self, settings: Settings, learner: Learner, load: Callable[..., Split]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        learner: Learner,
+        load: Callable[..., Split],
+        seen: Callable[[Split], Collection[str]],
+    ) -> None:
         self._test, self._learner, self._load = settings.eval, learner, load
         self._left_out = self._test.without_superclasses if self._test.subclasses else ()
         self.split = load(self._test.split, without_superclasses=self._left_out)
+        own = seen(self.split)
+        self._seen = parallel.from_leader(np.array([mark in own for mark in marks_of(self.split)]))
+        by_image = evaluation_data(settings).split_by == "image"
+        if self._seen.any() and not (
+            by_image or self._test.keep_seen or self._test.split == "train"
+        ):
+            self.split, self._seen = self._without_seen(), self._seen[:0]
         self._pool = self.split.pool
         if self._test.fit_to_data:
             self._test = fitted("eval", self._test, self._pool.index, self._test.subclasses)
@@ -75,11 +100,25 @@ class Evaluation:
         with naming_keys("eval"):
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 
+    def _without_seen(self) -> Split:
+        names, split = np.array(self.split.class_names)[self._seen].tolist(), self.split
+        fact = (
+            f"{len(names)} of the {len(self._seen)} classes in the {split.name} split of "
+            f"{split.dataset} have trained this model or one that it started from: {some(names)}"
+        )
+        if np.sum(~self._seen) < 2 or split.dataset == OBJECT:
+            raise InputError(f"{fact}. Test on other classes, or set eval.keep_seen=True.")
+        notice(f"Note: {fact}. The test leaves them out.")
+        return self._load(split.name, without_superclasses=self._left_out, kept=~self._seen)
+
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
         sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
         sizes = {key: value for key, value in sizes.items() if value or key not in _ADDED_KEYS}
-        text = json.dumps([sizes, self._changes, self.split.fingerprint, weights], sort_keys=True)
+        parts = [sizes, self._changes, self.split.fingerprint, weights]
+        if head := self._settings.eval_head:  # Its defaults decide too.
+            parts.append(repr(settings_of(find_factory("eval.head", head["name"]))))
+        text = json.dumps(parts, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def warm_up(self) -> None:
@@ -103,6 +142,7 @@ class Evaluation:
             "weights": model.digest,
             "request": self.request(model.digest),
         }
+        context |= {"seen_classes": int(self._seen.sum())} if self._seen.any() else {}
         rows: results.Results = [{**context, **job(evaluator)} for job in self._jobs]
         for row in (row for row in rows if "per_class" in row):
             names = self.split.superclass_names if row["subclasses"] else self.split.class_names
@@ -234,16 +274,8 @@ def evaluate(
     keeps = parallel.is_leader() and (out is not None or shipped.folder_of(run) is None)
     if keeps:
         results.require_usable(path)
-    evaluations = plan_evaluations(settings, model.learner, model.spec.input_shape, data)
-    splits = [evaluation.split for evaluation in evaluations]
-    same_data = "+".join(split.dataset for split in splits) == short(settings.data.name)
-    seen = joined_fingerprint([split.fingerprint for split in splits])
-    if same_data and trained_with.get("train") and seen != trained_with.get(settings.eval.split):
-        notice(
-            f"Warning: the {settings.eval.split} split is not the one that this run was trained "
-            "beside. Unless these are other images, some of its classes may have been "
-            "training classes."
-        )
+    seen = functools.partial(_seen_by, folder, trained_with, short(settings.data.name))
+    evaluations = plan_evaluations(settings, model.learner, model.spec.input_shape, data, seen)
     runner = TaskRunner()
     rows = [row for evaluation in evaluations for row in evaluation.run(model, runner)]
     if keeps:
@@ -252,6 +284,18 @@ def evaluate(
         else:
             results.write_call(path, rows)
     return rows
+
+
+def _seen_by(folder: Path, fingerprints: dict[str, str], data: str, split: Split) -> set[str]:
+    if split.name != "train" and fingerprints.get(split.name) == split.fingerprint:
+        return read_marks(folder) or set()
+    marks = trained_on(folder)
+    if marks is None and fingerprints.get("train") and split.dataset == data:
+        notice(
+            f"Warning: this is not the {split.name} split that the run was trained beside, and "
+            "nothing tells which classes it was trained on. Make sure that these are others."
+        )
+    return marks or set()
 
 
 def _with_own_folder(changes: dict[str, object]) -> dict[str, object]:

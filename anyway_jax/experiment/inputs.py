@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.datasets.given_images import ImageLike, as_images, name_of, open_given
 from anyway_jax.datasets.loading import recipe_of
-from anyway_jax.datasets.preprocessing import Picture, prepare
+from anyway_jax.datasets.preprocessing import Picture, Recipe, prepare
 from anyway_jax.episodes.episode import MOST_NORMALISED, Support, as_pixels
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.factories import mixed_names
@@ -19,12 +19,9 @@ from anyway_jax.learners.learner import Learner, Prediction, Task, Variables
 
 def prepared(images: Any, data: str, shape: tuple[int, ...], inverted: bool) -> np.ndarray:
     """`Model.prepare`, for a model of this shape that was trained on the named data."""
-    recipe = recipe_of(mixed_names(data)[0])
-    if recipe is None:
-        raise InputError(
-            "This model was trained on arrays that the library did not prepare. Prepare yours "
-            f"as those were, in the shape {shape}."
-        )
+    recipe = recipe_of(mixed_names(data)[0]) or Recipe(size=shape[0], channels=shape[2])
+    if shape[0] != shape[1]:
+        raise InputError(f"Only square images are prepared, and this model takes {shape}.")
     recipe = replace(recipe, size=shape[0], channels=shape[2], invert=False, turns=1)
     rows = []
     for row, image in enumerate(_floats_to_one(as_images(images))):
@@ -59,10 +56,11 @@ def _is_on_white(pixels: np.ndarray) -> bool:
     return bool(ground > ((darkest + lightest) / 2 if lightest - darkest > 16 else 127))
 
 
-def guarded(learner: Learner, settings: Settings, shape: tuple[int, ...]) -> Learner:
+def guarded(
+    learner: Learner, settings: Settings, shape: tuple[int, ...], of_pixels: bool
+) -> Learner:
     """The learner, refusing examples of another shape, and reading pixels that run to 255."""
     any_size = settings.encoder["name"] == "pretrained"
-    of_pixels = all(map(recipe_of, mixed_names(settings.data.name)))
 
     def checked(examples: Any) -> Any:
         if (found := np.shape(examples)[1:]) != shape and not any_size:

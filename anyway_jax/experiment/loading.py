@@ -23,7 +23,7 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.data import is_inverted
+from anyway_jax.experiment.data import has_recipe, is_inverted
 from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.objects import with_objects
 from anyway_jax.experiment.settings import Settings
@@ -49,6 +49,7 @@ class Model:
         step: The update that the variables are from.
         digest: Tells these variables from any others.
         inverted: Whether it was trained on images with black and white changed round.
+        pixels: Whether it is known to have been trained on images from 0 to 1.
     """
 
     learner: Learner
@@ -58,6 +59,7 @@ class Model:
     step: int
     digest: str
     inverted: bool = False
+    pixels: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.learner, self.variables))
@@ -80,6 +82,11 @@ class Model:
             ((1, 28, 28, 1), 0.0)
         """
         require_images(self, "This model")
+        if not self.pixels:
+            raise InputError(
+                "This model was trained on arrays whose range is not known to be that of pixels. "
+                f"Prepare yours as those were, in the shape {self.spec.input_shape}."
+            )
         return inputs.prepared(images, self.config.data.name, self.spec.input_shape, self.inverted)
 
 
@@ -112,11 +119,12 @@ def open_run(
     config = complete(with_objects(run_folder.read_config(folder)[0], learner), overrides)
     settings, path = settings_from(config), folder / run_folder.WEIGHTS
     weights = read_weights(path)
-    if weights.inverted is None:  # An earlier release wrote them.
-        weights = dataclasses.replace(weights, inverted=is_inverted(settings.data))
+    known = {"inverted": is_inverted(settings.data), "pixels": has_recipe(settings.data)}
+    unknown: Flat = {name: value for name, value in known.items() if getattr(weights, name) is None}
+    weights = dataclasses.replace(weights, **unknown)
     tested = build_tested_learner(settings, weights.spec, learner)
     model = assemble(tested, config, weights, path)
-    guarded = inputs.guarded(tested, settings, weights.spec.input_shape)
+    guarded = inputs.guarded(tested, settings, weights.spec.input_shape, model.pixels)
     return dataclasses.replace(model, learner=guarded), settings
 
 
@@ -160,7 +168,7 @@ def save(
         return
     folder = Path(folder).expanduser()
     with run_folder.locked(folder):
-        if run_folder.has_work(folder) and run_folder.read_stored(folder)[1].get("train"):
+        if run_folder.has_work(folder) and run_folder.read_stored(folder).fingerprints.get("train"):
             raise InputError(f"{folder} holds a run that was trained there. Save somewhere else.")
         weights = Weights(arrays=arrays, spec=spec, step=flat["train.steps"], inverted=inverted)
         # Both are written before either is replaced, so that a full disk leaves the earlier save.
@@ -168,7 +176,7 @@ def save(
             write_weights(scratch, weights)
             if (folder / run_folder.RESULTS).exists():
                 results.write_call(folder / run_folder.RESULTS, [])
-            run_folder.write_config(folder, flat, {"train": ""})
+            run_folder.write_config(folder, run_folder.Stored(flat, {"train": ""}))
 
 
 def model_from(
@@ -239,6 +247,7 @@ def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -
         step=weights.step,
         digest=weights.digest,
         inverted=bool(weights.inverted),
+        pixels=bool(weights.pixels),
     )
 
 

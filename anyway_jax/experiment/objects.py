@@ -30,6 +30,7 @@ def with_objects(
         if not isinstance(learner, Learner):
             raise InputError(f"learner must be an anyway_jax.Learner, but is {learner!r:.80}.")
         changes |= _learner_keys(learner) or {"learner.name": OBJECT, "encoder.name": OBJECT}
+        changes.setdefault("features.frozen_statistics", False)
         dropped += MODEL_KEYS
         dropped += ["eval.learner."] * (changes["learner.name"] != config["learner.name"])
     if data is not None:

@@ -6,17 +6,18 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from anyway_jax import atomic, locks
+from anyway_jax import atomic, locks, migrations
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
-from anyway_jax.experiment.config import Flat, complete, flattened, nested
+from anyway_jax.experiment.config import PRETRAIN, Flat, complete, flattened, nested
 from anyway_jax.experiment.factories import code_keys, mixed_names, relocated, short, source_digest
 from anyway_jax.experiment.stored_json import read_json, write_json
 from anyway_jax.progress import notice
 from anyway_jax.training.checkpoints import Checkpoints
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, WEIGHTS, RESULTS = "config.json", "weights.safetensors", "results.json"
 
 START = "start"
@@ -36,6 +37,14 @@ _FACTORIES = ("learner.name", "encoder.name")
 _FREE_SECTIONS = ("eval.", "execution.")
 
 
+class Stored(NamedTuple):
+    """What `config.json` holds. `begun_under` is the format whose defaults the run began with."""
+
+    config: Flat
+    fingerprints: dict[str, str]
+    begun_under: int = FORMAT
+
+
 def identity(config: Flat) -> Flat:
     """The keys that decide what training makes. The others may change when a run resumes."""
     fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
@@ -43,19 +52,40 @@ def identity(config: Flat) -> Flat:
 
 
 def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
-    """A folder under runs/ that the same config and data always lead back to."""
-    # Only what differs from the defaults, so that a release with more keys finds the same folder.
-    defaults = complete({key: config[key] for key in _FACTORIES})
-    chosen = {k: v for k, v in identity(config).items() if k in _FACTORIES or v != defaults.get(k)}
-    text = json.dumps([chosen, fingerprints], sort_keys=True)
+    """The folder under runs/ that holds the run of this config and data, or else a new one."""
     names = config["learner.name"].rpartition(":")[2], short(config["data.name"])
     label = re.sub(r"\W+", "-", "-".join(names))
+    for folder in sorted(Path("runs").glob(f"{label}-{'[0-9a-f]' * 8}")):
+        with contextlib.suppress(InputError):
+            stored = read_stored(folder)
+            same_data = not changed_fingerprints(stored.fingerprints, fingerprints)
+            if same_data and not _differences(stored.config, config | kept_values(folder, config)):
+                return folder
+    text = json.dumps([identity(config), fingerprints], sort_keys=True)
     return Path("runs") / f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def kept_values(folder: Path, config: Flat) -> Flat:
+    """What a run keeps of earlier defaults, where this config has today's."""
+    stored = read_stored(folder) if (folder / CONFIG).exists() and has_work(folder) else None
+    if stored is None or stored.begun_under == FORMAT:
+        return {}
+    kept = {}
+    for stage in ("", f"{PRETRAIN}.")[: 1 + (f"{PRETRAIN}.train.steps" in config)]:
+        names = {key: config.get(stage + key, config[key]) for key in _FACTORIES}
+        if any(stored.config.get(stage + key, name) != name for key, name in names.items()):
+            return {}
+        defaults = complete(names)
+        for key in defaults.keys() & migrations.CHANGED_DEFAULTS:
+            old = stored.config.get(stage + key, defaults[key])
+            if config.get(stage + key, old) == defaults[key] != old:
+                kept[stage + key] = old
+    return dict(sorted(kept.items()))
 
 
 def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
     """A run's config, with keys added since filled from their defaults, and its fingerprints."""
-    stored, fingerprints = read_stored(folder)
+    stored, fingerprints, _ = read_stored(folder)
     gone: tuple[str, ...] = ()
     for key in code_keys(stored):
         try:
@@ -69,9 +99,10 @@ def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
     return complete({k: v for k, v in stored.items() if not k.startswith(gone)}), fingerprints
 
 
-def write_config(folder: Path, config: Flat, fingerprints: dict[str, str]) -> None:
+def write_config(folder: Path, stored: Stored) -> None:
     """Replaces `config.json`."""
-    document = {"format": FORMAT, **nested(config), "fingerprints": fingerprints}
+    document = {"format": FORMAT, **nested(stored.config), "fingerprints": stored.fingerprints}
+    document |= {"begun_under": stored.begun_under} if stored.begun_under != FORMAT else {}
     write_json(folder / CONFIG, json.dumps(document, indent=2))
 
 
@@ -91,18 +122,19 @@ def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterato
         unused = ("data.", "pretrain.") if config["train.init_from"] else "data."
         code = [*_FACTORIES, *(k for k in code_keys(identity(config)) if not k.startswith(unused))]
         fingerprints = fingerprints | {key: source_digest(config[key]) for key in code}
-        if has_work(folder):
-            config, fingerprints = _continued(folder, config, fingerprints)
-        write_config(folder, config, fingerprints)
+        fresh = Stored(config, fingerprints)
+        write_config(
+            folder, _continued(folder, config, fingerprints) if has_work(folder) else fresh
+        )
         yield
 
 
-def read_stored(folder: Path) -> tuple[Flat, dict[str, str]]:
-    """The config and the fingerprints as they are stored. This runs no code of the user's."""
+def read_stored(folder: Path) -> Stored:
+    """`config.json`, in today's format. This runs no code of the user's."""
     document = read_json(folder / CONFIG, FORMAT, required="fingerprints")
-    del document["format"]
-    fingerprints = document.pop("fingerprints")
-    return flattened(document), fingerprints
+    version, fingerprints = document.pop("format"), document.pop("fingerprints")
+    begun_under = document.pop("begun_under", version)
+    return Stored(migrations.config(flattened(document), version), fingerprints, begun_under)
 
 
 def has_work(folder: Path) -> bool:
@@ -125,11 +157,9 @@ def changed_fingerprints(stored: dict[str, str], now: dict[str, str]) -> list[st
     return [name for name, old in stored.items() if now.get(name, old) != old]
 
 
-def _continued(
-    folder: Path, config: Flat, fingerprints: dict[str, str]
-) -> tuple[Flat, dict[str, str]]:
+def _continued(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Stored:
     """What `config.json` holds from now on, if this config and data may continue the run."""
-    stored, stored_fingerprints = read_stored(folder)
+    stored, stored_fingerprints, begun_under = read_stored(folder)
     _require_same_config(folder, stored, config)
     changed = changed_fingerprints(stored_fingerprints, fingerprints)
     if splits := [name for name in changed if name in SPLITS]:
@@ -154,21 +184,26 @@ def _continued(
         # Only another test of a finished run, which must not change what `load` returns.
         config = {key: value for key, value in config.items() if not key.startswith("eval.")}
         config |= {key: value for key, value in stored.items() if key.startswith("eval.")}
-    return config, stored_fingerprints
+    return Stored(config, stored_fingerprints, begun_under)
 
 
-def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
+def _differences(stored: Flat, config: Flat) -> dict[str, tuple[object, object]]:
+    """The stored and the present value of each key that decides training, where they differ."""
     old, new = identity(stored), identity(config)
     names = {key: config.get(key) for key in (*_FACTORIES, *code_keys(old))}
-    differing = [key for key in names if old[key] != new.get(key)]
+    differing = [key for key in names if old.get(key) != new.get(key)]
     if not differing:
         old = identity(
             complete({k: v for k, v in (stored | names).items() if not k.startswith("eval.")})
         )
         differing = [key for key in new | old if old.get(key) != new.get(key)]
-    if differing:
+    return {key: (old.get(key), new.get(key)) for key in differing}
+
+
+def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
+    if differing := list(_differences(stored, config).items()):
         listed = "; ".join(
-            f"{key} is {old.get(key)!r} there and {new.get(key)!r} now" for key in differing[:4]
+            f"{key} is {old!r} there and {new!r} now" for key, (old, new) in differing[:4]
         )
         more = f"; and {len(differing) - 4} more" if len(differing) > 4 else ""
         raise InputError(

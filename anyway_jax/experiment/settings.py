@@ -53,7 +53,7 @@ class FeatureSteps:
     whiten: float | None = None
     length: float | None = None
     mirror: bool = False
-    frozen_statistics: bool = False
+    frozen_statistics: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -152,6 +152,7 @@ class Eval:
     fit_to_data: bool = False
     imbalance: float = 0.0
     within_superclass: bool = False
+    keep_seen: bool = False
 
     def __post_init__(self) -> None:
         _require_counts("eval", self, 1, "episodes", "ways", "shots", "queries", "images_per_class")

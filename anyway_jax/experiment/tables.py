@@ -24,6 +24,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "imbalance": ("Dirichlet", "{:g}".format),
     "mean_way": ("mean way", "{:.1f}".format),
     "mean_support": ("mean support", "{:.0f}".format),
+    "seen_classes": ("classes trained on", str),
     "episodes": ("episodes", str),
     "known_accuracy": ("known %", _percent),
     "unknown_accuracy": ("unknown %", _percent),

@@ -21,7 +21,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.evaluation.evaluator import compile_draws, evaluator_on
 from anyway_jax.evaluation.protocols import measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.experiment import building, results, run_folder
+from anyway_jax.experiment import building, results, run_folder, seen_classes
 from anyway_jax.experiment.config import (
     PRETRAIN,
     ConfigLike,
@@ -31,7 +31,8 @@ from anyway_jax.experiment.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.experiment.data import Pools, is_inverted, load_splits
+from anyway_jax.experiment.data import Pools, holds_pixels, is_inverted, load_splits
+from anyway_jax.experiment.derived import is_fine_tuning
 from anyway_jax.experiment.evaluating import Evaluation, plan_evaluations
 from anyway_jax.experiment.factories import OBJECT
 from anyway_jax.experiment.limits import require_room
@@ -53,7 +54,12 @@ from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.loop import Cadence, Loop
-from anyway_jax.training.optimizers import with_frozen_statistics, with_plain_state, without_parts
+from anyway_jax.training.optimizers import (
+    trained_parts,
+    with_frozen_statistics,
+    with_plain_state,
+    without_parts,
+)
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
 from anyway_jax.training.watchdog import Watchdog
@@ -116,8 +122,21 @@ def train(
     opaque = _opaque_parts(flat, workdir, optimizer)
     learner = learner or building.build_learner(settings)
     splits = load_splits(settings, data)
+    fingerprints = {name: split.fingerprint for name, split in splits.items()}
+    folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
+    if kept := run_folder.kept_values(folder, flat):
+        listed = ", ".join(f"{key}={value}" for key, value in kept.items())
+        notice(f"Note: {folder} began under earlier defaults, and keeps {listed}.")
+        own = learner if flat["learner.name"] == OBJECT else None
+        return train(flat | kept, folder, learner=own, data=data, optimizer=optimizer)
     pool = splits["train"].pool
     spec = _spec(settings, pool)
+    if settings.train.steps and not trained_parts(layout_of(learner, spec), settings.train.freeze):
+        notice("There is nothing to train: every weight is frozen. The run goes on to its test.")
+        flat["train.steps"] = max(Checkpoints(folder / "checkpoints").steps(), default=0)
+        settings = settings_from(flat)
+    seen = {*seen_classes.marks_of(splits["train"]), *(seen_classes.read_marks(folder) or ())}
+    seen |= seen_classes.ancestral(settings.train.init_from, folder)
     tested = build_tested_learner(settings, spec, learner)
     optimizer = with_plain_state(optimizer) if optimizer else settings.optimizer.build()
     optimizer = without_parts(optimizer, settings.train.freeze)
@@ -127,15 +146,13 @@ def train(
     runner = TaskRunner()
     with building.naming_keys("val"):
         validate = _Validation(settings, learner, splits["val"].pool, runner)
-    evaluations = plan_evaluations(settings, tested, spec.input_shape, data)
+    evaluations = plan_evaluations(settings, tested, spec.input_shape, data, lambda _: seen)
     state = initial_state(learner, optimizer, spec, settings.seed)
     if stepper.may_pad_ways:
         runner.shared_ways = shared_ways(settings, spec.input_shape, state.variables["params"])
     if first := pretraining_of(flat):
         _check_pretraining(first, state.variables, spec, pool)
 
-    fingerprints = {name: split.fingerprint for name, split in splits.items()}
-    folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
     _require_agreement(flat, fingerprints)
     leads = parallel.is_leader()
     fingerprints |= start_fingerprint(settings.train.init_from)
@@ -145,6 +162,7 @@ def train(
         _warn_of_idle_memory(settings)
         if leads:
             results.require_usable(folder / run_folder.RESULTS)
+            seen_classes.write_marks(folder, seen)
         # A run that has a checkpoint no longer needs what it started from.
         if not parallel.anywhere(leads and bool(Checkpoints(folder / "checkpoints").steps()))[0]:
             source = settings.train.init_from
@@ -155,14 +173,14 @@ def train(
             state = _starting_state(state, settings, learner, source, pool) if leads else state
         elif opaque:
             notice(f"Note: nothing can check that the {opaque} is the one that began this run.")
-        weights = functools.partial(_weights, spec, is_inverted(settings.data))
+        weights = functools.partial(_weights, spec, is_inverted(settings.data), holds_pixels(pool))
 
         def export(best: Best) -> None:
             write_weights(folder / run_folder.WEIGHTS, weights(best))
 
         stepper.meanwhile.append(functools.partial(validate.warm_up, state.variables))
         stepper.meanwhile += [evaluation.warm_up for evaluation in evaluations]
-        cadence, watchdog = _cadence(settings), Watchdog(validate.chance)
+        cadence, watchdog = _cadence(settings, is_fine_tuning(flat)), Watchdog(validate.chance)
         loop = Loop(stepper, cadence, folder, validate=validate, watchdog=watchdog, export=export)
         model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
@@ -302,8 +320,8 @@ def _warn_of_idle_updates(settings: Settings) -> None:
     end = settings.optimizer.decay_steps
     if settings.optimizer.schedule in ("cosine", "linear") and end and settings.train.steps > end:
         notice(
-            f"Warning: the learning rate is zero from update {end} on. To train for longer, start "
-            f"a new run with optimizer.decay_steps={settings.train.steps}."
+            f"Warning: optimizer.decay_steps makes the learning rate zero from update {end} on. "
+            "To train for longer, start a new run without that key."
         )
 
 
@@ -324,12 +342,13 @@ def _spec(settings: Settings, pool: Pool) -> Spec:
     return Spec(input_shape=pool.examples.shape[1:], classes=len(classes))
 
 
-def _cadence(settings: Settings) -> Cadence:
+def _cadence(settings: Settings, fine_tuning: bool) -> Cadence:
     return Cadence(
         steps=settings.train.steps,
         log_every=settings.train.log_every,
         validate_every=settings.val.every,
         checkpoint_seconds=settings.train.checkpoint_seconds,
+        validates_start=fine_tuning,
     )
 
 
@@ -346,9 +365,9 @@ def _starting_state(
     return state
 
 
-def _weights(spec: Spec, inverted: bool, best: Best) -> Weights:
+def _weights(spec: Spec, inverted: bool, pixels: bool, best: Best) -> Weights:
     arrays = named_arrays.flatten(best.variables)
-    return Weights(arrays=arrays, spec=spec, step=int(best.step), inverted=inverted)
+    return Weights(arrays=arrays, spec=spec, step=int(best.step), inverted=inverted, pixels=pixels)
 
 
 def _test(

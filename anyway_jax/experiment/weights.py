@@ -9,27 +9,28 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import atomic
+from anyway_jax import atomic, migrations
 from anyway_jax.checksums import checksum
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import require_known_format
 from anyway_jax.learners.learner import Spec
 
 FORMAT = 2
-"""Format 1 is the same without "sha256" and "inverted"."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Weights:
     """Arrays by path, the inputs that they were made for, and the step that they are from.
 
-    `inverted` is None if the file does not say.
+    `pixels` says that those were images from 0 to 1, and `inverted` that black and white were
+    changed round. Each is None if the file does not say.
     """
 
     arrays: Mapping[str, np.ndarray]
     spec: Spec
     step: int
     inverted: bool | None = None
+    pixels: bool | None = None
 
     @property
     def digest(self) -> str:
@@ -41,7 +42,7 @@ def write_weights(path: Path, weights: Weights) -> None:
     """Replaces the file whole, or leaves it as it was."""
     arrays = {name: np.asarray(array, order="C") for name, array in weights.arrays.items()}
     values = {"format": FORMAT, "step": weights.step, **dataclasses.asdict(weights.spec)}
-    values["inverted"] = weights.inverted
+    values |= {"inverted": weights.inverted, "pixels": weights.pixels}
     metadata = {name: json.dumps(value) for name, value in values.items()}
     metadata["sha256"] = _checksum(arrays, metadata)
     atomic.write_bytes(path, safetensors.numpy.save(arrays, metadata))
@@ -58,8 +59,10 @@ def read_weights(path: Path) -> Weights:
             raise ValueError("its checksum does not match")
         shape = tuple(json.loads(metadata["input_shape"]))
         spec = Spec(input_shape=shape, classes=int(metadata["classes"]))
-        inverted = json.loads(metadata.get("inverted", "null"))
-        return Weights(arrays=arrays, spec=spec, step=int(metadata["step"]), inverted=inverted)
+        metadata = migrations.weights(metadata)
+        inverted, pixels = (json.loads(metadata[name]) for name in ("inverted", "pixels"))
+        step = int(metadata["step"])
+        return Weights(arrays=arrays, spec=spec, step=step, inverted=inverted, pixels=pixels)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:

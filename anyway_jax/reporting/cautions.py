@@ -28,6 +28,10 @@ def cautions(variants: Sequence[Variant], cells: Sequence[Cell]) -> list[str]:
         for group in _grouped(cells, lambda cell: cell.condition):
             values = [(value_of(cell, row), cell.label) for cell in group for row in cell.rows]
             found += _differing(f"Runs in one test differ in {what}", values)
+    for cell in cells:
+        if seen := max(row.get("seen_classes", 0) for row in cell.rows):
+            where = f"the {cell.condition.split} split of {cell.condition.dataset}"
+            found.append(f"{cell.label} was trained on {seen} of the classes in {where}.")
     if any(row["quick_start"] for cell in cells for row in cell.rows):
         found.append("Figures on the built-in glyphs are from a quick start, not a benchmark.")
     return list(dict.fromkeys(found))

@@ -74,7 +74,7 @@ def _run_folders(root: Path) -> list[Path]:
 
 def _read(folder: Path) -> RecordedRun:
     path = folder / run_folder.CONFIG
-    stored, fingerprints = run_folder.read_stored(folder)
+    stored, fingerprints, _ = run_folder.read_stored(folder)
     named = all(isinstance(stored.get(f"{kind}.name"), str) for kind in ("learner", "encoder"))
     if not named or not isinstance(fingerprints, dict) or "train" not in fingerprints:
         raise InputError(f"{path} is damaged: it lacks its learner, encoder or fingerprints.")

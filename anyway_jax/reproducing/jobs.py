@@ -49,7 +49,7 @@ class Job:
         config = complete(load_config(self.preset, self.changes))
         if self.starts_from and config["train.init_from"]:
             config["train.init_from"] = str(self.starts_from.folder.absolute())
-        return config
+        return config | run_folder.kept_values(self.folder, config)
 
     def test_config(self, test: Changes) -> Flat:
         """The whole config of one test."""
@@ -99,7 +99,7 @@ class Job:
     def _is_current(self, test: Changes, rows: results.Results) -> bool:
         """Whether the rows are of today's data and starting weights, as far as those are here."""
         now = start_fingerprint(self.config["train.init_from"]) | self._splits
-        if run_folder.changed_fingerprints(run_folder.read_stored(self.folder)[1], now):
+        if run_folder.changed_fingerprints(run_folder.read_stored(self.folder).fingerprints, now):
             return False
         settings = settings_from(self.test_config(test))
         if not (settings.eval_data.dir and Path(settings.eval_data.dir).exists()):

@@ -94,6 +94,8 @@ def _file(folder: Path, preset: str) -> Path:
 
 def _recipe(config: Flat) -> Flat:
     recipe = run_folder.identity(config) | {"train.steps": config["train.steps"]}
+    if recipe["optimizer.decay_steps"] == recipe["train.steps"]:
+        recipe["optimizer.decay_steps"] = None  # which means the same
     del recipe["train.init_from"]  # A path on the machine that trained.
     return _as_stored(recipe)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anyway_jax import migrations
 from anyway_jax.checksums import checksum
 from anyway_jax.errors import REMEDIES, InputError, RunError
 from anyway_jax.learners.learner import Variables
@@ -20,7 +21,6 @@ from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 
 FORMAT = 2
-"""Format 1 is the same without the notes "layout" and "sha256"."""
 
 _KEPT = 2
 _NO_DAMAGE = (errno.EACCES, errno.EMFILE, errno.ESTALE)
@@ -129,13 +129,14 @@ class Checkpoints:
             notes = manager.restore(
                 step, args=ocp.args.Composite(notes=ocp.args.JsonRestore())
             ).notes
+            notes = migrations.checkpoint(notes)
             if notes["format"] > FORMAT:
                 raise InputError(f"{source} was written by a newer anyway_jax. Upgrade to resume.")
             # Orbax would convert the arrays to `like`'s types, and the checksum covers their own.
-            layout = {name: np.empty(*kind) for name, kind in notes.get("layout", {}).items()}
+            layout = {name: np.empty(*kind) for name, kind in notes["layout"].items()}
             wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(layout or _stored(like)))
             stored = manager.restore(step, args=wanted).arrays
-        if "sha256" in notes and notes["sha256"] != _checksum(stored, notes["window"]):
+        if notes["sha256"] not in (None, _checksum(stored, notes["window"])):
             raise ValueError("its checksum does not match")
         arrays = {
             name: stored[_orbax_name(name)] if array.size else array

@@ -56,12 +56,16 @@ def deferred_stop() -> Iterator[list[int]]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cadence:
-    """How long to train, and how often to log, validate and save."""
+    """How long to train, and how often to log, validate and save.
+
+    With `validates_start`, the starting variables compete for the best too.
+    """
 
     steps: int
     log_every: int
     validate_every: int
     checkpoint_seconds: float
+    validates_start: bool = False
 
 
 class Loop:
@@ -105,6 +109,9 @@ class Loop:
                 deferred_stop() as signals,
                 progress("Training", self._cadence.steps, done=self._step) as advance,
             ):
+                unscored = not self._step and not np.isfinite(self._best.score)
+                if self._cadence.validates_start and self._cadence.steps and unscored:
+                    self._run_validation()
                 while self._step < self._cadence.steps:
                     self._advance(advance)
                     self._save_or_stop(signals)

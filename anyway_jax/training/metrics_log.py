@@ -21,7 +21,7 @@ class MetricsLog:
         self._path, self._curves_folder = folder / "metrics.jsonl", folder / "tensorboard"
         self._resumed_at = resumed_at
         self._curves: Any = None
-        kept = [row for row in read_metrics(self._path) if 0 < row["step"] <= resumed_at]
+        kept = [row for row in read_metrics(self._path) if resumed_at and row["step"] <= resumed_at]
         atomic.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
 
     def write(self, step: int, split: str, values: dict[str, float]) -> None:

@@ -17,7 +17,7 @@ from anyway_jax.training import named_arrays
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """The settings of an Optax optimizer. No schedule depends on how many steps are run.
+    """The settings of an Optax optimizer.
 
     Attributes:
         name: "adam", "adamw", "rmsprop" or "sgd".
@@ -34,6 +34,7 @@ class Optimizer:
         parts: Paths of parameters with a rate of their own, such as "encoder" or "encoder/conv_0".
             Where two apply, the longer one counts.
         part_rates: The initial rate of each of those. They follow the same schedule.
+        pretrained_rate: The most that a config gives the weights of a published network.
     """
 
     name: str = "adam"
@@ -50,6 +51,7 @@ class Optimizer:
     clip_norm: float | None = None
     parts: tuple[str, ...] = ()
     part_rates: tuple[float, ...] = ()
+    pretrained_rate: float | None = 1e-5
 
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, ("adam", "adamw", "rmsprop", "sgd"))
@@ -128,6 +130,11 @@ def without_parts(
         return jax.tree.map(lambda owner: "frozen" if owner else "trained", owners)
 
     return optax.partition({"trained": optimizer, "frozen": optax.set_to_zero()}, labels)
+
+
+def trained_parts(variables: Variables, frozen: tuple[str, ...]) -> int:
+    """How many arrays of parameters lie under none of the named paths."""
+    return jax.tree.leaves(_owners(variables["params"], frozen, "train.freeze")).count("")
 
 
 def with_plain_state(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

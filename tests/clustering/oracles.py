@@ -104,13 +104,14 @@ def crp(points, labels, *, way, alpha, variance, base_variance, epsilon, compone
             z = np.array([share.get(c.slot, 0.0) for share in shares])
             c.count = z.sum()
             c.mean = z @ points / c.count
-            if components == "posterior":
+            if components != "fixed":
                 c.variance = sigma * sigma0 / (sigma + sigma0 * c.count)
+                c.variance += sigma if components == "predictive" else 0
                 c.mean = sigma0 * (z @ points) / (sigma + sigma0 * c.count)
                 c.log_weight = math.log(c.count)
 
     for i in np.flatnonzero(labels < 0):
-        if components == "posterior":
+        if components != "fixed":
             refresh()
         q = [c.log_weight + log_normal(points[i], c.mean, c.variance) for c in clusters]
         z = softmax([*q, math.log(alpha) + log_normal(points[i], 0.0, sigma + sigma0)])

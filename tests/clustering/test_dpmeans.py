@@ -55,7 +55,9 @@ def test_estimated_threshold_agrees_with_the_loop(problem, alpha, labelled, unla
 def test_repeated_unsupervised_passes_agree_with_the_loop(problem, threshold):
     points, labels, mask = problem
     expected = oracles.dp_means(points[mask], labels[mask], way=0, threshold=threshold, passes=3)
-    clusters = dp_means(points, mask=mask, threshold=threshold, capacity=3 * ROWS, passes=3)
+    clusters = dp_means(
+        points, mask=mask, threshold=threshold, capacity=3 * ROWS, passes=3, variance=1.0
+    )
     assert_same(clusters, expected, mask, tolerance=1e-3)
 
 
@@ -64,7 +66,7 @@ def test_several_blocks_far_from_the_origin_agree_with_the_loop(assignment):
     points, which = blobs(2 * CHUNK_ROWS + 7, centres=9)
     points += 3000
     labels = np.where((which < 6) & (np.arange(len(which)) % 4 > 0), which % 2, -1)
-    options = {"way": 2, "threshold": 40.0, "assignment": assignment}
+    options = {"way": 2, "threshold": 40.0, "variance": 1.0, "assignment": assignment}
     clusters = dp_means(points, labels, capacity=32, **options)
     assert_same(clusters, oracles.dp_means(points, labels, **options), which >= 0, tolerance=2e-3)
     assert set(np.asarray(clusters.labels)[np.asarray(clusters.mask)]) == {-1, 0, 1}
@@ -107,7 +109,7 @@ def test_overflow_is_data_under_vmap_and_the_host_grows_past_it():
 def test_the_gradient_of_a_mean_is_each_points_share():
     points, which = blobs(CHUNK_ROWS + 3, centres=2, dimensions=2)
     labels = np.where(np.arange(len(which)) % 2, which, -1)
-    options = {"way": 2, "threshold": 9.0}
+    options = {"way": 2, "threshold": 9.0, "variance": 1.0}
     wanted, shares = oracles.dp_means(points, labels, **options)
     last = wanted[-1]
     assert last.slot >= 2
@@ -149,7 +151,8 @@ def test_no_array_grows_as_points_times_clusters_even_under_grad():
         ({"labels": [0, -2]}, "Label -2"),
         ({"labels": [0.0, 1.0]}, "one integer"),
         ({"mask": [True]}, "each of the 2 points"),
-        ({"labels": None, "way": 0}, "Pass `threshold`"),
+        ({"labels": None, "way": 0, "alpha": 0.1}, "needs classes"),
+        ({"unlabelled_variance": 1.0}, "needs `variance`"),
         ({"labels": None, "way": 0, "capacity": 0}, "capacity"),
         ({"capacity": 2.5}, "whole number"),
         ({"threshold": np.nan}, "threshold"),

@@ -181,3 +181,27 @@ def test_damaged_files_are_explained(tmp_path, damage, message):
 def test_a_misspelt_name_gets_a_suggestion(hub):
     with pytest.raises(InputError, match="Did you mean dinov2-small"):
         pretrained(source="dinov2_small")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"image_mean": [0.5, 0.5, 0.5], "image_std": [0.25, 0.25, 0.25]},
+        {"image_mean": 127.5, "image_std": 63.75, "do_rescale": False},
+    ],
+)
+def test_a_network_is_given_its_own_colours(tmp_path, given):
+    (write_resnet(tmp_path) / "preprocessor_config.json").write_text(json.dumps(given))
+
+    def features(images, **settings):
+        encoder = pretrained(source=str(tmp_path), image_size=16, **settings)
+        return encode_each(encoder, *initial(encoder)(jax.random.key(0)), np.float32(images))
+
+    usual_mean, usual_std = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    as_if_usual = (IMAGES - 0.5) / 0.25 * usual_std + usual_mean
+    np.testing.assert_allclose(
+        features(IMAGES), features(as_if_usual, preprocessor=False), atol=1e-4
+    )
+    (tmp_path / "preprocessor_config.json").write_text('{"image_std": [1, 0, 1]}')
+    with pytest.raises(InputError, match="gives no mean and deviation"):
+        features(IMAGES)

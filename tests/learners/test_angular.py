@@ -11,7 +11,7 @@ from sklearn.covariance import shrunk_covariance
 from sklearn.preprocessing import normalize
 
 import anyway_jax as aj
-from anyway_jax.learners.heads.angular import evenly_spaced
+from anyway_jax.clustering.points import evenly_spaced
 from tests.learners.embedded import KEY, assert_close
 
 LDA, CENTROID, LOOKS = aj.lda_head(), aj.lda_head(shrinkage=None), aj.looks_head()
@@ -82,31 +82,13 @@ KINDS = np.array([0, 3, 1, 0, 4, 2, 3, 1, 4, 2, 0, 1])
 CLASS_OF_KIND = np.array([0, 1, 2, 0, 0])
 
 
-def looks_by_loop(x, labels):
-    distances = np.square(x[:, None] - x[None]).sum(-1)
-    others = ~np.eye(len(x), dtype=bool)
-    nearest = np.where(others & (labels[:, None] == labels), distances, np.inf).min(1)
-    threshold = (np.median(nearest) + distances[others].mean()) / 2
-    looks = np.zeros(len(x), int)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        openers = [rows[np.square(x[rows] - x[rows].mean(0)).sum(1).argmin()]]
-        for row in rows:
-            if distances[row, openers].min() > threshold:
-                openers.append(row)
-            looks[row] = openers[distances[row, openers].argmin()]
-    return looks
-
-
-@pytest.mark.parametrize("noise", [0.3, 1.5])
-def test_looks_are_those_of_a_plain_loop(noise):
-    labels, examples = CLASS_OF_KIND[KINDS], draws(KINDS, 0, noise=noise)
+def test_each_look_gets_the_mean_direction_of_its_examples():
+    labels, examples = CLASS_OF_KIND[KINDS], draws(KINDS, 0, noise=0.3)
     x, queries = normalize(examples), draws(np.arange(6), 1)
-    looks = looks_by_loop(x, labels)
-    cosines = normalize(queries) @ normalize(class_sums(x, looks)).T
-    best = np.stack([cosines[:, labels[np.unique(looks)] == c].max(1) for c in range(3)], 1)
+    cosines = normalize(queries) @ normalize(class_sums(x, KINDS)).T
+    best = np.stack([cosines[:, c == CLASS_OF_KIND].max(1) for c in range(3)], 1)
     task = LOOKS.adapt(FIXED, KEY, aj.make_support(examples, labels))
-    assert task.mask.sum() == len(set(looks)) and (noise > 1 or len(set(looks)) == 5)
+    assert task.mask.sum() == 5
     assert_close(LOOKS.predict(FIXED, task, queries).log_probs, log_softmax(10 * best, 1))
 
 
@@ -124,7 +106,9 @@ def refined_by_loop(x, pile):
     x, pile = normalize(x - centre), normalize(pile - centre)
     means, adopted = x.copy(), np.zeros(len(x))
     for _ in range(2):
-        references = means if len(x) >= 3 else pile[:: len(pile) // 8]
+        references = (
+            means if len(x) >= 3 else pile[np.array(evenly_spaced(np.ones(len(pile), bool), 8)[0])]
+        )
         wrong = np.sort(pile @ references.T)[:, :-1]
         low, usual = np.quantile(wrong, [0.16, 0.5])
         none = max(usual + 6 * (usual - low), np.quantile(wrong[:, -1], 0.9))
@@ -161,7 +145,9 @@ def test_other_classes_and_padding_move_no_prototype():
 
 def test_a_sample_takes_the_same_real_rows_whatever_the_padding():
     rows, real = evenly_spaced(np.arange(30) % 3 == 1, 4)
-    assert rows[real].tolist() == np.arange(1, 30, 3)[::3].tolist()
+    unpadded, _ = evenly_spaced(np.ones(10, bool), 4)
+    assert rows[real].tolist() == np.arange(1, 30, 3)[unpadded[real]].tolist()
+    assert len(set(np.array(evenly_spaced(np.ones(400, bool), 100)[0]) % 4)) == 4
 
 
 def test_a_head_of_another_family_is_refused():

@@ -1,4 +1,4 @@
-"""Finding a pretrained network's two files: in a local folder, the hub's cache, or on the hub."""
+"""Finding a pretrained network's files: in a local folder, the hub's cache, or on the hub."""
 
 import dataclasses
 import hashlib
@@ -9,7 +9,7 @@ from anyway_jax.errors import REMEDIES, InputError, unknown_name
 from anyway_jax.locations import visible
 from anyway_jax.progress import notice
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 
 PUBLISHED = {
     "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
@@ -51,6 +51,27 @@ def locate(source: str, revision: str | None = None) -> Files:
         raise InputError(f"The encoder's folder {source} does not exist. Check the path.")
     hint = "A folder, or a Hugging Face repository as owner/name, works too."
     raise InputError(f"{unknown_name('encoder', source, PUBLISHED)} {hint}")
+
+
+def preprocessor_of(files: Files) -> Path | None:
+    """The network's `preprocessor_config.json`, if it has one and is none of the named networks."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    if files.source in PUBLISHED or files.source in dict(PUBLISHED.values()):
+        return None
+    if (path := files.folder / PREPROCESSOR).exists():
+        return path
+    is_local = files.source == str(files.folder)
+    # The hub's cache also remembers that a repository has no such file.
+    if is_local or try_to_load_from_cache(files.source, PREPROCESSOR, revision=files.revision):
+        return None
+    try:
+        return _hub_file(files.source, PREPROCESSOR, files.revision)
+    except InputError as error:
+        unreachable = isinstance(error.__cause__, errors.LocalEntryNotFoundError)
+        if unreachable or not isinstance(error.__cause__, errors.EntryNotFoundError):
+            raise
+        return None
 
 
 def _from_folder(folder: Path, revision: str | None) -> Files:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
-from anyway_jax.encoders.pretrained.files import PUBLISHED, locate
-from anyway_jax.encoders.pretrained.network import Network, read_network
+from anyway_jax.encoders.pretrained.files import PUBLISHED, locate, preprocessor_of
+from anyway_jax.encoders.pretrained.network import Network, own_colours, read_network
 from anyway_jax.errors import require_at_least
 
 IMAGE_SIZE = 224
@@ -22,6 +22,7 @@ def pretrained(
     revision: str | None = None,
     frozen: bool = True,
     image_size: int = IMAGE_SIZE,
+    preprocessor: bool = True,
 ) -> nn.Module:
     """DINOv2 or a ResNet with its published weights. It takes grey or colour images of any size.
 
@@ -32,6 +33,8 @@ def pretrained(
         frozen: Whether the weights and the batch statistics stay as published. They are then part
             of a learner's "state", where no optimizer, weight decay or inner loop reaches them.
         image_size: The side of the square that the whole frame is resized to.
+        preprocessor: Whether colours are normalised as the network's `preprocessor_config.json`
+            says, if it has one. Otherwise it is as its config says, or as for ImageNet.
 
     Examples:
         `pretrained(source="resnet18")` downloads that network on first use. A folder needs no
@@ -60,10 +63,11 @@ def pretrained(
         []
     """
     require_at_least(1, image_size=image_size)
-    network = read_network(locate(source, revision), image_size)
+    files = locate(source, revision)
+    network = read_network(files, image_size, own_colours(files) if preprocessor else None)
     network.load()  # From inside a compiled `init`, a damaged file would not give a clear message.
     settings = {"source": source, "revision": revision, "frozen": frozen, "image_size": image_size}
-    return Pretrained(network, frozen, tuple(settings.items()))
+    return Pretrained(network, frozen, (*settings.items(), ("preprocessor", preprocessor)))
 
 
 def names() -> tuple[str, ...]:
@@ -73,7 +77,8 @@ def names() -> tuple[str, ...]:
 
 def download(name: str) -> Path:
     """Fetches a network for use without a connection, and returns its folder."""
-    return locate(name).folder
+    preprocessor_of(files := locate(name))
+    return files.folder
 
 
 def _published(network: Network) -> dict[str, Any]:

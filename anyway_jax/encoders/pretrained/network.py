@@ -15,12 +15,15 @@ import safetensors
 from jaxtyping import Array, Float
 
 from anyway_jax.encoders.pretrained import dinov2, resnet
-from anyway_jax.encoders.pretrained.files import CONFIG, WEIGHTS, Files
+from anyway_jax.encoders.pretrained.files import CONFIG, WEIGHTS, Files, preprocessor_of
 from anyway_jax.episodes.episode import as_pixels
 from anyway_jax.errors import InputError
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _PREFIXES = ("", "dinov2.", "resnet.")  # A checkpoint with a classifier nests the network.
+
+Colours = tuple[tuple[float, ...], ...]
+"""The mean of each colour, and then the deviation of each."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,9 +85,30 @@ def _checked(array: np.ndarray, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
     return np.ascontiguousarray(array)
 
 
+def own_colours(files: Files) -> Colours | None:
+    """The mean and deviation in the network's preprocessor file, unless they are ImageNet's."""
+    if (path := preprocessor_of(files)) is None:
+        return None
+    try:
+        given = json.loads(path.read_bytes())
+        mean, std = (np.broadcast_to(given.get(f"image_{k}", v), 3) for k, v in _IMAGENET.items())
+        if not given.get("do_normalize", True):
+            mean, std = np.zeros(3), np.ones(3)
+        # The file's statistics are those of the bytes times this factor, and ours of bytes / 255.
+        factor = (
+            255 * given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 255
+        )
+        found = np.array([mean, std], float) / factor
+        if not np.isfinite(found).all() or found[1].min() <= 0:
+            raise ValueError("its deviations must be above 0")
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} gives no mean and deviation ({error}). Repair it.") from error
+    return None if np.allclose(found, [*_IMAGENET.values()]) else tuple(map(tuple, found.tolist()))
+
+
 @functools.lru_cache(maxsize=8)
-def read_network(files: Files, side: int) -> Network:
-    """Reads the config, but not yet the weights."""
+def read_network(files: Files, side: int, own: Colours | None = None) -> Network:
+    """Reads the config, but not yet the weights. `own` takes the place of its colours."""
     path = files.folder / CONFIG
     try:
         config = json.loads(path.read_bytes())
@@ -96,7 +120,7 @@ def read_network(files: Files, side: int) -> Network:
         raise InputError(
             f"{path} is not a network's config ({error!r}). Delete it and download it again."
         ) from error
-    mean, std = tuple(colours["mean"]), tuple(colours["std"])
+    mean, std = own or (tuple(colours["mean"]), tuple(colours["std"]))
     weights = files.folder / WEIGHTS
     return Network(module=module, side=side, mean=mean, std=std, path=weights, convert=convert)
 

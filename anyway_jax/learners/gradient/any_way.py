@@ -13,7 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from anyway_jax.clustering.points import require_positive
 from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
-from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.calling import (
+    blank_padding,
+    encode_batch,
+    encode_each,
+    init_encoder,
+    require_company,
+)
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.learners import linear
@@ -22,7 +28,6 @@ from anyway_jax.learners.gradient.inner_loop import StepRule, inner_loop, requir
 from anyway_jax.learners.gradient.semantic_classifier import semantic_loss
 from anyway_jax.learners.learner import Aux, Prediction, Spec, Variables
 from anyway_jax.learners.scoring import accuracy
-from anyway_jax.progress import notice
 from anyway_jax.records import record, static
 
 _HEAD_STARTS = ("learned", "prototypes", "random")
@@ -61,7 +66,7 @@ class AnyWay:
     keep_unused_outputs: bool
     reuse_outputs: bool
     head_rate_per_way: float | None
-    head_start: str
+    head_start: str | None
     prototype_scale: float
     head_std: float | None
     adapt_batch_norm: bool
@@ -76,7 +81,7 @@ class AnyWay:
         require_positive(temperature=self.temperature)
         require_choice("reduction", self.reduction, assigning.REDUCTIONS)
         require_choice("ensemble", self.ensemble, assigning.ENSEMBLES)
-        require_choice("head_start", self.head_start, _HEAD_STARTS)
+        require_choice("head_start", self.head_start or "learned", _HEAD_STARTS)
         for name, value in vars(self).items():
             if isinstance(value, int | float):
                 counted = name in ("outputs", "assignments", "ensemble_size")
@@ -87,17 +92,6 @@ class AnyWay:
             raise InputError(
                 f"This MAML has {self.outputs} outputs, too few for {way} ways. Lower the way, or "
                 "set the learner's reuse_outputs=True to start several classes from one output."
-            )
-
-    def advise_on_way(self, way: int) -> None:
-        self.check_way(way)
-        unready = self.head_start == "learned" and self.head_rate_per_way is None
-        if way > self.outputs > 1 and unready:
-            notice(
-                f"Warning: this MAML has {self.outputs} outputs, so at {way} ways several classes "
-                "start alike, and accuracy is poor. A model for more ways than outputs needs "
-                "learner.head_start=prototypes and learner.head_rate_per_way, as the shipped "
-                "amaml-unlimited-omniglot has."
             )
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Variables:
@@ -123,6 +117,8 @@ class AnyWay:
     def predict(
         self, variables: Variables, task: list[Adapted], queries: Array, mask: Array | None = None
     ) -> Prediction:
+        if self.transductive:
+            require_company(queries, mask)
         logits = jnp.concatenate(
             [self._logits(variables, one, queries, mask, None) for one in task]
         )
@@ -187,7 +183,7 @@ class AnyWay:
             logits = _all_logits(weights["heads"], encode(weights["encoder"])[0])
             return self._loss_of(logits, support.labels, support.mask, self.reduction)
 
-        features = encode(params["encoder"])[0] if self.head_start == "prototypes" else None
+        features = encode(params["encoder"])[0] if self._adds_prototypes(support.way) else None
         heads = self._starting_heads(params["head"], key, support, features)
         weights = inner_loop(
             support_loss,
@@ -233,11 +229,21 @@ class AnyWay:
     ) -> linear.Linear:
         """`features` are the un-adapted support's, which only a start from prototypes reads."""
         heads = self._assigned_heads(head, key, support.way)
-        if self.head_start != "prototypes":
+        if not self._adds_prototypes(support.way):
             return heads
         width = heads["bias"].shape[1]
         start = linear.prototype_linear(features, support.labels, support.mask, width)
-        return jax.tree.map(lambda w, p: w + self.prototype_scale * p[None], heads, start)
+        scale = self.prototype_scale * self._adds_prototypes(self._real_way(support))
+        return jax.tree.map(lambda w, p: w + scale * p[None], heads, start)
+
+    def _adds_prototypes(self, way: Any) -> Any:
+        """A single output starts all classes alike by design, which is UNICORN-MAML."""
+        if self.head_start is None and self.outputs > 1:
+            return way > self.outputs
+        return self.head_start == "prototypes"
+
+    def _real_way(self, support: Support) -> Any:
+        return support.way
 
     def _assigned_heads(self, head: linear.Linear, key: PRNGKeyArray, way: int) -> linear.Linear:
         count, width = self._layout(way)

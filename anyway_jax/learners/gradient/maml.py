@@ -26,11 +26,11 @@ def maml(
     reduction: str = "mean",
     ensemble: str = "logits",
     ensemble_size: int | None = None,
-    transductive: bool = True,
+    transductive: bool = False,
     keep_unused_outputs: bool = False,
     reuse_outputs: bool = True,
     head_rate_per_way: float | None = None,
-    head_start: str = "learned",
+    head_start: str | None = None,
     prototype_scale: float = 1.0,
     head_std: float | None = None,
     adapt_batch_norm: bool = True,
@@ -60,15 +60,16 @@ def maml(
         ensemble: How the assignments vote: "logits", "softmax" or "max".
         ensemble_size: How many vote; J by default. Above J, the inner loop is repeated from the
             meta-parameters with fresh assignments.
-        transductive: Normalises queries by their own batch statistics, as published. If False,
-            by the support's, so each query is scored alone.
+        transductive: Normalises queries by their own batch statistics, as published, and so
+            refuses a lone query. If False, by the support's, so each query is scored alone.
         keep_unused_outputs: Uses one assignment, and leaves the other O − N outputs in its
             softmax. A query that one of them wins is rejected.
         reuse_outputs: Allows N > O by starting several classes from one output.
         head_rate_per_way: If set, each assignment's head takes steps of this times N on its own
             loss, so that a class's step does not shrink as the way grows.
         head_start: "learned"; "prototypes", which adds ProtoNet's classifier to the learned head
-            (Proto-MAML); or "random", a new head for every task.
+            (Proto-MAML); or "random", a new head for every task. None is "learned", and
+            "prototypes" where there are more classes than outputs to start them from.
         prototype_scale: The weight of that ProtoNet classifier.
         head_std: Draws heads from a normal distribution, instead of PyTorch's default.
         adapt_batch_norm: Whether the inner loop changes batch norm's scale and bias.
@@ -108,7 +109,7 @@ def maml(
         update=method.update,
         embed=method.embed,
         transductive=transductive,
-        check_way=functools.cache(method.advise_on_way),
+        check_way=method.check_way,
     )
     if not can_pad_ways(method):
         return learner

@@ -61,6 +61,9 @@ class _Padded(AnyWay):
         heads = jax.vmap(linear.select_outputs, in_axes=(None, 0))(head, columns)
         return heads | {"bias": jnp.where(classes < self.way, heads["bias"], ABSENT)}
 
+    def _real_way(self, support: Support) -> Any:
+        return self.way
+
     def _head_rate(self, way: int) -> Any:
         if self.head_rate_per_way is None:
             return self.inner_rate

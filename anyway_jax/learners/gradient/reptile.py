@@ -11,7 +11,13 @@ import optax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
-from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.calling import (
+    blank_padding,
+    encode_batch,
+    encode_each,
+    init_encoder,
+    require_company,
+)
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.learners.gradient.assignments import draw_assignments
@@ -54,7 +60,7 @@ def reptile(
     inner_batch: int | None = 10,
     inner_tolerance: float | None = None,
     head_start: str = "learned",
-    transductive: bool = True,
+    transductive: bool = False,
 ) -> Learner:
     """Fine-tunes all weights θ on the support, to φ, and takes θ − φ as the loss's gradient.
 
@@ -72,8 +78,8 @@ def reptile(
         inner_tolerance: Ends the inner loop once a step changes the mean loss by less than this.
             It needs `inner_batch=None`.
         head_start: "learned", or "random": a new head for every task, of any way.
-        transductive: Normalises queries by their own batch statistics, as published. If False,
-            by the support's, so each query is scored alone.
+        transductive: Normalises queries by their own batch statistics, as published, and so
+            refuses a lone query. If False, by the support's, so each query is scored alone.
 
     Examples:
         >>> import jax
@@ -137,6 +143,7 @@ class _Reptile:
         self, variables: Variables, task: Tuned, queries: Array, mask: Array | None = None
     ) -> Prediction:
         if self.transductive:
+            require_company(queries, mask)
             features, _ = self._encode(variables, task.weights, queries, mask)
         else:
             queries = blank_padding(queries, mask)

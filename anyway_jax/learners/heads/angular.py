@@ -162,16 +162,6 @@ def loss_of(
     return loss
 
 
-def evenly_spaced(mask: Bool[Array, " n"], most: int) -> tuple[Array, Array]:
-    """The positions of at most `most` real rows, whatever the padding, and a mask for them."""
-    if len(mask) <= most:
-        return jnp.arange(len(mask)), mask
-    count = jnp.sum(mask)
-    ranks = jnp.arange(most) * jnp.maximum(-(-count // most), 1)
-    real = ranks < count
-    return jnp.where(real, jnp.searchsorted(jnp.cumsum(mask), ranks + 1), 0), real
-
-
 def masked_quantile(values: Array, mask: Array, shares: float | Array) -> Array:
     """Quantiles of the real entries, which lie within ±4. Without any, the result is arbitrary."""
     # On a CPU, XLA sorts integers several times as fast as floats.

@@ -1,5 +1,6 @@
 """Bayesian nonparametric deep embedding (BANDE): as many clusters per class as the data ask for."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -24,21 +25,24 @@ from anyway_jax.learners.heads.prototypes import (
 from anyway_jax.learners.learner import Learner, built_in
 from anyway_jax.learners.metric import metric_learner
 
+PAPER_VARIANCE = 5.0
+"""Where σ starts in the paper's Omniglot runs."""
+
 
 @built_in
 def bande_head(
     *,
     clustering: str = "hard-soft",
-    alpha: float = 0.1,
+    alpha: float | None = None,
     threshold: float | None = None,
-    variance: float = 5.0,
-    unlabelled_variance: float | None = 5.0,
+    variance: float | None = None,
+    unlabelled_variance: float | None = None,
     learn_variance: bool = True,
     learn_unlabelled_variance: bool = False,
     loss: str = "best-per-class",
     compare_with: str = "clusters",
-    epsilon: float = 1e-3,
-    components: str = "fixed",
+    epsilon: float = 0.5,
+    components: str = "predictive",
     capacity: int = 1024,
     cumulative: bool = False,
     semantic_weight: float = 0.0,
@@ -55,9 +59,9 @@ def bande_head(
         >>> import jax
         >>> import numpy as np
         >>> from anyway_jax import Spec, bande_head, make_support
-        >>> key, head = jax.random.key(0), bande_head(threshold=4.0, capacity=4)
+        >>> key, head = jax.random.key(0), bande_head()
         >>> variables = head.init(key, Spec(input_shape=(1,)))
-        >>> support = make_support([[0.0], [20.0], [10.0]], [0, 0, 1])
+        >>> support = make_support([[0], [1], [20], [21], [10], [11]], [0, 0, 0, 0, 1, 1])
         >>> clusters = jax.jit(head.adapt)(variables, key, support)
         >>> prediction = jax.jit(head.predict)(variables, clusters, np.array([[19.0], [11.0]]))
         >>> prediction.log_probs.argmax(1).tolist()
@@ -68,32 +72,41 @@ def bande_head(
     require_count(1, capacity=capacity)
     cluster = _clustering(clustering, alpha, threshold, compare_with, epsilon, components)
     soft = clustering != "hard-hard"
-    sigma_u = sigma_l = Positive("variance", variance, soft and learn_variance)
+    measured = variance is None and alpha is None and unlabelled_variance is None
+    sigmas = [
+        Positive(
+            "variance", PAPER_VARIANCE if variance is None else variance, soft and learn_variance
+        )
+    ]
     if unlabelled_variance is not None:
         learned = soft and learn_unlabelled_variance
-        sigma_u = Positive("unlabelled_variance", unlabelled_variance, learned)
-    second = "base_variance" if clustering == "soft-soft" else "unlabelled_variance"
+        sigmas.append(Positive("unlabelled_variance", unlabelled_variance, learned))
 
     def fit(
         capacity: int, params: Params, points: Points, way: int, prior: Prior | None
     ) -> Clusters:
-        variances = {"variance": sigma_l.read(params), second: sigma_u.read(params)}
         slots = min(capacity, len(points.mask))  # a point opens at most one cluster
         data = (points.values, points.labels, points.mask)
-        return cluster(*data, way=way, capacity=slots, prior=prior, **variances)
+        found = partial(cluster, *data, way=way, capacity=slots, prior=prior)
+        values = [sigma.read(params) for sigma in sigmas]
+        if measured:
+            return _as_learned(found(), params["log_variance"]) if sigmas[0].learned else found()
+        if clustering == "soft-soft":
+            return found(variance=values[0], base_variance=values[-1])
+        return found(**{sigma.name: value for sigma, value in zip(sigmas, values, strict=True)})
 
     def metrics(params: Params, clusters: Clusters) -> dict[str, Array]:
         values = {
             "overflow": clusters.overflow,
             "clusters": jnp.sum(clusters.mask),
             "unlabelled_clusters": jnp.sum(clusters.mask & (clusters.labels < 0)),
-            **{sigma.name: sigma.read(params) for sigma in (sigma_l, sigma_u) if sigma.learned},
+            **{sigma.name: sigma.read(params) for sigma in sigmas if sigma.learned},
         }
         return {name: jnp.asarray(value, jnp.float32) for name, value in values.items()}
 
     def sized(capacity: int) -> Learner:
         method = ClusterMethod(
-            fit=partial(fit, capacity), settings=(sigma_l, sigma_u), loss=loss, metrics=metrics
+            fit=partial(fit, capacity), settings=tuple(sigmas), loss=loss, metrics=metrics
         )
         head = cumulative_head(method, schedule, *forms) if cumulative else cluster_head(method)
         return replace(head, grow=lambda: sized(2 * capacity))
@@ -101,9 +114,18 @@ def bande_head(
     return with_semantic_memory(sized(capacity), weight=semantic_weight, rate=semantic_rate)
 
 
+def _as_learned(clusters: Clusters, log_variance: Array) -> Clusters:
+    """Scores by the learned σ instead of the measured one, once training has moved it."""
+    moved = log_variance - math.log(PAPER_VARIANCE)
+    learned = jnp.exp(log_variance) / clusters.variances[0]
+    # Until then the factor is 1, but has a gradient.
+    factor = jnp.where(jnp.abs(moved) < 1e-6, jnp.exp(moved), learned)
+    return replace(clusters, variances=factor * clusters.variances)
+
+
 def _clustering(
     name: str,
-    alpha: float,
+    alpha: float | None,
     threshold: float | None,
     compare_with: str,
     epsilon: float,
@@ -118,7 +140,7 @@ def _clustering(
     if name == "soft-soft":
         if threshold is not None:
             raise InputError("Soft-soft clustering has no threshold. Set alpha or epsilon instead.")
-        return partial(crp, alpha=alpha, epsilon=epsilon, components=components)
+        return partial(crp, alpha=alpha or 1.0, epsilon=epsilon, components=components)
     if threshold is not None:
         require_at_least(0, threshold=threshold)
     assignment = name.removeprefix("hard-")
@@ -131,16 +153,16 @@ def bande(
     encoder: nn.Module,
     *,
     clustering: str = "hard-soft",
-    alpha: float = 0.1,
+    alpha: float | None = None,
     threshold: float | None = None,
-    variance: float = 5.0,
-    unlabelled_variance: float | None = 5.0,
+    variance: float | None = None,
+    unlabelled_variance: float | None = None,
     learn_variance: bool = True,
     learn_unlabelled_variance: bool = False,
     loss: str = "best-per-class",
     compare_with: str = "clusters",
-    epsilon: float = 1e-3,
-    components: str = "fixed",
+    epsilon: float = 0.5,
+    components: str = "predictive",
     capacity: int = 1024,
     cumulative: bool = False,
     semantic_weight: float = 0.0,
@@ -153,26 +175,28 @@ def bande(
 
     A class may get several clusters, and examples of other classes get unlabelled ones. A query
     that an unlabelled cluster wins is `rejected`. The task is an `anyway_jax.clustering.Clusters`.
-    The defaults are the paper's settings for Omniglot.
+
+    By default λ and σ are measured in each episode, as in `dp_means`. The paper's settings for
+    Omniglot are `alpha=0.1, variance=5.0, unlabelled_variance=5.0`.
 
     Args:
         encoder: The embedding network.
         clustering: "hard-soft" and "hard-hard" are `dp_means` with soft or hard assignment, and
             "soft-soft" is `crp`. Hard-hard learns no variance.
-        alpha: α, the concentration. A larger one opens more clusters.
-        threshold: λ, the squared distance beyond which a cluster opens. None estimates it in each
-            episode, by `creation_threshold`.
-        variance: σ_l, the variance of labelled clusters; σ in soft-soft.
-        unlabelled_variance: σ_u, that of unlabelled clusters; σ₀ in soft-soft. None makes it
-            σ_l, as learned, which finds far more unknown classes once σ_l has shrunk.
-        learn_variance: Whether the optimizer trains σ_l.
+        alpha: α, the concentration. It makes λ the paper's `creation_threshold`, and a larger one
+            opens more clusters. In soft-soft, None is 1.
+        threshold: λ, the squared distance beyond which a cluster opens.
+        variance: σ_l, the variance of labelled clusters; σ in soft-soft. Beside `alpha` or
+            `unlabelled_variance`, None is the paper's 5.
+        unlabelled_variance: σ_u, that of unlabelled clusters; σ₀ in soft-soft. None follows σ_l.
+        learn_variance: Whether the optimizer trains σ_l. It starts at 5 unless given, and once
+            trained it scores the queries in place of the measured one.
         learn_unlabelled_variance: Whether it trains σ_u.
         loss: What the best true-class cluster competes with: the best cluster of each other label
             ("best-per-class", the authors' code), or all of theirs ("all-clusters", the paper).
         compare_with: "clusters" or "class-mean", as in `dp_means`.
         epsilon: The share that opens a cluster in soft-soft.
-        components: "fixed" or "posterior" in soft-soft, as in `crp`. Under "posterior", one class
-            takes most unlabelled embeddings of an untrained encoder, and training stalls.
+        components: "predictive", "fixed" or "posterior" in soft-soft, as in `crp`.
         capacity: How many clusters may open beside the class means. A support of no more examples
             never overflows, and `grow` doubles it.
         cumulative: Whether training counts each class's last prototype as up to one more example

@@ -17,12 +17,17 @@ from anyway_jax.learners.scoring import ABSENT
 
 @built_in
 def laplacian_shot_head(
-    *, weight: float = 0.7, neighbours: int = 2, steps: int = 20, scale: float = 1.0
+    *,
+    weight: float = 0.7,
+    neighbours: int = 2,
+    steps: int = 20,
+    scale: float = 1.0,
+    centre: bool = True,
 ) -> Learner:
     """Each query weighs its distance from the class means against the votes of its neighbours.
 
-    Embeddings are scaled to length 1, and a holds their squared distances from the class means.
-    W marks each query's nearest other queries. From Y = softmax(−τa), a step makes
+    Embeddings are centred and scaled to length 1, and a holds their squared distances from the
+    class means. W marks each query's nearest other queries. From Y = softmax(−τa), a step makes
     Y = softmax(−τa + λWY). It assumes nothing about the classes' sizes.
 
     Args:
@@ -30,6 +35,8 @@ def laplacian_shot_head(
         neighbours: How many other queries vote for each.
         steps: How often they vote.
         scale: τ. The paper has none, which is 1.
+        centre: Whether to subtract the mean of the examples and queries first. The authors subtract
+            the training classes' mean, which a head cannot know; `features.centre` does that.
 
     Examples:
         The last query is a little nearer to class 0, but its neighbours are of class 1:
@@ -49,7 +56,9 @@ def laplacian_shot_head(
     require_at_least(1, neighbours=neighbours)
 
     def logits(params: Params, support: Support, queries: Array, mask: Array) -> Array:
-        examples, queries = unit(support.examples), unit(queries)
+        total = jnp.sum(support.examples, 0, keepdims=True) + jnp.sum(queries, 0, keepdims=True)
+        origin = centre * total / jnp.maximum(jnp.sum(support.mask) + jnp.sum(mask), 1)
+        examples, queries = unit(support.examples - origin), unit(queries - origin)
         means, counts = class_means(examples, support.labels, support.mask, way=support.way)
         nearness = 2 * queries @ means.T - jnp.sum(means**2, 1)[None]
         own = jnp.where(counts[None] > 0, scale * nearness, ABSENT)

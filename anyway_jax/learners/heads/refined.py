@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from anyway_jax.chunks import scan_chunks
-from anyway_jax.clustering.points import require_count, require_positive
+from anyway_jax.clustering.points import evenly_spaced, require_count, require_positive
 from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import InputError, require_choice
-from anyway_jax.learners.heads.angular import Prototypes, evenly_spaced, loss_of, masked_quantile
+from anyway_jax.learners.heads.angular import Prototypes, loss_of, masked_quantile
 from anyway_jax.learners.heads.lda import SHRINKAGE, lda_head
 from anyway_jax.learners.heads.looks import looks_head
 from anyway_jax.learners.learner import Learner, Variables

@@ -6,16 +6,17 @@ import hashlib
 import json
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from anyway_jax import migrations
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
 from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
-from anyway_jax.encoders.pretrained.network import read_network
+from anyway_jax.encoders.pretrained.network import own_colours, read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import shipped
@@ -25,7 +26,10 @@ from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
 MOST_TILES = 8
-_LATER_KEYS = ("features.", "encoder.growth", "learner.fixed_blocks", "learner.cumulative_")
+_LATER_KEYS = (
+    *("features.", "encoder.growth", "encoder.preprocessor"),
+    *("learner.fixed_blocks", "learner.cumulative_", "learner.centre"),
+)
 _LATER_IN_MAML = ("learner.temperature",)
 
 Source = str | os.PathLike[str]
@@ -43,6 +47,7 @@ class Encoder:
         input_shape: The height, width and channels that images are brought to.
         invert: Whether it was trained with black and white changed round.
         revision: For a published network, what pins its weights.
+        colours: Its own mean and deviation of each colour, if it has those.
         config: For a run, the keys of its config that build its learner.
         classes: For a run, the number of its training classes.
         weights: For a run, its variables by name.
@@ -54,6 +59,7 @@ class Encoder:
     input_shape: tuple[int, ...]
     invert: bool = False
     revision: str | None = None
+    colours: Sequence[Sequence[float]] | None = dataclasses.field(default=None, compare=False)
     config: dict[str, Any] | None = dataclasses.field(default=None, compare=False)
     classes: int = 0
     weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
@@ -118,6 +124,8 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
 
 def require_same(fitted: Encoder, given: Encoder) -> Encoder:
     """Refuses another encoder, whose embeddings would mean nothing to the model."""
+    if given.config is None and given.revision == fitted.revision and given.tiles == fitted.tiles:
+        return dataclasses.replace(fitted, name=given.name)  # with the colours of its embeddings
     if given.digest != fitted.digest:
         raise InputError(
             f"The model was fitted with the encoder {fitted.name}, and {given.name} has other "
@@ -134,9 +142,11 @@ def arithmetic() -> str:
 def _of_network(source: str) -> Encoder:
     files = locate(source)
     read_network(files, IMAGE_SIZE)  # An unsupported network is refused before any photo is read.
+    colours = own_colours(files)
     return Encoder(
         name=files.source,
-        digest=_digest(files.revision, IMAGE_SIZE),
+        digest=_digest(files.revision, IMAGE_SIZE, *colours or ()),
+        colours=colours,
         input_shape=(IMAGE_SIZE, IMAGE_SIZE, 3),
         revision=files.revision,
     )
@@ -151,6 +161,7 @@ def _of_run(run: Source, name: str) -> Encoder:
     kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
     # Keys that came after the first model files count only when set, so that their digests hold.
     later = config.complete({"learner.name": "bande"}) | config.complete()
+    later |= migrations.unstated(flat)
     added = _LATER_KEYS + _LATER_IN_MAML * (flat["learner.name"] == "maml")
     for key in (key for key in later if key.startswith(added) and key in flat):
         kept.pop(key, None)
@@ -188,7 +199,8 @@ def _compile(encoder: Encoder) -> Embed:
 
 
 def _published(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
-    network = read_network(locate(encoder.name, encoder.revision), encoder.input_shape[0])
+    colours = tuple(map(tuple, encoder.colours)) if encoder.colours else None
+    network = read_network(locate(encoder.name, encoder.revision), encoder.input_shape[0], colours)
 
     def embed(variables: Any, images: jax.Array) -> Any:
         return network.module.apply(variables, network.prepare(images), mask=None, train=False)
@@ -200,5 +212,5 @@ def _trained(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
     from anyway_jax.experiment.loading import model_from
 
     spec = Spec(input_shape=encoder.input_shape, classes=encoder.classes)
-    model = model_from(encoder.config or {}, encoder.weights, spec)
+    model = model_from(migrations.config(encoder.config or {}, 1), encoder.weights, spec)
     return model.learner.embed, model.variables
