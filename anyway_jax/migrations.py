@@ -11,7 +11,12 @@ Flat = dict[str, Any]
 CHANGED_DEFAULTS = (
     *(f"learner.{key}" for key in ("transductive", "head_start", "centre", "threshold", "alpha")),
     *(f"learner.{key}" for key in ("variance", "unlabelled_variance", "epsilon", "components")),
-    *("encoder.preprocessor", "data.image_size", "features.frozen_statistics"),
+    *(
+        "learner.distractor_variance",
+        "encoder.preprocessor",
+        "data.image_size",
+        "features.frozen_statistics",
+    ),
     *("optimizer.decay_steps", "optimizer.pretrained_rate"),
 )
 """The keys whose default, in the library or in a preset, was another under configs of format 1."""
@@ -20,6 +25,7 @@ _UNSTATED: dict[tuple[str, str], Flat] = {
     ("learner.name", "laplacian_shot"): {"learner.centre": False},
     ("encoder.name", "pretrained"): {"encoder.preprocessor": False},
     ("eval.head.name", "laplacian_shot"): {"eval.head.centre": False},
+    ("eval.head.name", "soft_kmeans"): {"eval.head.variance": 1.0},
     ("eval.head.name", "bande"): {
         "eval.head.alpha": 0.1,
         "eval.head.variance": 5.0,

@@ -39,7 +39,6 @@ def retrained(name: str, omniglot: tuple[Piece, ...], settings: Callable[[int], 
     They start from the `omniglot` preset of the config `name`, trained in runs/<name>_omniglot.
     """
     more: Piece = {"train": {"init_from": f"runs/{name}_omniglot", "steps": RETRAINING_STEPS}}
-    more["features.frozen_statistics"] = False
     return {
         f"omniglot_{way}way": (*omniglot, more, task(way, 1), settings(way)) for way in NEW_WAYS
     }

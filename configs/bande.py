@@ -30,7 +30,7 @@ ON_MINI: Piece = {
 ON_CIFAR: Piece = {"learner": {"alpha": 0.01, "variance": 1.0, "unlabelled_variance": 1.0}}
 
 PRESETS: Presets = {
-    "": ({"learner.name": "bande"}, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
+    "": (BANDE, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
     **paper.experiments(BANDE, on_mini=ON_MINI, on_cifar=ON_CIFAR),
 }
 PRESETS |= paper.with_memory(PRESETS)

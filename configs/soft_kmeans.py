@@ -13,7 +13,9 @@ from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
 from anyway_jax.experiment.presets import choose_preset
 
-SOFT_KMEANS: Piece = {"learner": {"name": "soft_kmeans", "distractor": True}}
+SOFT_KMEANS: Piece = {
+    "learner": {"name": "soft_kmeans", "variance": 1.0, "distractor_variance": 100.0}
+}
 
 PRESETS: Presets = {
     "": (SOFT_KMEANS, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),

@@ -38,7 +38,7 @@ LINES: dict[str, tuple[str, dict[str, tuple[Any, ...]]]] = {
     "protonet": ("protonet", {}),
     "nearest_neighbour": ("nearest_neighbour", {}),
     "soft_kmeans": ("soft_kmeans", {}),
-    "bande": ("bande", {"variance": (0.1,), "threshold": (1.6, 2.2)}),
+    "bande": ("bande", {}),
     "lda": ("lda", {"shrinkage": (2.0, 8.0, 32.0)}),
     "looks": ("looks", {}),
     "refined": ("refined", {}),

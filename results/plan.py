@@ -47,6 +47,10 @@ ALL_CLASSES |= {"episodes": 20}
 CLUSTERING: Changes = {"protocols": "clustering", "ways": (10, 100, 200), "episodes": 100}
 DISCOVERY: Changes = {"protocols": "discovery", "ways": (5, 20, 100), "shots": 1, "episodes": 100}
 ONE_VARIANCE: Changes = {**DISCOVERY, "learner.unlabelled_variance": None}
+MEASURED: Changes = {**DISCOVERY, "head.name": "bande"}
+PAPER_SIGMAS: Changes = {"learner.alpha": 0.1, "learner.unlabelled_variance": 5.0}
+PAPER_SIGMAS |= {"eval.learner.unlabelled_variance": None}
+TRANSDUCTIVE: Changes = {"learner.transductive": True}
 THRESHOLDS = (0.2, 0.24, 0.28, 0.32)
 THRESHOLD_TESTS = [{**DISCOVERY, "split": "val", "learner.threshold": one} for one in THRESHOLDS]
 ENSEMBLES = (1, 2, 3, 6, 12)
@@ -66,7 +70,10 @@ SMALL_RESNET: Changes = {
 
 PLAN: dict[str, Experiment] = {
     "variadic-omniglot": Experiment(
-        "variadic:omniglot", tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY), shipped=True
+        "variadic:omniglot",
+        PAPER_SIGMAS,
+        tests=(WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY),
+        shipped=True,
     ),
     "prototypes-omniglot": Experiment("variadic:omniglot_prototypes", {"eval.split": "val"}),
     "variadic-omniglot-2": Experiment(
@@ -78,11 +85,12 @@ PLAN: dict[str, Experiment] = {
     "bande-omniglot": Experiment(
         "bande:omniglot",
         SEMI_SUPERVISED,
-        (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY, ONE_VARIANCE),
+        (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES, CLUSTERING, DISCOVERY, ONE_VARIANCE, MEASURED),
         shipped=True,
     ),
     "amaml-omniglot": Experiment(
         "amaml:omniglot",
+        TRANSDUCTIVE | {"eval.learner.transductive": False},
         tests=tuple({"ways": 5, "learner.ensemble_size": size} for size in ENSEMBLES),
         shipped=True,
     ),
@@ -97,7 +105,9 @@ PLAN: dict[str, Experiment] = {
     "pretrain-cars": Experiment("pretrain:cars"),
     "variadic-cars": Experiment("variadic:cars", pretraining="pretrain-cars"),
     "resnet12-mini": Experiment("pretrain:mini_imagenet", SMALL_RESNET),
-    "amaml-unlimited": Experiment("amaml:omniglot_unlimited", tests=({"ways": (10, 50)},)),
+    "amaml-unlimited": Experiment(
+        "amaml:omniglot_unlimited", TRANSDUCTIVE, tests=({"ways": (10, 50)},)
+    ),
     "protonet-omniglot": Experiment(
         "protonet:omniglot", SEMI_SUPERVISED, (FEW_WAYS, WAYS, SEMI_WAYS, ALL_CLASSES)
     ),
@@ -124,7 +134,12 @@ RECIPE: dict[str, tuple[str, Changes]] = {
     "recipe-pixels": ("32 pixels", {"data.image_size": 32}),
 }
 _so_far = steps(2000, optimizer__decay_steps=2000, val__every=2000, eval__split="val")
-_so_far |= {"eval.ways": 20, "eval.shots": 1, "eval.queries": 5, "eval.episodes": 2000}
+_so_far |= PAPER_SIGMAS | {
+    "eval.ways": 20,
+    "eval.shots": 1,
+    "eval.queries": 5,
+    "eval.episodes": 2000,
+}
 for _name, (_, _changes) in RECIPE.items():
     _so_far = _so_far | _changes
     PLAN[_name] = Experiment(
@@ -172,7 +187,7 @@ RATES, CHOSEN_RATE = (0.1, 0.3, 1.0), 0.1
 
 def maml(model: str, rate: float, **more: Any) -> Changes:
     validated = {"val__ways": (3, 5, 10)} if model == "any-way" else {}
-    return steps(1000, learner__inner_rate=rate, **validated, **more)
+    return steps(1000, learner__inner_rate=rate, **validated, **more) | TRANSDUCTIVE
 
 
 for _model, _config in MAML.items():
@@ -187,5 +202,6 @@ for _part in ("semantic", "mixup"):
 
 BASELINES = ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised")
 for _config in BASELINES:
-    PLAN[f"short-{_config}"] = Experiment(f"{_config}:omniglot_short")
-    PLAN[f"short-{_config}-untrained"] = Experiment(f"{_config}:omniglot_short", steps(0))
+    _own = TRANSDUCTIVE if _config in ("maml_retrained", "reptile") else {}
+    PLAN[f"short-{_config}"] = Experiment(f"{_config}:omniglot_short", _own)
+    PLAN[f"short-{_config}-untrained"] = Experiment(f"{_config}:omniglot_short", steps(0) | _own)

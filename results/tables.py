@@ -84,7 +84,7 @@ def photographs() -> str:
         figures = [measured(one) if one or not unlabelled else "" for one in found]
         rows.append([label, *figures, _best(dataset="mini_imagenet", **test)])
     return table(
-        ["mini-ImageNet", *(f"`{name}`" for name in _MINI_MODELS), "The papers' best"], rows
+        ["mini-ImageNet", *(f"`{name}`" for name in _MINI_MODELS), "The papers' own best"], rows
     )
 
 
@@ -93,7 +93,7 @@ def cars() -> str:
     for way, shot, _ in _PHOTO_TESTS[:6]:
         found = measured(cell("variadic-cars", way=way, shot=shot))
         rows.append([f"{way}-way {shot}-shot", found, _best(dataset="cars", way=way, shot=shot)])
-    return table(["Stanford Cars", "`variadic-cars`", "The papers' best"], rows)
+    return table(["Stanford Cars", "`variadic-cars`", "The papers' own best"], rows)
 
 
 def stages() -> str:
@@ -173,7 +173,7 @@ def variadic() -> str:
         for test in (*tests, _ALL)
     ]
     names = [f"`{name}`" for name in _CHARACTER_MODELS]
-    return table(["Test", *names, "The paper's best, a model per test"], rows)
+    return table(["Test", *names, "The paper's own best, a model per test"], rows)
 
 
 def recipe() -> str:
@@ -247,13 +247,14 @@ def thresholds() -> str:
 def discovery() -> str:
     rows = []
     for name, label, settings in (
-        ("bande-omniglot", "5, as trained", {}),
-        ("bande-omniglot", "σ_l", {"unlabelled_variance": None}),
-        ("variadic-omniglot", "σ_l", {}),
-        ("variadic-omniglot-2", "σ_l, as trained", {}),
+        ("bande-omniglot", "The paper's, as trained", {}),
+        ("bande-omniglot", "The paper's, with σ_u = σ_l", {"unlabelled_variance": None}),
+        ("bande-omniglot", "The default head", {"head": "bande"}),
+        ("variadic-omniglot", "The paper's, with σ_u = σ_l", {}),
+        ("variadic-omniglot-2", "A fixed λ, as trained", {}),
     ):
         rows.append([f"`{name}`", label, *map(_halves, _discovered(name, settings))])
-    return table(["Run", "σ_u", *_KNOWN_HEADERS], rows)
+    return table(["Run", "λ and σ", *_KNOWN_HEADERS], rows)
 
 
 def any_way() -> str:

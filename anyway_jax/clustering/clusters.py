@@ -126,8 +126,9 @@ def cluster_logits(clusters: Clusters, points: ArrayLike) -> Float[Array, "n slo
             "Embed both with the same encoder."
         )
     distances = squared_distances(values, clusters.means, clusters.mask)
-    densities = log_gaussian(distances, clusters.variances[None], dimensions)
-    return jnp.where(clusters.mask[None], densities + clusters.log_weights[None], -jnp.inf)
+    peaks = clusters.log_weights + log_gaussian(jnp.zeros(()), clusters.variances, dimensions)
+    logits = peaks[None] - distances / (2 * clusters.variances[None])
+    return jnp.where(clusters.mask[None], logits, -jnp.inf)
 
 
 def assign(clusters: Clusters, points: ArrayLike) -> Int[Array, " n"]:

@@ -63,15 +63,9 @@ def measured_dp_means(
     start = class_clusters(labelled, way=way, capacity=capacity, prior=prior)
     looks = _looks(*jax.lax.stop_gradient((start, labelled, prior)), class_mean_only)
 
-    between = _between_classes(looks, jax.lax.stop_gradient(sample), points)
-    pile = jax.lax.stop_gradient(_sample(unlabelled))
-    within = _quantile(jnp.min(_distances(pile, looks), 1), pile.mask, 0.25)
-    within = jnp.clip(within, _SAME * between, between)
-    threshold = between * jnp.cbrt(within / between)
-    sharing = jnp.where(jnp.any(pile.mask), _SHARING[1] * within, looks.variances[0])
+    threshold, sharing, trust = for_unlabelled(looks, points)
+    sharing = jnp.where(jnp.any(unlabelled.mask), sharing, looks.variances[0])
     sharing = sharing if sigma_l is None else sigma_l
-    # Beside k labels, the unlabelled points of a class can add little, and strangers can harm.
-    trust = jnp.sum(start.mask) / jnp.maximum(jnp.sum(labelled.mask), 1)
 
     def one_pass(_: int, clusters: Clusters) -> Clusters:
         opened = open_clusters(clusters, unlabelled, threshold)
@@ -98,6 +92,20 @@ def measured_dp_means(
     slots = assign(*jax.lax.stop_gradient((clusters, points.values)))
     slots = jnp.where(unlabelled.mask, slots, clusters.assignments)
     return drop_empty(replace(clusters, assignments=slots), must_win=True)
+
+
+def for_unlabelled(classes: Clusters, points: Points) -> tuple[Array, Array, Array]:
+    """Their λ beside these labelled clusters, the σ that shares them, and the weight of each."""
+    classes, points = jax.lax.stop_gradient((classes, points))
+    labelled = _only(points, points.labels != UNLABELLED)
+    pile = _sample(_only(points, points.labels == UNLABELLED))
+    between = _between_classes(classes, _sample(labelled), points)
+    within = _quantile(jnp.min(_distances(pile, classes), 1), pile.mask, 0.25)
+    within = jnp.clip(within, _SAME * between, between)
+    # Beside k labels, the unlabelled points of a class can add little, and strangers can harm.
+    shots = jnp.sum(labelled.mask) / jnp.maximum(jnp.sum(classes.mask[: classes.way]), 1)
+    trust = 1 / jnp.maximum(shots, 1).astype(between.dtype)
+    return between * jnp.cbrt(within / between), _SHARING[1] * within, trust
 
 
 def _looks(start: Clusters, points: Points, prior: Prior | None, class_mean_only: bool) -> Clusters:

@@ -14,7 +14,7 @@ def with_derived(config: Mapping[str, Any]) -> dict[str, Any]:
     rules = {
         "optimizer.decay_steps": max(config["train.steps"], 1),
         "data.image_size": _image_size(config),
-        "features.frozen_statistics": _has_small_episodes(config) and is_fine_tuning(config),
+        "features.frozen_statistics": _keeps_statistics(config),
     }
     unset = {key: value for key, value in rules.items() if config[key] is None}
     return {**config, **unset, **_gentle_rate(config)}
@@ -37,11 +37,13 @@ def _image_size(config: Mapping[str, Any]) -> int | None:
     return config["encoder.image_size"] if follows else None
 
 
-def _has_small_episodes(config: Mapping[str, Any]) -> bool:
-    """Whether a support is too small to stand for the data in batch norm.
+def _keeps_statistics(config: Mapping[str, Any]) -> bool:
+    """Whether the encoder's batch statistics are better than those of so small a support.
 
-    An inner loop needs the batch's own statistics, to keep its steps in bounds.
+    Another run's may be of other data. An inner loop needs the batch's own, to bound its steps.
     """
+    if not is_fine_tuning(config) or config["train.init_from"]:
+        return False
     if config["train.batch"] or "learner.inner_steps" in config:
         return False
     ways, shots = (min(config[f"train.{key}"], default=1) for key in ("ways", "shots"))

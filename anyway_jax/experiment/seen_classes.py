@@ -34,7 +34,14 @@ def marks_of(split: Split) -> list[str]:
         return "#" + checksum({"": np.asarray(split.pool.examples[np.sort(rows)[:_EXAMPLES]])})[:16]
 
     names = enumerate(split.class_names)
-    return [content(n) if _NUMBERED.fullmatch(name) else _TURN.sub("", name) for n, name in names]
+    return [content(n) if _NUMBERED.fullmatch(name) else _plain(name) for n, name in names]
+
+
+def _plain(name: str) -> str:
+    """Without its turn, its spelling and its super-class, unless a number needs that."""
+    name = _TURN.sub("", name)
+    name = re.sub(r"[\s_-]", "", name if name[-1:].isdigit() else name.rpartition("/")[2])
+    return name.casefold() if len(name) > 1 else name  # A set of letters has both "A" and "a".
 
 
 def read_marks(folder: Path) -> set[str] | None:

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import anyway_jax as aj
 from anyway_jax.clustering import crp, dp_means
+from anyway_jax.experiment.factories import BUILT_IN, find_factory
 
 KEY, ROWS = jax.random.key(0), 120
 scales = st.sampled_from([1e-4, 0.01, 1.0, 100.0, 1e4])
@@ -80,11 +81,11 @@ def test_the_head_labels_known_blobs_and_rejects_the_others(shot, seed, scale):
     )
 
 
-def on_digits(head, way, kinds, shot, unlabelled=0, scale=1.0):
+def on_digits(head, way, kinds, shot, unlabelled=0, scale=1.0, episodes=60):
     """The accuracy in points. Five other digits are among any unlabelled examples."""
     (x, y), random, right = load_digits(return_X_y=True), np.random.default_rng(0), []
     x, labels = np.float32(scale * x), np.arange(way * kinds) // kinds
-    for _ in range(60):
+    for _ in range(episodes):
         rows = [random.permutation(np.flatnonzero(y == one))[:90] for one in random.permutation(10)]
         known, pile = np.stack(rows)[: len(labels)], np.stack(rows)[:, 90 - unlabelled :].ravel()
         support = aj.make_support(
@@ -117,3 +118,10 @@ def test_the_probabilities_do_not_depend_on_the_units():
     )
     np.testing.assert_allclose(small, large, rtol=1e-3, atol=1e-3)
     assert 0.3 < np.exp(small).max(1).mean() < 0.999
+
+
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN["head"]) - {"bande"}))
+def test_no_other_head_depends_on_the_units(name):
+    head = find_factory("eval.head", name)
+    small, large = (on_digits(head, 5, 1, 2, 5, scale, episodes=5) for scale in (1e-4, 100))
+    assert small == pytest.approx(large, abs=0.5) and small > 70

@@ -61,14 +61,15 @@ def test_a_schedule_ends_with_the_run(preset, steps):
     ("changes", "frozen"),
     [
         ({}, True),
-        ({"train.init_from": None}, False),
+        ({"pretrain": None}, False),
+        ({"train.init_from": "bande-omniglot"}, False),
         ({"train.ways": (60,)}, False),
         ({"learner.name": "maml"}, False),
         ({"features.frozen_statistics": False}, False),
     ],
 )
 def test_small_episodes_keep_a_trained_encoders_statistics(changes, frozen):
-    config = complete({"learner.name": "protonet", "train.init_from": "bande-omniglot"}, changes)
+    config = complete({"learner.name": "protonet", "pretrain": "pretrain:cars"}, changes)
     assert settings_from(config).features.frozen_statistics is frozen
 
 

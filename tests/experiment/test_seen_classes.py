@@ -83,6 +83,19 @@ def test_a_mixture_leaves_out_what_its_other_part_trains_on(tiny_data, tmp_path)
         aj.train(config, tmp_path / "run")
 
 
+def test_a_name_is_the_same_in_another_spelling_or_super_class(tmp_path):
+    homes = {"train": ("photo/Sea lion", "photo/A"), "val": ("photo/ant", "photo/bee")}
+    homes["test"] = ("sketch/sea_lion", "sketch/a", "sketch/b")
+    images = iter(tiny.arrays(7, 3)[0])
+    for folder in (tmp_path / split / name for split, names in homes.items() for name in names):
+        folder.mkdir(parents=True)
+        for number in range(3):
+            tiny.Image.fromarray(next(images)[..., 0]).save(folder / f"{number}.png")
+    data = {"data": {"name": "folder", "dir": str(tmp_path), "image_size": 4}}
+    [row] = aj.train(SMALL | data, tmp_path.with_name("spelling")).results
+    assert row["per_class"]["names"] == ["sketch/a", "sketch/b"]
+
+
 def test_a_shipped_model_knows_its_classes(tmp_path):
     for row, image in enumerate(tiny.arrays(3, 2)[0]):
         (folder := tmp_path / "test" / ("n01532829", "n0", "n1")[row // 2]).mkdir(0o777, True, True)

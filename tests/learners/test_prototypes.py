@@ -27,7 +27,7 @@ from tests.learners.embedded import (
 )
 
 SIGMAS = {"variance": 1.5, "unlabelled_variance": 3.0}
-LEARNED = SIGMAS | {"learn_unlabelled_variance": True}
+LEARNED = SIGMAS | {"alpha": 0.1, "learn_unlabelled_variance": True}
 
 
 def _rows(support):
@@ -72,10 +72,10 @@ METHODS = {
     "protonet": (protonet_head(temperature=3.0, learn_temperature=True), _prototypes),
     "nearest": (nearest_neighbour_head(), _neighbours),
     "kmeans": (
-        soft_kmeans_head(distractor=False, steps=2),
+        soft_kmeans_head(distractor=False, steps=2, variance=1.0),
         partial(_soft_kmeans, distractor=False, steps=2),
     ),
-    "distractor": (soft_kmeans_head(), partial(_soft_kmeans, distractor=True, steps=1)),
+    "distractor": (soft_kmeans_head(variance=1.0), partial(_soft_kmeans, distractor=True, steps=1)),
     "hard-soft": (bande_head(**LEARNED), _dp_means),
     "algorithm-1": (bande_head(loss="all-clusters", **LEARNED), _dp_means),
     "hard-hard": (
@@ -95,10 +95,15 @@ METHODS = {
 }
 
 
+HEADS = {name: head for name, (head, _) in METHODS.items()}
+HEADS |= {"measured": bande_head(), "measured kmeans": soft_kmeans_head()}
+HEADS |= {"measured soft-soft": bande_head(clustering="soft-soft")}
+
+
 @cache
 def compiled(name):
     """One program per head: every test gives it the same shapes, with NaN as padding."""
-    head = METHODS[name][0]
+    head = HEADS[name]
     run = jax.jit(lambda *inputs: (outcome(head, *inputs), gradients(head, *inputs)[1]))
     return lambda episode: jax.device_get(run(head.init(KEY, SPEC), padded(episode)))
 
@@ -145,7 +150,7 @@ def _edge_cases():
     yield random_episode(scale=1e3)  # class means lose all their points
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", HEADS)
 def test_everything_is_finite_at_the_edges(name):
     for episode in _edge_cases():
         results = compiled(name)(episode)
@@ -155,7 +160,7 @@ def test_everything_is_finite_at_the_edges(name):
         assert_close(np.exp(prediction.log_probs).sum(1), np.ones(6))
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", HEADS)
 def test_a_class_without_examples_is_never_predicted(name):
     episode = random_episode()
     (_, prediction, _, _), _ = compiled(name)(
@@ -242,7 +247,7 @@ def test_unlabelled_rows_that_are_all_padding_count_as_none(name):
 def test_overflow_is_reported_until_the_head_has_grown():
     strangers = [[100, 0], [200, 0]]
     episode = episode_of([0, 0], [0], strangers, [0, 0], strangers, way=1, ids=[0])
-    head = bande_head(capacity=1, cumulative=True, semantic_weight=0.1)
+    head = bande_head(alpha=0.1, capacity=1, cumulative=True, semantic_weight=0.1)
     variables = head.init(KEY, SPEC)
     _, prediction, _, aux = jax.jit(partial(outcome, head))(variables, episode)
     assert prediction.overflow and aux.metrics["overflow"] == 1

@@ -108,6 +108,8 @@ def test_pt_map_transports_the_queries_to_the_centres():
 
 def test_laplacian_shot_lets_the_two_nearest_queries_vote():
     def oracle(examples, queries):
+        centre = np.concatenate([examples, queries]).mean(0)
+        examples, queries = examples - centre, queries - centre
         a = distances(unit(queries), means(unit(examples)))
         nearest = np.argsort(distances(unit(queries), unit(queries)), 1)[:, 1:3]
         y = softmax(-a, 1)

@@ -139,6 +139,9 @@ def cluster_loss(clusters: Clusters, episode: Episode, kind: str) -> tuple[Array
 
 
 def _logits(clusters: Clusters, queries: Array) -> Float[Array, "queries slots"]:
+    # A common term would only take digits from distances that are small.
+    common = clusters.means.shape[1] / 2 * jnp.log(2 * jnp.pi * clusters.variances[0])
+    clusters = replace(clusters, log_weights=clusters.log_weights + jax.lax.stop_gradient(common))
     return jnp.where(clusters.mask[None], cluster_logits(clusters, queries), ABSENT)
 
 
