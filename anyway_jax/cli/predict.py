@@ -27,6 +27,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         absl_flags.DEFINE_string(name, None, text, flags)
     absl_flags.DEFINE_bool("link", False, "Fills the folders with links, not copies.", flags)
     absl_flags.DEFINE_bool("xmp", False, "Writes each class as a keyword in photo.jpg.xmp.", flags)
+    text = "Prints what would be copied, moved, removed and left out, and writes nothing."
+    absl_flags.DEFINE_bool("dry-run", False, text, flags)
     define_photo_flags(flags, fits=False)
 
 
@@ -51,6 +53,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         encoder=flags.encoder,
         reject_rate=flags["reject-rate"].value,
         boxes=paths_of(flags, "boxes"),
+        dry_run=bool(flags["dry-run"].value),
     )
     show([*prediction_report(predicted), "", *predicted.written])
     if not predicted.complete:

@@ -27,7 +27,13 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_MARK = b"\x89PNG\r\n\x1a\n"
 _SYSTEM_NAMES = frozenset(
-    ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "lost+found")
+    (
+        *("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+        *("__pycache__", "lost+found", "network trash folder", "temporary items"),
+        # What network drives keep of deleted files, earlier versions and previews.
+        *("#recycle", "@recycle", "#snapshot", "~snapshot", "@recently-snapshot", "@sharesnap"),
+        *("@eadir", "@__thumb", "@transcode"),
+    )
 )
 
 Source = str | os.PathLike[str] | bytes

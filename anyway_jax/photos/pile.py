@@ -14,11 +14,12 @@ from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.batches import embed_images, keys_of
 from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.folders import Found, Skipped, describe_skipped
+from anyway_jax.photos.folders import Found, Skipped
 from anyway_jax.photos.model.examples import Examples
 from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
 from anyway_jax.photos.model.suggestions import SUGGESTIONS, Advice
 from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.photos.outputs.companions import Companions
 from anyway_jax.photos.outputs.table import SortedPhoto
 
 _EXAMPLES, _TRIED = 6, 24
@@ -26,7 +27,10 @@ _EXAMPLES, _TRIED = 6, 24
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Pile:
-    """The photos that could be read, with a row for each."""
+    """The photos that could be read, with a row for each.
+
+    `skipped` names every other file that was found, except the photos' companions.
+    """
 
     paths: list[Path]
     keys: list[bytes]
@@ -49,12 +53,16 @@ def embed_pile(encoder: Encoder, found: Found, boxes: Boxes) -> Pile:
     if not embedded.rows:
         raise InputError(f"None of the images could be read. {embedded.failures[0]}")
     paths = [found.images[row] for row in embedded.rows]
+    companions = Companions()
+    travelling = {file for path in paths for file in companions.of(path).values()}
+    others = (f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling)
+    left_out = [*embedded.failures.values(), *others]
     return Pile(
         paths=paths,
         keys=embedded.keys,
         features=embedded.features,
         boxes=[boxes.get(path.resolve()) if boxes else None for path in paths],
-        skipped=describe_skipped(found.skipped, embedded.failures.values()),
+        skipped=Skipped(count=len(left_out), lines=left_out),
     )
 
 

@@ -64,8 +64,9 @@ def predict_files(
     encoder: str | None = None,
     reject_rate: float | None = None,
     boxes: Sequence[Path] = (),
+    dry_run: bool = False,
 ) -> Predicted:
-    """Sorts the images among `paths`, and writes the outputs."""
+    """Sorts the images among `paths`, and writes the outputs, or only plans them."""
     model, image_encoder = photo_model(model_path, encoder, reject_rate)
     found = find_images(paths)
     require_images(found, paths, "Check the path.")
@@ -80,7 +81,10 @@ def predict_files(
 
     photos = labelled_photos(model.examples) if outputs.page else {}
     examples = {str(label): list(photos.get(label, ())) for label in model.classes.tolist()}
-    written, complete = outputs.write(rows, examples, pile.skipped.lines)
+    if dry_run:
+        written, complete = outputs.plan(rows, []).lines(), True
+    else:
+        written, complete = outputs.write(rows, examples, pile.skipped.lines)
     warning = model.summary.warning
     return Predicted(
         rows=rows,

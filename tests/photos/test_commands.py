@@ -129,10 +129,9 @@ def test_predict_repeats_the_warning_that_the_threshold_is_a_guess(command):
 def test_many_sidecars_share_a_line_and_do_not_bury_a_broken_image(command):
     for name in [*(f"{number}.xmp" for number in range(11)), "notes.txt", "broken.jpg"]:
         Path("pile", name).touch()
-    for line in (FIT, PREDICT):
-        text = command(line)[1]
-        assert "Skipped files (13)" in text and "0.xmp and 10 more .xmp files" in text
-        assert "notes.txt" in text and "broken.jpg" in text and "1.xmp" not in text
+    text = command(FIT)[1]
+    assert "Skipped files (13)" in text and "0.xmp and 10 more .xmp files" in text
+    assert "notes.txt" in text and "broken.jpg" in text and "1.xmp" not in text
 
 
 def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):

@@ -1,18 +1,30 @@
-"""All the results of a sorting, checked before the long work and written after it."""
+"""All the results of a sorting: checked before the long work, then planned, and then written."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
-from anyway_jax.photos.outputs.companions import Written
 from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
-from anyway_jax.photos.outputs.replacing import CONTACT_SHEET, PREDICTIONS, require_outputs, writing
-from anyway_jax.photos.outputs.sorted_folders import require_destination, write_folders
+from anyway_jax.photos.outputs.gathering import gather
+from anyway_jax.photos.outputs.plan import Part, Plan, listing
+from anyway_jax.photos.outputs.replacing import (
+    CONTACT_SHEET,
+    PREDICTIONS,
+    require_outputs,
+    require_writable,
+    writing,
+)
+from anyway_jax.photos.outputs.sorted_folders import plan_folders
+from anyway_jax.photos.outputs.sorted_record import NAME, Record, read_record
+from anyway_jax.photos.outputs.steps import Worker
 from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
-from anyway_jax.photos.outputs.xmp import write_sidecars
+from anyway_jax.progress import progress
 
-_MOST_PROBLEMS = 20
+_FOLDERS = "the sorted folders"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +37,7 @@ class Outputs:
         folders: Where the folders of the classes go.
         link: Whether those get links in place of copies.
         xmp: Whether the photos get keyword sidecars.
+        spent: The SHA-256 of edited tables that the model has read, and that may be replaced.
     """
 
     table: Path | None = None
@@ -32,6 +45,7 @@ class Outputs:
     folders: Path | None = None
     link: bool = False
     xmp: bool = False
+    spent: frozenset[bytes] = frozenset()
 
     def __post_init__(self) -> None:
         if self.page and not self.table:
@@ -42,16 +56,32 @@ class Outputs:
             raise InputError("Choose a result: a CSV, folders or keyword sidecars.")
 
     def require_usable(self, photos: Sequence[Path], model: Path) -> None:
-        """Refuses an output that cannot be written, or would destroy something."""
-        require_outputs({PREDICTIONS: self.table, CONTACT_SHEET: self.page}, [model])
-        if self.folders:
-            require_destination(self.folders, photos)
+        """Refuses an output that cannot be written, or would destroy something. Makes nothing."""
+        documents = {PREDICTIONS: self.table, CONTACT_SHEET: self.page}
+        require_outputs(documents, [model], make=False, spent=self.spent)
+        if root := self.folders:
+            if all(
+                one.resolve().is_relative_to(root.resolve()) for one in {p.parent for p in photos}
+            ):
+                raise InputError(
+                    f"Cannot sort into {root}: it holds photos that are being sorted, and there "
+                    "are no others. Choose another folder. One inside the pile is fine."
+                )
+            require_writable(root, _FOLDERS)
+            read_record(root)
+
+    def plan(self, rows: Sequence[SortedPhoto], skipped: Sequence[str]) -> Plan:
+        """What `write` would do now. Nothing is written."""
+        return self._plan(rows, skipped)[0]
 
     def write(
         self,
         rows: Sequence[SortedPhoto],
         examples: Mapping[str, Sequence[Path]],
         skipped: list[str],
+        *,
+        shown: str | None = None,
+        advance: Callable[[int, int], None] = lambda done, total: None,
     ) -> tuple[list[str], bool]:
         """Writes them. Returns lines that say what was done, and whether all of it could be.
 
@@ -59,31 +89,74 @@ class Outputs:
             rows: The sorted photos.
             examples: For every class, a few labelled photos.
             skipped: Lines about the files that were not used.
+            shown: The `id` of the plan that the user has agreed to. No other is carried out.
+            advance: Hears how many steps are done, and how many there are.
         """
-        lines, done = [], []
-        if self.table:
-            with writing(PREDICTIONS, self.table):
-                write_predictions(self.table, rows)
-            if self.page:
-                with writing(CONTACT_SHEET, self.page):
-                    write_contact_sheet(
-                        self.page, rows, classes=examples, table=self.table, problems=skipped
-                    )
-            lines.append(f"Wrote {self.table}" + (f" and {self.page}." if self.page else "."))
-        if self.xmp:  # First, so that the sidecars travel to the folders.
-            done.append(write_sidecars(rows))
-            lines += _described("Sidecars beside the photos", "written", done[-1])
-        if self.folders:
-            done.append(write_folders(self.folders, rows, link=self.link))
-            verb = "linked" if self.link else "copied"
-            lines += _described(f"Files in {self.folders}", verb, done[-1])
-        return lines, not any(one.problems for one in done)
+        with self._locked():
+            plan, record = self._plan(rows, skipped)
+            if shown is not None and shown != plan.as_json()["id"]:
+                raise InputError(
+                    "The files or the sorting have changed since the plan was shown, so nothing "
+                    "was written. Look at the new plan."
+                )
+            lines = self._write_documents(rows, examples, skipped)
+            total, counter = sum(len(part.steps) for part in plan.parts), itertools.count(1)
+            with progress("Sorting files", total) as bar:
 
+                def step_done() -> None:
+                    bar()
+                    advance(next(counter), total)
 
-def _described(what: str, verb: str, written: Written) -> Iterator[str]:
-    moved = f", {written.removed:,} taken out of an old folder" if written.removed else ""
-    yield f"{what}: {written.made:,} {verb}, {written.unchanged:,} already right{moved}."
-    yield from (f"  {note}" for note in written.notes[:_MOST_PROBLEMS])
-    yield from (f"  Not written: {problem}" for problem in written.problems[:_MOST_PROBLEMS])
-    if len(written.problems) > _MOST_PROBLEMS:
-        yield f"  And {len(written.problems) - _MOST_PROBLEMS:,} more were not written."
+                worker = Worker(step_done)
+                if plan.sidecars:  # First, since a link in the folders may lead to one.
+                    done = worker.write_sidecars({r.path.parent for r in rows}, plan.sidecars.steps)
+                    lines.append(plan.sidecars.summary(done))
+                if plan.files and record:
+                    lines.append(plan.files.summary(worker.fill_folders(record, plan.files.steps)))
+        problems = plan.problems + worker.problems
+        aside = [s.line for part in plan.parts for s in part.steps if s.action == "set aside"]
+        notes = {"Set aside": aside, "Staying": plan.staying, "Not written": problems}
+        notes |= {"Left out": plan.left_out[len(skipped) :]}
+        return [*(line for one in notes.items() for line in listing(*one)), *lines], not problems
+
+    def _plan(
+        self, rows: Sequence[SortedPhoto], skipped: Sequence[str]
+    ) -> tuple[Plan, Record | None]:
+        plan = Plan(documents=list(filter(None, (self.table, self.page))), left_out=list(skipped))
+        record = read_record(self.folders) if self.folders else None
+        if self.xmp:
+            plan.sidecars = Part(title="Sidecars beside the photos", action="write")
+        if record:
+            plan_folders(plan, record, rows, link=self.link)
+        elif self.xmp:
+            list(gather(plan, [(row, Path()) for row in rows]))
+        plan.problems = list(dict.fromkeys(plan.problems))
+        return plan, record
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if root := self.folders:
+                atomic.require_writable(root, _FOLDERS)
+                waiting = f"Waiting for {root} to be free."
+                stack.enter_context(locks.held(locks.beside(root / NAME), waiting=waiting))
+            yield
+
+    def _write_documents(
+        self,
+        rows: Sequence[SortedPhoto],
+        examples: Mapping[str, Sequence[Path]],
+        skipped: list[str],
+    ) -> list[str]:
+        if not self.table:
+            return []
+        atomic.require_writable(self.table.parent, PREDICTIONS)
+        with writing(PREDICTIONS, self.table, self.spent):
+            write_predictions(self.table, rows)
+        if self.page:
+            atomic.require_writable(self.page.parent, CONTACT_SHEET)
+            with writing(CONTACT_SHEET, self.page):
+                write_contact_sheet(
+                    self.page, rows, classes=examples, table=self.table, problems=skipped
+                )
+        return [f"Wrote {self.table}" + (f" and {self.page}." if self.page else ".")]

@@ -1,7 +1,9 @@
 """Checking, before long work, that an output can be written and would destroy nothing."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from anyway_jax import atomic
@@ -18,12 +20,20 @@ MODEL, PREDICTIONS, CONTACT_SHEET = "the model", "the predictions", "the contact
 _IS_EARLIER = {MODEL: is_model_file, PREDICTIONS: is_as_written, CONTACT_SHEET: is_contact_sheet}
 
 
-def require_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
+def require_outputs(
+    outputs: Mapping[str, Path | None],
+    inputs: Iterable[Path],
+    *,
+    make: bool = True,
+    spent: Collection[bytes] = (),
+) -> None:
     """Refuses outputs that cannot be written, or that are an input, each other, or a user's work.
 
     Args:
         outputs: The files by what they are, such as `MODEL`; None for one not asked for.
         inputs: The files that the command reads.
+        make: Whether their folders are made.
+        spent: As for `require_replaceable`.
     """
     taken = {path.resolve(): "an input" for path in inputs}
     for purpose, path in outputs.items():
@@ -32,14 +42,21 @@ def require_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) 
         if path.resolve() in taken:
             raise _refusal(purpose, path, f"is also {taken[path.resolve()]}")
         taken[path.resolve()] = purpose
-        require_replaceable(purpose, path)
-        atomic.require_writable(path.parent, purpose)
+        require_replaceable(purpose, path, spent)
+        (atomic.require_writable if make else require_writable)(path.parent, purpose)
 
 
-def require_replaceable(purpose: str, path: Path) -> None:
+def require_writable(folder: Path, purpose: str) -> None:
+    """Refuses a folder that could not be written to, or made. It makes none."""
+    nearest = next(one for one in (folder, *folder.absolute().parents) if os.path.lexists(one))
+    atomic.require_writable(nearest, purpose)
+
+
+def require_replaceable(purpose: str, path: Path, spent: Collection[bytes] = ()) -> None:
     """Refuses to replace anything but an empty file, or an earlier output of the same kind.
 
     Corrections may be in any cell and any encoding, so looking for them would miss some.
+    An edited table is replaced only if its SHA-256 is among those `spent`: the model has read it.
     """
     if visible(path).is_dir():
         raise _refusal(purpose, path, "is a folder")
@@ -50,6 +67,8 @@ def require_replaceable(purpose: str, path: Path) -> None:
     if path.exists() and not path.is_file():
         raise _refusal(purpose, path, "is not an ordinary file")
     if path.exists() and path.stat().st_size and not _IS_EARLIER[purpose](path):
+        if purpose == PREDICTIONS and hashlib.sha256(path.read_bytes()).digest() in spent:
+            return
         raise _refusal(purpose, path, f"holds {_contents(path)}, which would be lost")
 
 
@@ -68,9 +87,9 @@ def _refusal(purpose: str, path: Path, reason: str) -> InputError:
 
 
 @contextlib.contextmanager
-def writing(purpose: str, path: Path) -> Iterator[None]:
+def writing(purpose: str, path: Path, spent: Collection[bytes] = ()) -> Iterator[None]:
     """Looks at the file again, since it may have been edited meanwhile, and explains a failure."""
-    require_replaceable(purpose, path)
+    require_replaceable(purpose, path, spent)
     try:
         yield
     except OSError as error:

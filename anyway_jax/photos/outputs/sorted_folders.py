@@ -1,179 +1,262 @@
-"""A folder for each class and unknown group, with copies of the photos or links to them."""
+"""Planning a folder for each class and unknown group, with copies of the photos or links to them.
+
+The plan is the difference between the sets as they should be and as they are. A move is a copy and
+then a removal, and no file is removed before all of its set has arrived.
+"""
 
 import collections
-import filecmp
+import dataclasses
 import itertools
-import json
-import shutil
-import zlib
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from pathvalidate import sanitize_filename
-
-from anyway_jax import atomic, locks
-from anyway_jax.errors import InputError, WriteError
-from anyway_jax.experiment.stored_json import read_json
-from anyway_jax.photos.folders import SORTED_MARK
-from anyway_jax.photos.outputs.companions import Companions, Written
+from anyway_jax.datasets.decoding import is_image_name
+from anyway_jax.photos.outputs import digests
+from anyway_jax.photos.outputs.bundles import Bundle, Home
+from anyway_jax.photos.outputs.companions import Companions, folded, image_of, split
+from anyway_jax.photos.outputs.gathering import gather
+from anyway_jax.photos.outputs.homes import Homes
+from anyway_jax.photos.outputs.naming import UNKNOWN, fitted, folders_of, number_in, unnumbered
+from anyway_jax.photos.outputs.plan import Part, Plan
+from anyway_jax.photos.outputs.sorted_record import Entry, Record
+from anyway_jax.photos.outputs.steps import Step, state_of
 from anyway_jax.photos.outputs.table import SortedPhoto
-from anyway_jax.progress import progress
 
-FORMAT = 1
-UNKNOWN = "_unknown"
+SET_ASIDE = ".anyway-jax-replaced"
+"""Takes a copy that a newer version replaces, since no other file may have its bytes."""
 
-_SAVED_EVERY = 500
-
-
-def require_destination(root: Path, photos: Iterable[Path]) -> None:
-    """Refuses, before long work, a folder that cannot be written or that holds the originals."""
-    inside = root.resolve()
-    for folder in {photo.parent for photo in photos}:
-        if folder.resolve().is_relative_to(inside):
-            raise InputError(
-                f"Cannot sort into {root}: it holds photos that are being sorted, in {folder}. "
-                "Choose another folder. One inside the pile is fine, if it is new."
-            )
-    atomic.require_writable(root, "the sorted folders")
-    _read_record(root)
+Needs = tuple[tuple[Path, str], ...]
 
 
-def write_folders(root: Path, photos: Sequence[SortedPhoto], *, link: bool = False) -> Written:
-    """Puts each photo, with its companions, into its folder. No file of the user's is replaced.
-
-    A record in `root` lists what was put there. By it, a later run takes a photo out of the folder
-    that it no longer belongs in, but only if that copy is still the same as the original.
-    """
-    with locks.held(locks.beside(root / SORTED_MARK), waiting=f"Waiting for {root} to be free."):
-        sorting, companions = _Sorting(root, link), Companions()
-        try:
-            with progress("Filling folders", len(photos)) as advance:
-                for number, pair in enumerate(zip(photos, _folders(photos), strict=True)):
-                    if number % _SAVED_EVERY == 0:
-                        sorting.save()
-                    sorting.place(*pair, companions)
-                    advance()
-            sorting.take_back()
-        finally:
-            sorting.save()
-    return sorting.written
+def plan_folders(plan: Plan, record: Record, photos: Sequence[SortedPhoto], *, link: bool) -> None:
+    """Adds the folders to the plan, and to the record in memory what needs no step."""
+    root, companions = record.root, Companions()
+    plan.files = Part(title=f"Files in {root}", action="link" if link else "copy")
+    pairs = list(_outside(plan, record, zip(photos, folders_of(root, photos), strict=True)))
+    counts = collections.Counter(folder.relative_to(root).as_posix() for _, folder in pairs)
+    plan.folders = dict(sorted(counts.items()))
+    bundles = Homes(record, gather(plan, pairs), companions, link=link).bundles
+    names = _Names(companions)
+    kept = {bundle: names.keep(bundle) for bundle in bundles}
+    places = {bundle: kept[bundle] or names.choose(bundle) for bundle in bundles}
+    _Difference(plan, plan.files, record, companions, places, link).add_steps()
 
 
-def _folders(photos: Sequence[SortedPhoto]) -> list[Path]:
-    """Names that any file system takes, and that differ even where it ignores case."""
-    names, taken = {}, {UNKNOWN}
-    for label in sorted({photo.label for photo in photos if photo.known}):
-        safe = sanitize_filename(label, "_", platform="universal", max_len=200).lstrip(".") or "_"
-        names[label] = next(name for name in _numbered(safe) if name.casefold() not in taken)
-        taken.add(names[label].casefold())
-    sizes = collections.Counter(photo.group for photo in photos)
-
-    def unknown(group: int | None) -> Path:
-        return Path(UNKNOWN, f"group {group}" if group is not None and sizes[group] > 1 else "")
-
-    return [Path(names[photo.label]) if photo.known else unknown(photo.group) for photo in photos]
-
-
-def _numbered(name: str) -> Iterable[str]:
-    return itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
-
-
-def _read_record(root: Path) -> dict[str, Any]:
-    path = root / SORTED_MARK
-    files = read_json(path, FORMAT, required="files")["files"] if path.exists() else {}
-    if not isinstance(files, dict) or not all(isinstance(one, dict) for one in files.values()):
-        raise InputError(f"{path} is damaged. Delete it; the folders' photos then all stay.")
-    return files
-
-
-def _checksum(sidecar: Path) -> int | None:
-    """A sidecar changes with the class, so its copy is known by this and not by the original."""
-    return zlib.crc32(sidecar.read_bytes()) if sidecar.suffix.lower() == ".xmp" else None
-
-
-class _Sorting:
-    def __init__(self, root: Path, link: bool) -> None:
-        self._root, self._link, self._record = root, link, _read_record(root)
-        self._placed: set[str] = set()
-        self._originals: dict[str, list[Path]] = collections.defaultdict(list)
-        self.written = Written()
-
-    def save(self) -> None:
-        content = json.dumps({"format": FORMAT, "files": self._record})
-        atomic.write_text(self._root / SORTED_MARK, content)
-
-    def place(self, photo: SortedPhoto, folder: Path, companions: Companions) -> None:
-        key, start = photo.key.hex(), len(photo.path.stem)
-        try:
-            files = companions.of(photo.path)
-            for stem in _numbered(photo.path.stem):  # All get the same number, and so stay a set.
-                names = {file: (folder / (stem + file.name[start:])).as_posix() for file in files}
-                if all(self._may_use(name, file, key) for file, name in names.items()):
-                    break
-            (self._root / folder).mkdir(parents=True, exist_ok=True)
-            for file, name in names.items():
-                self.written.count(self._put(file, name, key))
-                self._placed.add(name)
-        except WriteError:
-            raise
-        except OSError as error:
-            self.written.problems.append(f"{error.filename or photo.path}: {error.strerror}.")
+def _outside(
+    plan: Plan, record: Record, pairs: Iterable[tuple[SortedPhoto, Path]]
+) -> Iterator[tuple[SortedPhoto, Path]]:
+    """A photo in a class's folder is sorted already, unless the user has said otherwise."""
+    pairs, root = list(pairs), record.root
+    names = {UNKNOWN, *record.folders, *(folder.relative_to(root).parts[0] for _, folder in pairs)}
+    classes = {(root / name).resolve(): name for name in names}
+    for photo, folder in pairs:
+        place = photo.path.parent.resolve()
+        name = classes.get(place)
+        if name is None or (
+            photo.answered
+            and place != folder.resolve()
+            and not record.wrote(f"{name}/{photo.path.name}")
+        ):
+            yield photo, folder
         else:
-            self._originals[key] += files
+            other = f", though it is sorted as {folder.name}" * (place != folder.resolve())
+            plan.left_out.append(f"{photo.path}: it is in the sorted folders already{other}")
 
-    def take_back(self) -> None:
-        for name, entry in list(self._record.items()):
-            path, originals = self._root / name, self._originals.get(entry.get("photo"))
-            inside = path.parent.resolve().is_relative_to(self._root.resolve())
-            if name in self._placed or not originals or not inside:
-                continue
-            if self._is_as_we_left_it(name, originals):
-                path.unlink()
-                self.written.removed += 1
-                for folder in Path(name).parents[:-1]:
-                    if not any((self._root / folder).iterdir()):
-                        (self._root / folder).rmdir()
-            elif path.exists():
-                self.written.notes.append(f"{path} was changed, so it stays in its old folder.")
-            del self._record[name]
 
-    def _may_use(self, name: str, file: Path, key: str) -> bool:
-        path = self._root / name
-        if not (path.exists() or path.is_symlink()) or self._is_ours(name, key):
+class _Names:
+    """Gives each set a stem at which it replaces nothing, and joins no other photo's set."""
+
+    def __init__(self, companions: Companions) -> None:
+        self._companions = companions
+        self._planned: dict[tuple[Path, str], dict[Path, str]] = collections.defaultdict(dict)
+        self._numbers: dict[tuple[Path, str], Iterator[int]] = {}
+        self._stems: dict[tuple[Path, str], dict[str | None, str]] = {}
+        self._alike: dict[Path, dict[str, list[Path]]] = {}
+
+    def keep(self, bundle: Bundle) -> dict[str, Path] | None:
+        """The names that it has in the right folder, unless the pile's photo was renamed."""
+        for home in sorted(bundle.homes, key=lambda home: not home.fixed):
+            stem = home.photo.stem
+            stems = (fitted(bundle.photo.called[0], n, bundle.items) for n in (1, number_in(stem)))
+            if home.photo.parent == bundle.folder and (home.fixed or stem in stems):
+                paths = self._paths(bundle, stem)
+                paths |= {tail: home.files[tail] for tail in paths.keys() & home.files.keys()}
+                planned = self._planned[bundle.folder, folded(stem)]
+                wanted = {path: bundle.items[tail].digest for tail, path in paths.items()}
+                if all(planned.get(path, digest) == digest for path, digest in wanted.items()):
+                    return self._take(bundle, paths)
+        return None
+
+    def choose(self, bundle: Bundle) -> dict[str, Path]:
+        """Its own name, that of the same photo there, or the next number."""
+        own = bundle.photo.called[0]
+        key = bundle.folder, folded(own + bundle.tail)
+        numbers = self._numbers.setdefault(key, itertools.count(2))
+        stems = itertools.chain(
+            [fitted(own, 1, bundle.items)],
+            self._same_photo(bundle, key),
+            (fitted(own, number, bundle.items) for number in numbers),
+        )
+        stem = next(stem for stem in stems if self._is_free(bundle, stem))
+        return self._take(bundle, self._paths(bundle, stem))
+
+    def _same_photo(self, bundle: Bundle, key: tuple[Path, str]) -> Iterator[str]:
+        if bundle.folder not in self._alike:
+            self._alike[bundle.folder] = collections.defaultdict(list)
+            for path in itertools.chain(*self._companions.stems(bundle.folder).values()):
+                self._alike[bundle.folder][folded(unnumbered(path.name))].append(path)
+        if key not in self._stems:
+            alike = self._alike[bundle.folder][key[1]]
+            self._stems[key] = {digests.at(path): path.stem for path in alike}
+        if bundle.photo.digest in self._stems[key]:
+            yield self._stems[key][bundle.photo.digest]
+
+    def _is_free(self, bundle: Bundle, stem: str) -> bool:
+        paths = self._paths(bundle, stem)
+        spelt = {folded(path.name): (path, bundle.items[t].digest) for t, path in paths.items()}
+        there: dict[Path, str | None] = {}
+        for one in {folded(split(name)[0]) for name in spelt}:
+            there |= dict.fromkeys(self._companions.stems(bundle.folder).get(one, ()))
+            there |= self._planned[bundle.folder, one]
+        for path, digest in there.items():
+            mine = spelt.get(folded(path.name))
+            if mine and mine != (path, digest or digests.at(path)):
+                return False
+        if paths[bundle.tail] in there:
             return True
-        return path.is_file() and filecmp.cmp(file, path, shallow=False)
+        tails = {split(path.name)[1] for path in there if split(path.name)[0] == stem} - {""}
+        adopted = {tail for tail in tails if image_of(tail) in ("", bundle.tail)}
+        shared = {tail for tail in paths if not image_of(tail)}
+        has_photo = any(is_image_name(path.name) for path in there)
+        return adopted <= paths.keys() and (not has_photo or shared <= tails)
 
-    def _put(self, file: Path, name: str, key: str) -> bool:
-        """Whether the file had to be written. A copy that the user has edited stays."""
-        path = self._root / name
-        if path.is_symlink():
-            right = self._link and path.resolve() == file.resolve()
-            needed = not right and self._is_ours(name, key) and name not in self._placed
-        elif path.exists():
-            outdated = _checksum(path) != _checksum(file)
-            needed = outdated and self._is_as_we_left_it(name, [])
-        else:
-            needed = True
-        if needed and self._link:
-            path.unlink(missing_ok=True)
-            path.symlink_to(file.resolve())
-        elif needed:
-            with atomic.replacing(path) as scratch:
-                shutil.copyfile(file, scratch)
-            shutil.copystat(file, path)
-        if needed or name not in self._record:
-            self._record[name] = {"photo": key, "checksum": _checksum(path)}
-        return needed
+    def _paths(self, bundle: Bundle, stem: str) -> dict[str, Path]:
+        return {tail: bundle.folder / item.name(stem, tail) for tail, item in bundle.items.items()}
 
-    def _is_ours(self, name: str, key: str) -> bool:
-        return self._record.get(name, {}).get("photo") == key
+    def _take(self, bundle: Bundle, paths: dict[str, Path]) -> dict[str, Path]:
+        for tail, path in paths.items():
+            key = bundle.folder, folded(split(path.name)[0])
+            self._planned[key][path] = bundle.items[tail].digest
+        return paths
 
-    def _is_as_we_left_it(self, name: str, originals: Sequence[Path]) -> bool:
-        path = self._root / name
-        if path.is_symlink() or not path.is_file():
-            return path.is_symlink()
-        if (checksum := _checksum(path)) is not None:
-            return checksum == self._record.get(name, {}).get("checksum")
-        others = (file for file in originals if file.resolve() != path.resolve())
-        return any(filecmp.cmp(file, path, shallow=False) for file in others)
+
+class _Difference:
+    def __init__(
+        self,
+        plan: Plan,
+        part: Part,
+        record: Record,
+        companions: Companions,
+        places: dict[Bundle, dict[str, Path]],
+        link: bool,
+    ) -> None:
+        self._plan, self._part, self._record = plan, part, record
+        self._companions, self._places, self._link = companions, places, link
+        self._wanted = {path for paths in places.values() for path in paths.values()}
+        self._photos = {home.photo for bundle in places for home in bundle.homes}
+        self._puts: dict[Path, Step | None] = {}
+        self._removals: dict[Path, Step] = {}
+
+    def add_steps(self) -> None:
+        for bundle, paths in self._places.items():
+            leaving = self._remove(bundle, paths)
+            for tail, path in paths.items():
+                if path not in self._puts:
+                    self._puts[path] = self._put(bundle, tail, leaving.get(tail))
+            self._plan.staying += [
+                f"{theirs} has your own changes, so {path} is not copied"
+                for path, theirs in bundle.passed_over
+            ]
+        self._part.right = sum(step is None for step in self._puts.values())
+        self._part.steps = [*filter(None, self._puts.values()), *self._removals.values()]
+        for name in self._record.files:
+            path = self._record.root / name
+            planned = self._puts.get(path) or path in self._removals
+            if not planned and os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
+                self._plan.staying.append(f"{path} links to {path.readlink()}, which is gone")
+        self._plan.staying = list(dict.fromkeys(self._plan.staying))
+
+    def _remove(self, bundle: Bundle, paths: dict[str, Path]) -> dict[str, Path]:
+        """Plans that for its old sets, each photo last. Returns the files that have a successor."""
+        arrived = tuple((path, bundle.items[tail].digest) for tail, path in paths.items())
+        leaving: dict[str, Path] = {}
+        for home in bundle.homes:
+            for tail, path in reversed(home.files.items()):
+                if path in self._wanted or self._serves_another(home, path):
+                    continue
+                if tail not in home.ours:
+                    where = f"its photo belongs in {bundle.folder}"
+                    self._plan.staying.append(f"{path} is yours or has your changes, but {where}")
+                    continue
+                moves = tail in paths and tail not in leaving and not os.path.lexists(paths[tail])
+                leaving |= {tail: path} if moves else {}
+                earlier = self._removals.pop(path, None)  # Two photos may share it.
+                why = f"it is at {paths[tail]}" if tail in paths else "it is empty or leads nowhere"
+                self._removals[path] = Step(
+                    action="" if moves else earlier.action if earlier else "remove",
+                    line=f"{path}, as {why}",
+                    path=path,
+                    replaces=state_of(path),
+                    needs=arrived
+                    + self._keep(bundle, home, tail)
+                    + (earlier.needs if earlier else ()),
+                )
+        return leaving
+
+    def _serves_another(self, home: Home, path: Path) -> bool:
+        """Whether it is also a companion of a photo that this plan leaves where it is."""
+        family = self._companions.stems(path.parent).get(folded(home.photo.stem), ())
+        others = (one for one in family if is_image_name(one.name) and one not in self._photos)
+        return any(path in self._companions.of(other).values() for other in others)
+
+    def _keep(self, bundle: Bundle, home: Home, tail: str) -> Needs:
+        """Sets an old file aside, unless its successor has all of it but our keyword."""
+        old, path = home.items.get(tail), home.files[tail]
+        if not old or old.blank or path.is_symlink() or old.digest == bundle.items[tail].digest:
+            return ()
+        digest = digests.of_file(path)
+        aside = self._record.root / SET_ASIDE / digest[:12] / path.name
+        if digests.at(aside) != digest:
+            self._puts[aside] = Step(
+                action="set aside",
+                line=f"{path} -> {aside}",
+                path=aside,
+                entry=Entry("carried", digest, ""),
+                origin=path,
+            )
+        return ((aside, digest),)
+
+    def _put(self, bundle: Bundle, tail: str, leaving: Path | None) -> Step | None:
+        """None if the file is right."""
+        item, paths = bundle.items[tail], self._places[bundle]
+        path, files = paths[tail], self._record.files
+        name, state = path.relative_to(self._record.root).as_posix(), state_of(path)
+        links = self._link and item.kind == "link"
+        kind = "copy" if item.kind == "link" and not links else item.kind
+        entry = Entry(kind, item.digest, item.source)
+        home = next((h for h in bundle.homes if tail in h.ours and h.files[tail] == path), None)
+        if state is not None and home is None:
+            if tail == bundle.tail and name not in files:
+                files[name] = dataclasses.replace(entry, kind="found")
+            return None
+        if state == (f"link to {item.source}" if links else item.digest):
+            files[name] = entry
+            if self._link and item.kind == "copy" and item.source != str(item.path.resolve()):
+                self._plan.staying.append(f"{path} stays a copy, as it may be the only one")
+            return None
+        needs: Needs = ((Path(item.source), item.digest),) if links else ()
+        needs += ((paths[bundle.tail], bundle.photo.digest),) * (tail != bundle.tail)
+        action = "link" if links else "copy"
+        if home and tail in home.items and links == path.is_symlink():
+            action = "update"
+        return Step(
+            action="move" if leaving else action,
+            line=f"{leaving or item.path if item.path != path else item.source or path} -> {path}",
+            path=path,
+            replaces=state,
+            entry=entry,
+            origin=item.path,
+            content=item.content,
+            needs=needs + (self._keep(bundle, home, tail) if home else ()),
+        )

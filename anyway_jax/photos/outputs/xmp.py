@@ -1,18 +1,13 @@
-"""Keyword sidecars, as digiKam, darktable and Immich read them. All else in a sidecar is kept."""
+"""The keyword lists of an XMP packet. All else in it is kept."""
 
 import re
-import shutil
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from lxml import etree
 
-from anyway_jax import atomic
-from anyway_jax.errors import InputError
-from anyway_jax.photos.outputs.companions import Companions, Written
-from anyway_jax.photos.outputs.table import SortedPhoto
-from anyway_jax.progress import progress
+Keyword = tuple[str, ...]
+"""Its levels from the top, such as `("Places", "Paris")`."""
 
 _SPACES = {
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
@@ -34,75 +29,87 @@ _EMPTY = (
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write_sidecars(photos: Sequence[SortedPhoto]) -> Written:
-    """Gives each known photo, and its RAW file, its class as a keyword. Unknown ones get none."""
-    written, companions = Written(), Companions()
-    with progress("Writing sidecars", len(photos)) as advance:
-        for photo in photos:
-            for file in (photo.path, *companions.raw_files(photo.path)):
-                own, shared = companions.sidecars(file)
-                try:
-                    written.count(_update(own, shared, photo.label if photo.known else None))
-                except OSError as error:
-                    written.problems.append(f"{own}: {error.strerror}.")
-                except InputError as error:
-                    written.problems.append(str(error))
-            advance()
-    return written
+def keywords_in(content: bytes) -> list[Keyword]:
+    """Those that we did not add. Like all functions here, it raises ValueError if it is no XMP."""
+    rdf = _parse(content)
+    ours = _texts(rdf, _OURS)
+    return [
+        tuple(text.split(level)) if level else (text,)
+        for name, (_, level) in _LISTS.items()
+        for text in _texts(rdf, name)
+        if text.strip() and f"{name}={text}" not in ours
+    ]
 
 
-def _update(own: Path, shared: Path | None, keyword: str | None) -> bool | None:
-    """Whether the sidecar changed; None if there is none. A new one starts from `photo.xmp`."""
-    exists = own.exists()
-    if keyword is None and not exists:
-        return None
-    source = own if exists else shared
-    old = source.read_bytes() if source else b""
-    try:
-        new = with_keyword(old if old.strip() else _EMPTY, keyword)
-    except (etree.XMLSyntaxError, ValueError) as error:
-        raise InputError(f"{source} is no XMP file, and is left as it is: {error}") from None
-    if new is None and exists:
-        return False
-    with atomic.replacing(own.resolve()) as scratch:
-        scratch.write_bytes(new or old)
-        if exists:
-            shutil.copymode(own, scratch)
-    return True
+def has_our_keyword(content: bytes) -> bool:
+    """Whether `with_keyword` has added one."""
+    return bool(_texts(_parse(content), _OURS))
 
 
-def with_keyword(content: bytes, keyword: str | None) -> bytes | None:
-    """The sidecar with this keyword in place of our earlier one; None if nothing changes."""
+def with_keyword(content: bytes, keyword: str | None, others: Iterable[Keyword] = ()) -> bytes:
+    """The packet with this keyword in place of our earlier one. If it has it, the same bytes.
+
+    Programs read only the list that they prefer, and prefer a sidecar to its photo. So with our
+    keyword, each list also gets the user's: those of the other lists, and the `others`.
+    """
+    rdf, theirs = _parse(content), [*keywords_in(content), *others] if keyword else []
+    before = {name: _texts(rdf, name) for name in (*_LISTS, _OURS)}
+    after: dict[str, list[str]] = {_OURS: []}
+    for name, (_, level) in _LISTS.items():
+        kept = [text for text in before[name] if f"{name}={text}" not in before[_OURS]]
+        after[name] = _completed(kept, theirs, level)
+        if keyword and (ours := _spelt((keyword,), level)) not in after[name]:
+            after[name].append(ours)
+            after[_OURS].append(f"{name}={ours}")
+    if all(set(after[name]) == set(before[name]) for name in before):
+        return content
+    for name in before:
+        _set_list(rdf, name, after[name])
+    return etree.tostring(rdf.getroottree(), encoding="utf-8") + b"\n"
+
+
+def _completed(texts: list[str], keywords: list[Keyword], level: str) -> list[str]:
+    """A flat list names a keyword by its last level. In a tree, a flat one may be at any level."""
+
+    def alike(levels: Iterable[str]) -> Keyword:
+        return tuple(re.sub("[/|]", "-", _NOT_IN_XML.sub(" ", one)).strip() for one in levels)
+
+    texts = list(texts)
+    have = {alike(text.split(level) if level else [text]) for text in texts}
+    for keyword in sorted(keywords, key=lambda one: len(one) == 1):
+        wanted = keyword if level else keyword[-1:]
+        flat = len(wanted) == 1 and any(alike(wanted)[0] in levels for levels in have)
+        if any(alike(wanted)) and alike(wanted) not in have and not flat:
+            have.add(alike(wanted))
+            texts.append(_spelt(wanted, level))
+    return texts
+
+
+def _spelt(keyword: Keyword, level: str) -> str:
+    levels = (one.replace(level, "-") if level else one for one in keyword)
+    return _NOT_IN_XML.sub(" ", level.join(levels))
+
+
+def _parse(content: bytes) -> Any:
     parser = etree.XMLParser(resolve_entities=False, no_network=True)
-    tree = etree.fromstring(content, parser).getroottree()
-    rdf = next(tree.iter(_tag("rdf:RDF")), None)
+    try:
+        root = etree.fromstring(content if content.strip() else _EMPTY, parser)
+    except etree.XMLSyntaxError as error:
+        raise ValueError(error.msg) from None
+    rdf = next(root.iter(_tag("rdf:RDF")), None)
     if rdf is None:
-        raise ValueError("it has no rdf:RDF element.")
-    earlier = {item.text for item in _items(rdf, _OURS)}
-    added, changed = [], False
-    for name, (kind, level) in _LISTS.items():
-        wanted = keyword and _NOT_IN_XML.sub(" ", keyword.replace(level, "-") if level else keyword)
-        for item in _items(rdf, name):
-            if item.text != wanted and f"{name}={item.text}" in earlier:
-                item.getparent().remove(item)
-                changed = True
-        is_new = wanted and wanted not in [item.text for item in _items(rdf, name)]
-        if is_new:
-            etree.SubElement(_container(rdf, name, kind), _tag("rdf:li")).text = wanted
-            changed = True
-        if is_new or f"{name}={wanted}" in earlier:
-            added.append(f"{name}={wanted}")
-    if not changed:
-        return None
-    record = _container(rdf, _OURS, "Bag")
-    record.clear()
-    for entry in added:
-        etree.SubElement(record, _tag("rdf:li")).text = entry
-    for name in (*_LISTS, _OURS):  # Some programs would read an empty list as a blank keyword.
-        for element in rdf.findall(f"rdf:Description/{name}", _SPACES):
-            if element.find("*/*") is None:
-                element.getparent().remove(element)
-    return etree.tostring(tree, encoding="utf-8") + b"\n"
+        raise ValueError("it has no rdf:RDF element")
+    for holder in rdf.iterfind("rdf:Description", _SPACES):
+        for name in (*_LISTS, _OURS):  # A lone value, as an attribute or as text, becomes a list.
+            if _tag(name) in holder.attrib:
+                etree.SubElement(holder, _tag(name)).text = holder.attrib.pop(_tag(name))
+            for element in holder.iterfind(name, _SPACES):
+                if element.find("*") is None:
+                    value, element.text = (element.text or "").strip(), None
+                    container = etree.SubElement(element, _container_tag(name))
+                    if value:
+                        etree.SubElement(container, _tag("rdf:li")).text = value
+    return rdf
 
 
 def _tag(name: str) -> str:
@@ -110,32 +117,49 @@ def _tag(name: str) -> str:
     return f"{{{_SPACES[prefix]}}}{local}"
 
 
-def _items(rdf: Any, name: str) -> list[Any]:
-    """The list's entries. A lone value, as an attribute or as text, first becomes a list."""
-    holders = rdf.findall(_tag("rdf:Description"))
-    for holder in (holder for holder in holders if _tag(name) in holder.attrib):
-        etree.SubElement(holder, _tag(name)).text = holder.attrib.pop(_tag(name))
-    for element in rdf.iterfind(f"rdf:Description/{name}", _SPACES):
-        if element.find("*") is None:
-            container = etree.SubElement(element, _tag(f"rdf:{_LISTS.get(name, ('Bag',))[0]}"))
-            if value := (element.text or "").strip():
-                etree.SubElement(container, _tag("rdf:li")).text = value
-            element.text = None
-    return rdf.findall(f"rdf:Description/{name}/*/rdf:li", _SPACES)
+def _container_tag(name: str) -> str:
+    return _tag(f"rdf:{_LISTS.get(name, ('Bag',))[0]}")
 
 
-def _container(rdf: Any, name: str, kind: str) -> Any:
-    found = rdf.find(f"rdf:Description/{name}/*", _SPACES)
-    if found is not None:
-        return found
-    first, about, prefix = (
-        rdf.find("rdf:Description", _SPACES),
-        _tag("rdf:about"),
-        name.split(":")[0],
-    )
-    attributes = {
-        about: "" if first is None else first.get(about, "")
-    }  # All must name one subject.
+def _containers(rdf: Any, name: str) -> list[Any]:
+    """A value with qualifiers lies deeper, in `rdf:value`."""
+    path = f"rdf:Description/{name}"
+    array = "*[self::rdf:Bag or self::rdf:Seq or self::rdf:Alt]"
+    return rdf.xpath(f"{path}/{array} | {path}//rdf:value/{array}", namespaces=_SPACES)
+
+
+def _items(rdf: Any, name: str) -> list[tuple[Any, str]]:
+    def text(item: Any) -> str:
+        values = item.xpath(".//rdf:value | .//@rdf:value", namespaces=_SPACES) or [item]
+        return str(values[0] if isinstance(values[0], str) else values[0].xpath("string()"))
+
+    items = (item for one in _containers(rdf, name) for item in one.iterfind("rdf:li", _SPACES))
+    return [(item, text(item)) for item in items]
+
+
+def _texts(rdf: Any, name: str) -> list[str]:
+    return [text for _, text in _items(rdf, name)]
+
+
+def _set_list(rdf: Any, name: str, texts: list[str]) -> None:
+    for item, text in _items(rdf, name):
+        if text not in texts:
+            item.getparent().remove(item)
+    if not texts:  # Some programs would read an empty list as a blank keyword.
+        for element in rdf.findall(f"rdf:Description/{name}", _SPACES):
+            element.getparent().remove(element)
+        return
+    present = _texts(rdf, name)
+    container = (_containers(rdf, name) or [_new_list(rdf, name)])[0]
+    for text in texts:
+        if text not in present:
+            etree.SubElement(container, _tag("rdf:li")).text = text
+
+
+def _new_list(rdf: Any, name: str) -> Any:
+    first, about = rdf.find("rdf:Description", _SPACES), _tag("rdf:about")
+    attributes = {about: "" if first is None else first.get(about, "")}  # All name one subject.
+    prefix = name.partition(":")[0]
     holder = etree.SubElement(rdf, _tag("rdf:Description"), attributes, {prefix: _SPACES[prefix]})
     holder.tail = "\n"
-    return etree.SubElement(etree.SubElement(holder, _tag(name)), _tag(f"rdf:{kind}"))
+    return etree.SubElement(etree.SubElement(holder, _tag(name)), _container_tag(name))

@@ -1,0 +1,194 @@
+"""Finding where the pile's photos already are in the sorted folders."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from anyway_jax.datasets.decoding import is_image_name, open_image
+from anyway_jax.errors import InputError
+from anyway_jax.photos.outputs import digests
+from anyway_jax.photos.outputs.bundles import Bundle, Home, Item
+from anyway_jax.photos.outputs.companions import Companions, folded
+from anyway_jax.photos.outputs.naming import unnumbered
+from anyway_jax.photos.outputs.sorted_record import Record
+
+
+class Homes:
+    """Joins the pile's duplicates, and gives each bundle the sets that it has in the folders.
+
+    Attributes:
+        bundles: The pile's, and one for each set that fits none of them.
+    """
+
+    def __init__(
+        self, record: Record, pile: Iterable[Bundle], companions: Companions, *, link: bool
+    ) -> None:
+        self._record, self._companions = record, companions
+        self.bundles: list[Bundle] = []
+        self._by_source: dict[str, Bundle] = {}
+        self._by_digest: dict[str, list[Bundle]] = collections.defaultdict(list)
+        self._by_name: dict[tuple[str, str], list[Bundle]] = collections.defaultdict(list)
+        self._sources: set[str] = set()
+        self._contents: dict[Bundle, str] = {}
+        for bundle in pile:
+            self._add(bundle)
+        claims = self._claims()
+        self._disown(claims)
+        for name, digest in sorted(claims.items(), key=lambda claim: self._rank(*claim)):
+            self._join(name, digest, link)
+
+    def _add(self, bundle: Bundle) -> None:
+        photo = bundle.photo
+        self._sources |= {item.source for item in bundle.items.values()}
+        alike = self._by_name[photo.digest, folded(photo.path.name)]
+        same = (one for one in alike if one.folder == bundle.folder and one.take_duplicate(bundle))
+        if (joined := next(same, bundle)) is bundle:
+            for group in (alike, self._by_digest[photo.digest], self.bundles):
+                group.append(bundle)
+            self._contents[bundle] = photo.digest
+        self._by_source[photo.source] = joined
+
+    def _claims(self) -> dict[str, str]:
+        """The digest of the pile's photo that each recorded photo stands for."""
+        claims, others = {}, []
+        for name, entry in self._record.files.items():
+            path = self._record.root / name
+            if not is_image_name(name):
+                continue
+            digest = (path.is_symlink() and self._wrote(name) and digests.at(path)) or entry.digest
+            if digest in self._by_digest:
+                claims[name] = digest
+            elif entry.source in self._by_source or not os.path.lexists(entry.source):
+                others.append(name)
+        return claims | self._earlier_versions(others, set(claims.values()))
+
+    def _earlier_versions(self, names: list[str], placed: set[str]) -> dict[str, str]:
+        """A photo that was rated or tagged in the pile has other bytes, but the same pixels."""
+        root, files = self._record.root, self._record.files
+        called = {name: Path(files[name].source).name or unnumbered(name) for name in names}
+        wanted = set(called.values())
+        photos = [bundle.photo for bundle in self.bundles if bundle.photo.path.name in wanted]
+        new = {photo.path.name for photo in photos if photo.digest not in placed}
+        # After a kill, both versions may be there, with one source.
+        sources = {files[name].source for name in names}
+        photos = [photo for photo in photos if photo.path.name in new or photo.source in sources]
+        pictures = {_picture(photo.path): photo.digest for photo in photos}
+        seen = {photo.path.name for photo in photos}
+        found = {name: _picture(root / name) for name in names if called[name] in seen}
+        return {name: pictures[one] for name, one in found.items() if one and one in pictures}
+
+    def _disown(self, claims: dict[str, str]) -> None:
+        """Our copies keep their source's time. Where others show that, one without is the user's.
+
+        Only entries without a source are in doubt: see `upgrade_sorted`.
+        """
+        root, files = self._record.root, self._record.files
+
+        def looks_written(name: str) -> bool:
+            path, bundles = root / name, self._by_digest[claims[name]]
+            times = (bundle.photo.path.stat().st_mtime_ns for bundle in bundles)
+            own = path.lstat().st_mtime_ns
+            slack = 0 if own % 10**7 else 2 * 10**9  # FAT rounds to two seconds.
+            return path.is_symlink() or any(abs(own - time) <= slack + 1000 for time in times)
+
+        doubts = [name for name in claims if not files[name].source and self._wrote(name)]
+        theirs = [name for name in doubts if not looks_written(name)]
+        for name in theirs if len(theirs) < len(doubts) else ():
+            for path in self._companions.of(root / name).values():
+                inner = path.relative_to(root).as_posix()
+                if inner in files and not files[inner].source:
+                    files[inner] = dataclasses.replace(files[inner], kind="found")
+
+    def _rank(self, name: str, digest: str) -> tuple[bool, bool]:
+        """Sets that can stay choose first."""
+        first = next(iter(self._candidates(name, digest)))
+        own = self._by_source.get(self._record.files[name].source)
+        return first.folder != (self._record.root / name).parent, first is not own
+
+    def _candidates(self, name: str, digest: str) -> Iterable[Bundle]:
+        own = self._by_source.get(self._record.files[name].source)
+        return itertools.chain(
+            [own] if own and self._contents[own] == digest else [],
+            self._by_name.get((digest, folded(Path(name).name)), ()),
+            self._by_name.get((digest, folded(unnumbered(name))), ()),
+            self._by_digest[digest],
+        )
+
+    def _join(self, name: str, digest: str, link: bool) -> None:
+        for bundle in self._candidates(name, digest):
+            if bundle.take_home(self._home(name, bundle), link=link):
+                return
+        first = next(iter(self._candidates(name, digest)))
+        home = self._home(name, first)
+        if home.photo.suffix.lower() in home.items:
+            own = Bundle(folder=first.folder, items=home.items, sidecars=first.sidecars)
+            own.homes.append(home)
+            self.bundles.append(own)
+            self._by_digest[digest].append(own)
+
+    def _home(self, name: str, bundle: Bundle) -> Home:
+        """The user's files go on with our photo, and stay behind with one of their own."""
+        photo = self._record.root / name
+        files = {t: path for t, path in self._companions.of(photo).items() if os.path.lexists(path)}
+        names = {t: path.relative_to(self._record.root).as_posix() for t, path in files.items()}
+        emptied = {tail for tail in files if self._is_emptied(names[tail])}
+        ours = {tail for tail in files if self._wrote(names[tail])} | emptied
+        stays, own = photo.parent == bundle.folder, photo.suffix.lower()
+        items = {}
+        for tail, path in files.items():
+            if tail not in emptied and (tail in ours or stays or own in ours or own not in files):
+                with contextlib.suppress(OSError):
+                    retag = tail in ours or not stays
+                    items[tail] = self._item(photo, tail, path, bundle, tail in ours, retag)
+        fixed = stays and bool(files.keys() - ours)
+        return Home(photo=photo, files=files, ours=ours, items=items, fixed=fixed)
+
+    def _item(
+        self, photo: Path, tail: str, path: Path, bundle: Bundle, ours: bool, retag: bool
+    ) -> Item:
+        digest, content, blank = digests.of_file(path), None, False
+        if retag and tail.endswith(".xmp"):
+            with contextlib.suppress(ValueError):
+                new = bundle.sidecars.tagged(tail, path.read_bytes())
+                blank = ours and new == bundle.sidecars.tagged(tail, b"")
+                if digests.of_bytes(new) != digest:
+                    digest, content = digests.of_bytes(new), new
+        called = photo.stem, path.name
+        item = Item(
+            path=path, called=called, digest=digest, content=content, source="", kind="carried"
+        )
+        if not ours:
+            return item
+        entry = self._record.files[path.relative_to(self._record.root).as_posix()]
+        kind, source = entry.kind, entry.source
+        if path.is_symlink():
+            kind, source = "link" if content is None else "copy", str(path.resolve())
+        return dataclasses.replace(item, kind=kind, source=source, blank=blank)
+
+    def _wrote(self, name: str) -> bool:
+        """A copy that a link of the pile leads to is part of the pile."""
+        path = self._record.root / name
+        in_pile = not path.is_symlink() and str(path.resolve()) in self._sources
+        return self._record.wrote(name) and not in_pile
+
+    def _is_emptied(self, name: str) -> bool:
+        path, entry = self._record.root / name, self._record.files.get(name)
+        nothing = digests.of_bytes(b"")
+        listed = entry is not None and entry.kind != "found" and entry.digest != nothing
+        return listed and not path.is_symlink() and digests.at(path) == nothing
+
+
+def _picture(path: Path) -> str:
+    """A digest of the pixels, however they are turned or mirrored; "" if there are none."""
+    try:
+        pixels = np.asarray(open_image(path, min_side=256))
+    except InputError:
+        return ""
+    views = [np.rot90(side, turns) for side in (pixels, pixels[::-1]) for turns in range(4)]
+    return min(digests.of_bytes(repr(view.shape).encode() + view.tobytes()) for view in views)

@@ -1,0 +1,75 @@
+"""Sorting made-up files without a model, and killing it."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from unittest import mock
+
+from anyway_jax.photos.embedding.images import file_key
+from anyway_jax.photos.outputs.delivery import Outputs
+from anyway_jax.photos.outputs.table import SortedPhoto
+
+
+def write(name, content=None):
+    """A file that holds its own name, unless something else is given."""
+    path, content = Path(name), str(name) if content is None else content
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def photo(name, label, group=None, pile="pile", **more):
+    path = Path(pile, name)
+    if not path.exists():
+        write(path, name)
+    plain = {"confidence": 1.0, "second": None, "label_next": None, "known": group is None}
+    key = file_key(path, name)
+    return SortedPhoto(path=path, key=key, label=label, group=group, **plain, **more)
+
+
+def files(root="out", *, hidden=False):
+    """The content of each file, without the record and its lock."""
+    paths = (path for path in Path(root).rglob("*") if path.is_file())
+    found = {path.relative_to(root).as_posix(): path for path in paths}
+    return {
+        name: path.read_bytes()
+        for name, path in sorted(found.items())
+        if not name.endswith(("sorted.json", ".lock")) and (hidden or "/." not in f"/{name}")
+    }
+
+
+def sort(photos, *, complete=True, **options):
+    lines, whole = Outputs(folders=Path("out"), **options).write(photos, {}, [])
+    assert whole == complete, lines
+    return "\n".join(lines)
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def killed_at(step):
+    """From that change to the disk on, none is made, not even to clean up. Yields their count."""
+    count = [0]
+
+    def guarded(function):
+        def call(*arguments, **options):
+            count[0] += 1
+            if count[0] > step:
+                raise Killed
+            return function(*arguments, **options)
+
+        return call
+
+    places = {
+        os: ("replace", "unlink", "mkdir", "rmdir", "symlink", "fsync"),
+        Path: ("touch", "write_bytes"),
+        shutil: ("copyfile", "copystat"),
+    }
+    with contextlib.ExitStack() as stack, contextlib.suppress(Killed):
+        for owner, names in places.items():
+            for name in names:
+                stack.enter_context(mock.patch.object(owner, name, guarded(getattr(owner, name))))
+        yield count
