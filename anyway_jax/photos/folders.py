@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -13,9 +12,7 @@ from anyway_jax.datasets.names import as_label, composed, reading_order
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
-
-SORTED_MARK = ".anyway-jax-sorted.json"
-"""In a folder that holds sorted copies, which are no part of the pile around it."""
+from anyway_jax.photos.outputs.sorted_record import copies_among, placed_among
 
 _NOT_AN_IMAGE = "not an image"
 _IN_NO_CLASS = "it is in no class folder"
@@ -38,15 +35,18 @@ class Found:
 
 
 def find_images(paths: Iterable[Path]) -> Found:
-    """The given files, and the images at any depth in the given folders. Each path comes once."""
+    """The given files, and the images at any depth in the given folders. Each path comes once.
+
+    The copies in a sorted folder are no part of the pile around it.
+    """
     found = Found()
     for path in paths:
         if visible(path).is_dir():
-            listing = _list(path, found)
-            inner = (path.joinpath(*names) for names in listing.folders if names)
-            copies = [folder for folder in inner if os.path.exists(folder / SORTED_MARK)]  # noqa: PTH110
-            for member in _in_order(_without(listing, path, copies).members):
-                _add_file(Path(member.host), found)
+            files = [Path(member.host) for member in _in_order(_list(path, found).members)]
+            copies = copies_among(files, path)
+            for file in files:
+                if file not in copies:
+                    _add_file(file, found)
         elif not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
         else:
@@ -80,7 +80,7 @@ def find_labelled(
         split: Which one.
     """
     found = Found()
-    listing = _without(_list(folder, found), folder, but)
+    listing, sorted_note = _without_sorted(_without(_list(folder, found), folder, but), folder)
     layout = read_layout(
         listing,
         folder,
@@ -99,7 +99,7 @@ def find_labelled(
     labels = {member: as_label(group.name) for group in groups for member in group.items}
     members = _in_order(labels)
     found.images = [Path(member.host) for member in members]
-    found.notes = [_summary(folder, layout, used), *layout.notes]
+    found.notes = [_summary(folder, layout, used), *sorted_note, *layout.notes]
 
     tables = {place for places in layout.places.values() for place in places}
     others = (m for m in _in_order(listing.members) if not m.is_image and m.path not in tables)
@@ -175,6 +175,25 @@ def _without(listing: Listing, root: Path, but: Iterable[Path]) -> Listing:
 
     members = [member for member in listing.members if is_kept(member.path)]
     return Listing(members, set(filter(is_kept, listing.folders)))
+
+
+def _without_sorted(listing: Listing, root: Path) -> tuple[Listing, list[str]]:
+    """A sorting's guesses are no labels. Returns the rest, and a line on what was left out."""
+    placed = placed_among(Path(member.host) for member in listing.members)
+    members = [member for member in listing.members if Path(member.host) not in placed]
+    count = sum(is_image_name(path.name) for path in placed)
+    if count and not any(member.is_image for member in members):
+        raise InputError(
+            f"{root} holds only photos that a sorting put there, and its guesses are no labels. "
+            "Move the right ones into class folders of your own, or correct its CSV."
+        )
+
+    def above(members: list[Member]) -> set[tuple[str, ...]]:
+        return {one.folder[: end + 1] for one in members for end in range(len(one.folder))}
+
+    note = f"Left out {count:,} photos that a sorting put there, since its guesses are no labels."
+    emptied = above(listing.members) - above(members)
+    return Listing(members, listing.folders - emptied), [note] * bool(count)
 
 
 def _add_file(path: Path, found: Found) -> None:

@@ -12,9 +12,8 @@ import pytest
 from PIL import Image
 
 from anyway_jax.errors import InputError, WriteError
-from anyway_jax.photos.folders import find_images
+from anyway_jax.photos.folders import find_images, find_labelled
 from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.outputs.sorted_record import copies_among, placed_among
 from tests.photos.commands import FIT, PREDICT
 from tests.photos.pictures import picture
 from tests.photos.sorting import files, killed_at, photo, sort, write
@@ -369,10 +368,21 @@ def test_our_copies_are_told_from_the_users_files():
     photos = [photo(f"{name}.jpg", "cat") for name in ("found", "ours", "edited")]
     sort([*photos, photo("1.jpg", "x", group=0), photo("2.jpg", "x", group=0)])
     write("out/cat/edited.jpg", "retouched")
-    paths = [Path("out", name) for name in files()]
-    assert {path.stem for path in copies_among(paths, Path())} == {"ours", "1", "2"}
-    assert {path.stem for path in placed_among(paths)} == {"ours", "1", "2", "edited"}
-    assert not copies_among(paths, Path("out")) and not copies_among(paths, Path("out/cat"))
+    around = {path.stem for path in find_images([Path()]).images if path.parts[0] == "out"}
+    assert around == {"found", "mine", "edited"} and len(find_images([Path("out")]).images) == 6
+    Path("out/dog").mkdir()
+    Path("out/cat/ours.jpg").rename("out/dog/ours.jpg")
+    found, labels = find_labelled(Path("out"))
+    expected = {"found": "cat", "mine": "cat", "ours": "dog"}
+    assert dict(zip((path.stem for path in found.images), labels, strict=True)) == expected
+    assert not found.skipped and "Left out 3 photos" in found.notes[1]
+
+
+@both_ways
+def test_a_folder_of_nothing_but_guesses_gives_no_labels(link):
+    sort([photo("a.jpg", "cat"), photo("b.jpg", "dog")], link=link)
+    with pytest.raises(InputError, match="guesses are no labels"):
+        find_labelled(Path("out"))
 
 
 def test_a_photo_that_the_user_has_filed_is_copied_only_after_an_answer():
