@@ -148,6 +148,13 @@ def test_no_stale_keyword_is_delivered_when_none_is_asked_for(link):
     assert not Path("out/.anyway-jax-replaced").exists()
 
 
+def test_photos_of_two_classes_each_get_their_own_keyword_with_a_shared_raw_file():
+    write("pile/1.dng")
+    for label in ("cat", "dog"):
+        sort([photo("1.jpg", label), photo("1.png", "cat")], xmp=True, link=True)
+    assert [lists(f"out/{name}/1.xmp")[0] for name in ("cat", "dog")] == [["cat"], ["dog"]]
+
+
 def test_a_new_sidecar_does_not_push_aside_the_last_one_with_a_rating():
     write("pile/1.jpg.xmp", DARKTABLE.format("", ""))
     sort([photo("1.jpg", "cat")])

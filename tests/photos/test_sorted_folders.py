@@ -150,9 +150,17 @@ def test_a_sidecar_that_the_user_made_stays_with_its_photo():
 
 
 def test_a_photo_does_not_take_over_the_companions_of_another():
-    write("out/cat/a.xmp"), write("out/cat/b.png"), write("pile/b.dng"), write("out/cat/c.png")
-    sort([photo(f"{name}.jpg", "cat") for name in "abc"])
-    assert {"a (2).jpg", "b (2).jpg", "b (2).dng", "c.jpg"} < files("out/cat").keys()
+    write("out/cat/a.xmp"), write("out/cat/b.png"), write("pile/b.dng")
+    sort([photo(name, "cat") for name in ("a.jpg", "b.jpg", "c.jpg", "other/c.png")])
+    assert {"a (2).jpg", "b (2).jpg", "b (2).dng", "c (2).png"} < files("out/cat").keys()
+
+
+def test_a_sidecar_that_a_new_photo_shares_is_brought_up_to_date():
+    write("pile/a.xmp", "first")
+    sort([photo("a.png", "cat")])
+    write("pile/a.xmp", "second")
+    sort([photo("a.jpg", "cat"), photo("a.png", "cat")])
+    assert files("out/cat") == {"a.jpg": b"a.jpg", "a.png": b"a.png", "a.xmp": b"second"}
 
 
 def test_a_shared_raw_file_goes_with_each_photo():

@@ -57,7 +57,7 @@ class _Reader:
             path=path,
             called=(photo.path.stem, path.name),
             digest=digest,
-            content=None if content is None or digest == digests.at(path) else content,
+            content=None if in_pile and digest == digests.at(path) else content,
             source=str(path.resolve()),
             kind="link" if in_pile else "copy",
             blank=content is not None and content == sidecars.tagged(tail, b""),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.photos.outputs import digests
-from anyway_jax.photos.outputs.bundles import Bundle, Home
+from anyway_jax.photos.outputs.bundles import Bundle, Home, Item
 from anyway_jax.photos.outputs.companions import Companions, folded, image_of, split
 from anyway_jax.photos.outputs.gathering import gather
 from anyway_jax.photos.outputs.homes import Homes
@@ -37,7 +37,7 @@ def plan_folders(plan: Plan, record: Record, photos: Sequence[SortedPhoto], *, l
     counts = collections.Counter(folder.relative_to(root).as_posix() for _, folder in pairs)
     plan.folders = dict(sorted(counts.items()))
     bundles = Homes(record, gather(plan, pairs), companions, link=link).bundles
-    names = _Names(companions)
+    names = _Names(record, companions)
     kept = {bundle: names.keep(bundle) for bundle in bundles}
     places = {bundle: kept[bundle] or names.choose(bundle) for bundle in bundles}
     _Difference(plan, plan.files, record, companions, places, link).add_steps()
@@ -67,8 +67,13 @@ def _outside(
 class _Names:
     """Gives each set a stem at which it replaces nothing, and joins no other photo's set."""
 
-    def __init__(self, companions: Companions) -> None:
+    def __init__(self, record: Record, companions: Companions) -> None:
         self._companions = companions
+        self._sources: dict[tuple[Path, str], dict[Path, str]] = collections.defaultdict(dict)
+        for name, entry in record.files.items():
+            if is_image_name(name):
+                path = record.root / name
+                self._sources[path.parent, folded(path.stem)][path] = entry.source
         self._planned: dict[tuple[Path, str], dict[Path, str]] = collections.defaultdict(dict)
         self._numbers: dict[tuple[Path, str], Iterator[int]] = {}
         self._stems: dict[tuple[Path, str], dict[str | None, str]] = {}
@@ -125,11 +130,13 @@ class _Names:
                 return False
         if paths[bundle.tail] in there:
             return True
+        photos = {path: "" for path in there if is_image_name(path.name)}
+        photos |= self._sources[bundle.folder, folded(stem)]
+        shot = bundle.photo.source.rpartition(".")[0]  # A JPEG and a HEIC of one shot may share.
+        if any(not shot or source.rpartition(".")[0] != shot for source in photos.values()):
+            return False
         tails = {split(path.name)[1] for path in there if split(path.name)[0] == stem} - {""}
-        adopted = {tail for tail in tails if image_of(tail) in ("", bundle.tail)}
-        shared = {tail for tail in paths if not image_of(tail)}
-        has_photo = any(is_image_name(path.name) for path in there)
-        return adopted <= paths.keys() and (not has_photo or shared <= tails)
+        return {tail for tail in tails if image_of(tail) in ("", bundle.tail)} <= paths.keys()
 
     def _paths(self, bundle: Bundle, stem: str) -> dict[str, Path]:
         return {tail: bundle.folder / item.name(stem, tail) for tail, item in bundle.items.items()}
@@ -138,6 +145,8 @@ class _Names:
         for tail, path in paths.items():
             key = bundle.folder, folded(split(path.name)[0])
             self._planned[key][path] = bundle.items[tail].digest
+        photo = paths[bundle.tail]
+        self._sources[bundle.folder, folded(photo.stem)][photo] = bundle.photo.source
         return paths
 
 
@@ -155,6 +164,12 @@ class _Difference:
         self._companions, self._places, self._link = companions, places, link
         self._wanted = {path for paths in places.values() for path in paths.values()}
         self._photos = {home.photo for bundle in places for home in bundle.homes}
+        self._ours = {
+            home.files[tail]: (home, tail)
+            for bundle in places
+            for home in bundle.homes
+            for tail in home.ours
+        }
         self._puts: dict[Path, Step | None] = {}
         self._removals: dict[Path, Step] = {}
 
@@ -199,7 +214,7 @@ class _Difference:
                     path=path,
                     replaces=state_of(path),
                     needs=arrived
-                    + self._keep(bundle, home, tail)
+                    + self._keep(home, tail, bundle.items.get(tail))
                     + (earlier.needs if earlier else ()),
                 )
         return leaving
@@ -210,10 +225,15 @@ class _Difference:
         others = (one for one in family if is_image_name(one.name) and one not in self._photos)
         return any(path in self._companions.of(other).values() for other in others)
 
-    def _keep(self, bundle: Bundle, home: Home, tail: str) -> Needs:
+    def _keep(self, home: Home, tail: str, successor: Item | None) -> Needs:
         """Sets an old file aside, unless its successor has all of it but our keyword."""
         old, path = home.items.get(tail), home.files[tail]
-        if not old or old.blank or path.is_symlink() or old.digest == bundle.items[tail].digest:
+        if (
+            not old
+            or old.blank
+            or path.is_symlink()
+            or (successor and old.digest == successor.digest)
+        ):
             return ()
         digest = digests.of_file(path)
         aside = self._record.root / SET_ASIDE / digest[:12] / path.name
@@ -235,8 +255,8 @@ class _Difference:
         links = self._link and item.kind == "link"
         kind = "copy" if item.kind == "link" and not links else item.kind
         entry = Entry(kind, item.digest, item.source)
-        home = next((h for h in bundle.homes if tail in h.ours and h.files[tail] == path), None)
-        if state is not None and home is None:
+        old = self._ours.get(path)
+        if state is not None and old is None:
             if tail == bundle.tail and name not in files:
                 files[name] = dataclasses.replace(entry, kind="found")
             return None
@@ -248,7 +268,7 @@ class _Difference:
         needs: Needs = ((Path(item.source), item.digest),) if links else ()
         needs += ((paths[bundle.tail], bundle.photo.digest),) * (tail != bundle.tail)
         action = "link" if links else "copy"
-        if home and tail in home.items and links == path.is_symlink():
+        if old and tail in old[0].items and links == path.is_symlink():
             action = "update"
         return Step(
             action="move" if leaving else action,
@@ -258,5 +278,5 @@ class _Difference:
             entry=entry,
             origin=item.path,
             content=item.content,
-            needs=needs + (self._keep(bundle, home, tail) if home else ()),
+            needs=needs + (self._keep(*old, item) if old else ()),
         )
