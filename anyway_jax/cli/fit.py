@@ -14,8 +14,8 @@ from anyway_jax.photos.reports import fit_report, show
 SUMMARY = """Learns classes from a few labelled photos, and writes one model file.
 
 LABELLED is a folder with one folder for each class, or a table of paths and labels. It may also be
-a CSV from predict: your corrections in it are then added to the other LABELLED, or else to the
-labels that the model file already holds. To take labels back, LABELLED may be left out."""
+a CSV from predict, with your corrections. What is new in them is added to the answers that the
+model file already holds. To take labels back, LABELLED may be left out."""
 USAGE = "anyway-jax fit LABELLED... [--unlabelled=DIR] [--encoder=NAME|RUN] --model=FILE"
 
 _ANSWERS = {"auto": "auto", "yes": True, "no": False}
@@ -43,12 +43,15 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         ("forget-class", "A class whose labels are all taken back."),
     ):
         absl_flags.DEFINE_multi_string(name, [], f"{text} May be repeated.", flags)
+    text = "Drops the answers, photos and settings that the model file holds."
+    absl_flags.DEFINE_bool("afresh", False, text, flags)
     define_photo_flags(flags, fits=True)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Fits a model, and prints what it found in the labels."""
-    if not (arguments or flags.forget or flags["forget-class"].value) or not flags.model:
+    forgets = (flags.forget or flags["forget-class"].value) and not flags.afresh
+    if not (arguments or forgets) or not flags.model:
         raise InputError(f"Name the labelled photos and the model file. Usage: {USAGE}")
     settings = {
         "head": flags.head,
@@ -69,5 +72,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         forget_classes=flags["forget-class"].value or (),
         boxes=paths_of(flags, "boxes"),
         tiles=flags.tiles,
+        afresh=flags.afresh,
     )
     show([*fit_report(fit_files(request)), "", f"Wrote {request.model}."])

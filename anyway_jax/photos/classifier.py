@@ -26,19 +26,23 @@ from anyway_jax.photos.embedding.encoder import (
 )
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import (
+    NO_EXAMPLES,
     Examples,
     as_labels,
     extended,
     number_classes,
     of_embeddings,
     of_images,
+    without_copies,
 )
-from anyway_jax.photos.model.file import changing, read_model, stamp, write_model
+from anyway_jax.photos.model.file import Stored, changing, read_model, stamp, write_model
 from anyway_jax.photos.model.groups import group_unknown
+from anyway_jax.photos.model.log import Log
 from anyway_jax.photos.model.scorer import fit_space
 from anyway_jax.photos.model.suggestions import advise, advise_with
 from anyway_jax.photos.model.training import PhotoModel, fit_model
 from anyway_jax.photos.model.tree import grow_tree
+from anyway_jax.photos.model.versions import by_photo, recognise
 from anyway_jax.photos.outputs.replacing import MODEL, writing
 
 
@@ -86,6 +90,7 @@ class FewShotClassifier(
     """
 
     _model: PhotoModel
+    _log: Log
     _fitted_with: Source | None
     _origin: tuple[Path, str | None] | None = None
     """The file that the model was loaded from, and its stamp when it was last read or written."""
@@ -110,7 +115,9 @@ class FewShotClassifier(
     def fit(self, X: Any, y: Any) -> Self:
         """Learns from the rows. An image that cannot be read is left out, with a warning."""
         settings, encoder = self._settings(), self._new_encoder()
-        self._learn(self._examples(encoder, X, y, first=True), encoder, settings)
+        self._learn(
+            self._examples(encoder, X, y, first=True), encoder, settings, NO_EXAMPLES, Log()
+        )
         self._origin = None
         return self
 
@@ -141,7 +148,7 @@ class FewShotClassifier(
             )
         more = self._examples(encoder, X, y, first=False)
         notes = self._model.notes
-        self._learn(extended(self._model.examples, more), encoder, settings)
+        self._learn(more, encoder, settings, self._model.examples, Log(self._log.entries))
         self._model = dataclasses.replace(self._model, notes=notes)
         return self
 
@@ -249,7 +256,7 @@ class FewShotClassifier(
                     f"{file} has changed since it was loaded, and that change would be lost. "
                     "Load it again and repeat partial_fit, or save under another name."
                 )
-            write_model(file, self._model)
+            write_model(file, Stored.of(self._model, self._log))
             if file.resolve() == origin:
                 self._origin = origin, stamp(file)
 
@@ -264,9 +271,9 @@ class FewShotClassifier(
         """
         file = Path(path).expanduser()
         origin = file.resolve(), stamp(file)  # Taken first, so that no change goes unseen.
-        model = read_model(file, encoder)
+        model, log = read_model(file, encoder)
         name, tiles = (model.encoder.name, model.encoder.tiles) if model.encoder else (None, 1)
-        loaded = cls(name, tiles=tiles, **dataclasses.asdict(model.settings))._adopt(model)
+        loaded = cls(name, tiles=tiles, **dataclasses.asdict(model.settings))._adopt(model, log)
         loaded._origin = origin
         return loaded
 
@@ -307,18 +314,32 @@ class FewShotClassifier(
     def _new_encoder(self) -> Encoder | None:
         return None if self.encoder is None else tiled(open_encoder(self.encoder), self.tiles)
 
-    def _learn(self, examples: Examples, encoder: Encoder | None, settings: SorterOptions) -> Self:
-        model, copies = fit_model(examples, encoder, settings)
+    def _learn(
+        self,
+        new: Examples,
+        encoder: Encoder | None,
+        settings: SorterOptions,
+        held: Examples,
+        log: Log,
+    ) -> Self:
+        new, copies = without_copies(new)
+        if encoder is None:  # An embedding has no identity, so the log cannot speak of it.
+            examples = extended(held, new) if held.keys else new
+        else:
+            recognise(log, held, new, encoder)
+            log.add_labels("python", new.answers())
+            examples = by_photo(log, [held, new])
+        model, _ = fit_model(examples, encoder, settings)
         for same in copies.conflicts:
             listed = ", ".join(f"{name} ({label})" for name, label in same)
             message = f"One image has conflicting labels, and counts as unlabelled: {listed}."
             warnings.warn(message, stacklevel=3)
         if model.summary.warning:
             warnings.warn(model.summary.warning, stacklevel=3)
-        return self._adopt(model)
+        return self._adopt(model, log)
 
-    def _adopt(self, model: PhotoModel) -> Self:
-        self._model, self._fitted_with, summary = model, self.encoder, model.summary
+    def _adopt(self, model: PhotoModel, log: Log) -> Self:
+        self._model, self._log, self._fitted_with, summary = model, log, self.encoder, model.summary
         if model.encoder is None:
             self.n_features_in_ = model.examples.features.shape[1]
         elif hasattr(self, "n_features_in_"):

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.folders import find_images
 from anyway_jax.photos.label_table import LabelTable
 from anyway_jax.photos.model.examples import Examples
+from anyway_jax.photos.model.log import Log
 from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.outputs.table import key_in
 from anyway_jax.photos.spelling import meant_class
@@ -28,15 +28,6 @@ _ROUNDING = 0.002  # of a confidence, between platforms
 _MOST_ROWS = 0.9
 
 
-class Correction(NamedTuple):
-    """A label, and the photo that it is for."""
-
-    path: Path
-    label: Any
-    key: bytes
-    features: np.ndarray
-
-
 class CorrectionReader:
     """Finds the photos that prediction tables mean, wherever those are now.
 
@@ -44,56 +35,60 @@ class CorrectionReader:
         encoder: What embeds them.
         earlier: The model that may have written the tables, if it has that encoder.
         images: The folder to look in, if the user has named one.
-
-    Attributes:
-        failures: A message for each correction whose photo was not found.
-        notes: What else the user should hear.
+        log: The answers so far.
+        held: Their photos.
     """
 
-    def __init__(self, encoder: Encoder, earlier: PhotoModel | None, images: Path | None) -> None:
-        self._encoder, self._earlier, self._images = encoder, earlier, images
-        self._features: dict[bytes, np.ndarray] = {}
+    def __init__(
+        self,
+        encoder: Encoder,
+        earlier: PhotoModel | None,
+        images: Path | None,
+        log: Log,
+        held: Examples,
+    ) -> None:
+        self._encoder, self._earlier, self._images, self._log = encoder, earlier, images, log
+        self._features = dict(zip(held.keys, held.features, strict=True))
+        self._by_photo = {log.photo(key): row for key, row in self._features.items()}
         self._keys_by_name: dict[str, bytes] = {}
         self._boxes: dict[bytes, Box] = {}
-        self.failures: list[str] = []
-        self.notes: list[str] = []
-        if earlier is not None:
-            held = earlier.examples
-            self._features = dict(zip(held.keys, held.features, strict=True))
-            for name, key in zip(held.names, held.keys, strict=True):
-                self._keys_by_name[name] = self._keys_by_name[os.path.abspath(name)] = key  # noqa: PTH100
+        for name, key in zip(held.names, held.keys, strict=True):
+            self._keys_by_name[name] = self._keys_by_name[os.path.abspath(name)] = key  # noqa: PTH100
 
-    def read(self, table: LabelTable) -> list[Correction]:
-        """The table's corrections, with their labels as typed."""
+    def read(self, table: LabelTable) -> tuple[Examples, list[str], list[str]]:
+        """The corrections as typed, a message for each whose photo is lost, and other notes."""
+        self._failures: list[str] = []
+        self._notes: list[str] = []
         rows = [(path, row, key_in(row)) for path, row in table.rows]
         if all(
             "confidence" in row.cells and "originallabel" not in row.cells for _, row, _ in rows
         ):
             rows = self._as_format_2(table)
         rows = [(path, row, key) for path, row, key in rows if row.label]
-        if not rows and not self.failures:
-            raise InputError(
-                f"{table.file} has no filled corrected cell, and no label that was typed over. "
-                + " ".join([*self.notes, "Fill in some, and save it."])
-            )
+        photos = {key: self._log.photo(key) for _, _, key in rows if key not in self._features}
+        self._features |= {k: self._by_photo[p] for k, p in photos.items() if p in self._by_photo}
         self._boxes |= {
             key: box for _, row, key in rows if key and (box := crop_in(row, table.file))
         }
         self._recall([(path, key) for path, _, key in rows if key], table.file.parent)
         unnamed = [path for path, _, key in rows if not key]
         keys, failures = self._embed(unnamed)
-        self.failures += failures
-        self.failures += [
+        self._failures += failures
+        self._failures += [
             f"{path}: the photo that {table.file} means is no longer there. "
             "Name the folder that it is in now with --images."
             for path, _, key in rows
             if key and key not in self._features
         ]
-        return [
-            Correction(path, row.label, found, self._features[found])
-            for path, row, key in rows
-            if (found := key or keys.get(path, b"")) in self._features
-        ]
+        rows = [(path, row, key or keys.get(path, b"")) for path, row, key in rows]
+        rows = [(path, row, key) for path, row, key in rows if key in self._features]
+        found = Examples(
+            features=np.array([self._features[key] for _, _, key in rows]),
+            labels=[row.label for _, row, _ in rows],
+            keys=[key for _, _, key in rows],
+            names=[str(path) for path, _, _ in rows],
+        )
+        return found, self._failures, self._notes
 
     def _embed(
         self, paths: Sequence[Path], boxes: Boxes | None = None
@@ -134,7 +129,7 @@ class CorrectionReader:
         """
         model = self._earlier
         if model is None:
-            self.notes.append(
+            self._notes.append(
                 f"{table.file} has no original_label, so its label column is not read."
             )
             return [(path, row, key_in(row)) for path, row in table.rows]
@@ -163,12 +158,12 @@ class CorrectionReader:
             if not keys or len(meant) == 1:
                 rows.append((path, row, meant[0] if meant else key_in(row)))
             elif row.label:
-                self.failures.append(
+                self._failures.append(
                     f"{path}: this may be another photo than the one in {table.file}. "
                     "Run predict again, and correct it in the new table."
                 )
         if doubtful:
-            self.notes.append(
+            self._notes.append(
                 f"{table.file} does not record its original labels, and some differ from the "
                 f"model's (line {some(doubtful)}). If you typed those, put them under corrected."
             )
@@ -195,31 +190,29 @@ def _repeats(row: Row, confidence: float, second: str) -> bool:
     )
 
 
-def forget(
-    examples: Examples, photos: Sequence[Path], classes: Sequence[str], before: Sequence[Any]
-) -> Examples:
-    """The same rows, without the labels that the user takes back.
+def forget(log: Log, examples: Examples, photos: Sequence[Path], classes: Sequence[str]) -> None:
+    """Logs the labels that the user takes back.
 
     Args:
-        examples: What holds the labels.
+        log: The answers so far.
+        examples: Their photos.
         photos: Images, or folders of them. One that is gone is known by the path that it had.
         classes: Class names, as typed.
-        before: Earlier classes, which corrections may have emptied already.
     """
-    answers, keys = examples.answers(), set()
-    known = {*answers.values(), *before}
-    for name in classes:
-        if (label := meant_class(composed(name), known)) not in known:
-            raise unknown_name("class", name, map(str, known))
-        keys |= {key for key, answer in answers.items() if answer == label}
+    keys = set()
     for path in photos:
-        if not (labelled := _keys_at(path, examples) & answers.keys()):
+        if not (labelled := set(filter(log.class_of, _keys_at(path, examples)))):
             raise InputError(
                 f"No photo at {path} has a label, so there is none to take back. "
                 "Check the path. For a whole class, use --forget-class=NAME."
             )
         keys |= labelled
-    return examples.forgetting(keys)
+    log.add_labels("fit", dict.fromkeys(sorted(keys)))
+    for name in classes:
+        if class_id := log.class_named(meant_class(composed(name), log.names.values())):
+            log.add("fit", "remove", of=class_id)
+        else:
+            raise unknown_name("class", name, map(str, log.names.values()))
 
 
 def _keys_at(path: Path, examples: Examples) -> set[bytes]:

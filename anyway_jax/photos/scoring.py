@@ -10,9 +10,10 @@ from anyway_jax.locations import visible
 from anyway_jax.photos.embedding.boxes import read_boxes
 from anyway_jax.photos.folders import Found, Skipped, find_labelled
 from anyway_jax.photos.label_table import read_label_table
+from anyway_jax.photos.model.versions import recognise
 from anyway_jax.photos.outputs.replacing import explaining_paths
 from anyway_jax.photos.pile import box_notes, embed_pile
-from anyway_jax.photos.predicting import photo_model
+from anyway_jax.photos.predicting import as_examples, photo_model
 from anyway_jax.photos.spelling import meant_class
 
 
@@ -43,7 +44,7 @@ def score_files(
     boxes: Sequence[Path],
 ) -> Scored:
     """Scores each distinct photo once, unless the model has learned its label."""
-    model, image_encoder = photo_model(model_path, encoder, reject_rate)
+    model, image_encoder, log = photo_model(model_path, encoder, reject_rate)
     if not visible(source).exists():
         raise InputError(f"There is no folder or file {source}. Check the path.")
     if source.is_dir():
@@ -55,10 +56,11 @@ def score_files(
     if not labels:
         raise InputError(f"{source} has no labelled photo.")
     pile = embed_pile(image_encoder, found, read_boxes(boxes))
-    answers, verdicts = model.examples.answers(), model.sorter.judge(pile.features)
+    recognise(log, model.examples, as_examples(pile), image_encoder)
+    verdicts = model.sorter.judge(pile.features)
     meant = {label: str(meant_class(label, model.classes.tolist())) for label in set(labels)}
     truth = dict(zip(found.images, labels, strict=True))
-    fresh = [rows[0] for key, rows in pile.rows.items() if key not in answers]
+    fresh = [rows[0] for key, rows in pile.rows.items() if not log.class_of(key)]
     if not fresh:
         raise InputError(
             f"The model has learned the label of every photo in {source}, so they say nothing of "

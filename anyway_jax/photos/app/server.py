@@ -27,6 +27,7 @@ HOST = "127.0.0.1"
 _STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _SIDES = {"small": 256, "medium": 1024, "full": 12_000}
+_FORM = ("want-folders", "folders", "link", "xmp", "want-table", "table")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -90,6 +91,8 @@ def make_app(session: Session, token: str, port: int) -> web.Application:
             web.get("/{token}/pile", routes.pile),
             web.get("/{token}/state", routes.state),
             web.post("/{token}/change", routes.change),
+            web.post("/{token}/plan", routes.plan),
+            web.get("/{token}/progress", routes.progress),
             web.post("/{token}/finish", routes.finish),
             web.get(r"/{token}/photo/{row:[0-9]{1,9}}/{size}", routes.photo),
             web.get("/{token}/{name:[^/]*}", routes.static),
@@ -104,6 +107,7 @@ class _Routes:
         self._worker = ThreadPoolExecutor(1, "session")  # One change at a time, in order.
         self._decoders = ThreadPoolExecutor(2, "photos")
         self._thumbnail = functools.lru_cache(maxsize=8192)(as_jpeg)
+        self._progress = 0, 0
         self._worker.submit(session.warm_up)
 
     async def static(self, request: web.Request) -> web.Response:
@@ -123,15 +127,19 @@ class _Routes:
                 "in_pile": shown.in_pile,
                 "typicality": np.rint(1e4 * typicality).astype(int).tolist(),
                 "model": home.name,
-                "folders": str(home.with_name("sorted")),
-                "table": str(home.with_name("sorted.csv")),
-                "skipped": shown.photos.skipped.count,
+                "outputs": {
+                    "folders": str(home.with_name("sorted")),
+                    "table": str(home.with_name("sorted.csv")),
+                    "want-folders": True,
+                },
+                "skipped": shown.photos.skipped.lines,
+                "skipped_count": shown.photos.skipped.count,
             }
         )
 
     async def state(self, request: web.Request) -> web.Response:
         def unless_seen() -> dict[str, Any] | None:
-            self._session.follow_file()
+            self._session.follow_files()
             seen = request.query.get("seen") == str(self._session.revision)
             return None if seen else self._session.state()
 
@@ -143,30 +151,32 @@ class _Routes:
             raise InputError("The request holds no list of actions.")
 
         def apply() -> dict[str, Any]:
-            self._session.change(actions)
-            return self._session.state()
+            refused = self._session.change(actions)
+            return self._session.state() | {"refused": refused}
 
         return await self._answer(apply)
 
+    async def plan(self, request: web.Request) -> web.Response:
+        outputs = _outputs(await _body(request))
+        return await self._answer(lambda: self._session.plan(outputs))
+
     async def finish(self, request: web.Request) -> web.Response:
         body = await _body(request)
+        outputs, shown = _outputs(body), str(body.pop("plan", ""))
 
-        def path(name: str) -> Path | None:
-            text = str(body.get(name) or "").strip()
-            if "\0" in text:
-                raise InputError("A path cannot hold a null character.")
-            return Path(text).expanduser() if text else None
+        def advance(done: int, total: int) -> None:
+            self._progress = done, total
 
-        outputs = Outputs(
-            table=path("table"),
-            folders=path("folders"),
-            link=bool(body.get("link") and path("folders")),
-            xmp=bool(body.get("xmp")),
-        )
-        names = "lines", "complete"
-        return await self._answer(
-            lambda: dict(zip(names, self._session.finish(outputs), strict=True))
-        )
+        def write() -> dict[str, Any]:
+            advance(0, 0)
+            self._session.remember({name: body.get(name) for name in _FORM})
+            lines, complete = self._session.finish(outputs, shown, advance)
+            return {"lines": lines, "complete": complete}
+
+        return await self._answer(write)
+
+    async def progress(self, request: web.Request) -> web.Response:
+        return web.json_response(self._progress)
 
     async def photo(self, request: web.Request) -> web.Response:
         photos, row = self._session.shown.photos, int(request.match_info["row"])
@@ -192,6 +202,19 @@ class _Routes:
 
         text = await asyncio.get_running_loop().run_in_executor(self._worker, as_text)
         return web.json_response(text=text)
+
+
+def _outputs(form: dict[str, Any]) -> Outputs:
+    def path(name: str) -> Path | None:
+        if not form.get(f"want-{name}"):
+            return None
+        text = str(form.get(name) or "").strip()
+        if not text or "\0" in text:
+            raise InputError(f"Type a path for the {name}, or untick that box.")
+        return Path(text).expanduser()
+
+    link, xmp = bool(form.get("link") and form.get("want-folders")), bool(form.get("xmp"))
+    return Outputs(table=path("table"), folders=path("folders"), link=link, xmp=xmp)
 
 
 async def _body(request: web.Request) -> dict[str, Any]:

@@ -1,34 +1,35 @@
 """One pile and one model file. Every change is fitted and on disk before it counts."""
 
-import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anyway_jax.errors import InputError
-from anyway_jax.photos.app.answers import Action, Answers, changed, undone
-from anyway_jax.photos.app.checking import draw_check
+from anyway_jax.photos.app.actions import Action, apply
+from anyway_jax.photos.app.checking import check_result
+from anyway_jax.photos.app.refitting import Refitter
 from anyway_jax.photos.app.sorting import Shown, Sorting
+from anyway_jax.photos.app.state import as_json
+from anyway_jax.photos.embedding.boxes import Boxes
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.model import file
 from anyway_jax.photos.model.choosing import SorterOptions
-from anyway_jax.photos.model.examples import Examples, extended
+from anyway_jax.photos.model.examples import NO_EXAMPLES, Examples
+from anyway_jax.photos.model.log import QUESTION, Log
 from anyway_jax.photos.model.scorer import Space
-from anyway_jax.photos.model.training import FitSummary, PhotoModel, fit_model, with_reject_rate
+from anyway_jax.photos.model.suggestions import RECENT, has_settled
+from anyway_jax.photos.model.training import with_reject_rate
 from anyway_jax.photos.model.tree import grow_tree
+from anyway_jax.photos.model.versions import by_photo, recognise
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, writing
+from anyway_jax.photos.outputs.table import SortedPhoto
 from anyway_jax.photos.pile import Pile, labelled_photos, sorted_photos
-from anyway_jax.photos.predicting import require_no_hidden_edits
-
-MOST_LABELS, MOST_UNLABELLED = 512, 1024
-"""The photos that one fit sees, so that it keeps up with the answers. The file has every label."""
-
-_CHOOSE_AFTER = 0.2  # A change by this share in the number of labels.
-_LEAST_PER_CLASS, _UNDO_STEPS = 10, 200
+from anyway_jax.photos.predicting import as_examples, knowing, require_no_hidden_edits
+from anyway_jax.photos.sources import Sources, spent_tables
 
 
 class Session:
@@ -38,7 +39,8 @@ class Session:
         path: The model file. It need not exist.
         encoder: What embedded the pile.
         pile: The photos to sort.
-        given: Labelled photos to add. A label that the file already has for one of them stays.
+        sources: Folders and tables, of which what is new is added to the answers.
+        boxes: What their photos are cropped to.
         reject_rate: Replaces the file's.
     """
 
@@ -47,186 +49,213 @@ class Session:
         path: Path,
         encoder: Encoder,
         pile: Pile,
-        given: Examples | None = None,
+        sources: Sources | None = None,
+        boxes: Boxes | None = None,
         reject_rate: float | None = None,
     ) -> None:
         self.path, self.pile, self._encoder, self.revision = path, pile, encoder, 0
-        self._photos: dict[bytes, tuple[np.ndarray, str]] = {}
-        self._chosen: tuple[int, int, SorterOptions, FitSummary] | None = None
-        self._history: list[tuple[str, Answers, Answers]] = []
-        self._sample = [
-            pile.keys[row] for row in np.random.RandomState(0).permutation(len(pile.keys))
-        ]
+        self._refitter = Refitter(encoder)
         with file.changing(path):
-            answers, model, examples = self._read()
-            examples = extended(given, examples) if given and examples else examples or given
-            self._remember(examples)
-            for key, features, photo in zip(pile.keys, pile.features, pile.paths, strict=True):
-                self._photos[key] = features, str(photo.absolute())
-            self.shown = _shown(pile, examples)
-            self.sorting = Sorting(self.shown, answers, model)
-            start = dataclasses.replace(
-                answers,
-                labels=examples.answers() if examples else {},
-                reject_rate=answers.reject_rate if reject_rate is None else reject_rate,
+            self._stamp, self._stored = self._read()
+            stored, log = self._stored, Log(self._stored.log.entries)
+            held = stored.examples
+            if sources:
+                named = sources.read_into(log, held, encoder, boxes or {}, stored.model)
+                held = by_photo(log, [held, named])
+            recognise(log, held, as_examples(pile), encoder)
+            self._photos = by_photo(log, [held, as_examples(pile)])
+            self.shown = _shown(pile, self._photos)
+            self.sorting = Sorting(
+                self.shown, stored.log, stored.model, stored.settings.reject_rate
             )
-            if start != answers:
-                self._save(start)
+            rate = self.sorting.rate if reject_rate is None else reject_rate
+            if len(log.entries) > len(stored.log.entries) or rate != self.sorting.rate:
+                self._save(*self._fitted(log, rate))
 
     def state(self) -> dict[str, Any]:
         """The sorting, as the page receives it."""
-        undo = self._history[-1][0] if self._history else None
-        return self.sorting.as_json() | {"revision": self.revision, "undo": undo}
+        while self._notice_deletions():
+            pass
+        moved = self._stored.notes.get("moved", [])
+        return as_json(self.sorting) | {
+            "revision": self.revision,
+            "recent": {"answers": len(moved), "moved": round(sum(moved))},
+            "settled": has_settled(moved, self.shown.in_pile),
+            "outputs": self._stored.notes.get("outputs"),
+        }
 
-    def follow_file(self) -> None:
-        """Takes up what another command has written to the model file."""
-        if file.stamp(self.path) != self._stamp and self.path.exists():
-            answers, model, examples = self._read()
-            self._remember(examples)
-            self.sorting, self.revision = Sorting(self.shown, answers, model), self.revision + 1
-
-    def change(self, actions: Sequence[Action]) -> None:
-        """Applies all the actions and saves them, or else none."""
-        with explaining_paths(), file.changing(self.path):
-            self.follow_file()
-            answers, history = self.sorting.answers, list(self._history)
-            for action in actions:
-                if action.get("do") == "undo":
-                    answers = undone(answers, *history.pop()[1:]) if history else answers
-                    continue
-                after, words = self._after(answers, action)
-                history += [(words, answers, after)] * (after != answers)
-                answers = after
-            self._save(answers)
-            self._history = history[-_UNDO_STEPS:]
+    def follow_files(self) -> None:
+        """Takes up what another command has written to the model file, and deleted photos."""
+        if not (self.path if self._stamp else self.path.absolute().parent).exists():
+            raise InputError(
+                f"{self.path.absolute()} has been moved or deleted, so nothing can be saved. "
+                "Put it back, or start anyway-jax label again with its new place."
+            )
+        if file.stamp(self.path) != self._stamp:
+            stamp, stored = self._read()
+            self._photos = by_photo(stored.log, [stored.examples, as_examples(self.pile)])
+            rate, gone = stored.settings.reject_rate, self.sorting.gone
+            self._adopt(stamp, stored, Sorting(self.shown, stored.log, stored.model, rate, gone))
+        self._notice_deletions()
 
     @explaining_paths()
-    def finish(self, outputs: Outputs) -> tuple[list[str], bool]:
+    def change(self, actions: Sequence[Action]) -> dict[int, str]:
+        """Applies the actions and saves them. Returns why each refused one was, by its position.
+
+        An action whose id is in the log has been applied, so the page may safely send it again.
+        """
+        self.follow_files()  # Before the lock, which would make a moved folder again.
+        with file.changing(self.path):
+            self.follow_files()
+            sorting, log, refused = self.sorting, Log(self.sorting.log.entries), {}
+            applied = {entry.id for entry in log.entries}
+            for number, action in enumerate(actions):
+                rate = _rate_after(log, self.sorting)
+                if action.get("do") in ("check", "rate"):  # They record the sorting that they meet.
+                    sorting = self._fitted(Log(log.entries), rate)[1]
+                try:
+                    if str(action.get("id")) not in applied:
+                        apply(log, action, sorting)
+                except InputError as error:
+                    refused[number] = str(error)
+            if len(log.entries) > len(self.sorting.log.entries):
+                self._save(*self._fitted(log, _rate_after(log, self.sorting)))
+        return refused
+
+    @explaining_paths()
+    def plan(self, outputs: Outputs) -> dict[str, Any]:
+        """What `finish` would do."""
+        outputs, rows = self._sorted(outputs)
+        return outputs.plan(rows, self.pile.skipped.lines).as_json()
+
+    @explaining_paths()
+    def finish(
+        self,
+        outputs: Outputs,
+        shown: str | None = None,
+        advance: Callable[[int, int], None] = lambda done, total: None,
+    ) -> tuple[list[str], bool]:
         """Writes the sorting as the page shows it. See `Outputs.write`."""
-        self.follow_file()
+        outputs, rows = self._sorted(outputs)
+        return outputs.write(rows, {}, self.pile.skipped.lines, shown=shown, advance=advance)
+
+    @explaining_paths()
+    def remember(self, form: Mapping[str, Any]) -> None:
+        """Keeps the settings of the finish for the next time."""
+        self.follow_files()
+        with file.changing(self.path):
+            self.follow_files()
+            if self._stored.notes.get("outputs") != form:
+                notes = {**self._stored.notes, "outputs": dict(form)}
+                self._save(dataclasses.replace(self._stored, notes=notes), self.sorting)
+
+    def warm_up(self) -> None:
+        """Compiles the heads, on made-up labels if need be, so that no answer waits for that."""
+        photos = self._photos
+        if self.sorting.model:
+            self._refitter.fit(photos, set(), self._stored.settings)
+            return
+        made_up = [row % 2 if row < 6 else None for row in range(len(photos.keys))]
+        photos = dataclasses.replace(photos, labels=made_up)
+        Refitter(self._encoder).fit(photos, set(), self._stored.settings)
+
+    def _sorted(self, outputs: Outputs) -> tuple[Outputs, list[SortedPhoto]]:
+        self.follow_files()
         now = self.sorting
         if now.model is None or now.verdicts is None:
             raise InputError("No photo has a label yet. Name at least one class first.")
+        outputs = dataclasses.replace(outputs, spent=spent_tables(now.log))
         outputs.require_usable(self.pile.paths, self.path)
-        require_no_hidden_edits(outputs.table, now.model, self.pile.paths, now.verdicts)
-        rows = sorted_photos(now.model, self.pile, now.verdicts, now.unknown_groups(), now.advice)
-        return outputs.write(rows, {}, [])
+        require_no_hidden_edits(outputs, now.model, self.pile.paths, now.verdicts)
+        model = knowing(now.model, now.log, self.pile)
+        rows = sorted_photos(model, self.pile, now.verdicts, now.unknown_groups(), now.advice)
+        return outputs, [dataclasses.replace(row, step=len(now.log.entries)) for row in rows]
 
-    def warm_up(self) -> None:
-        """Compiles the heads on made-up labels, so that the first answers need not wait."""
-        made_up = {key: number % 2 for number, key in enumerate(self._sample[:6])}
-        answers = self.sorting.answers
-        self._fit(dataclasses.replace(answers, labels=answers.labels or made_up))
-        self._chosen = self._chosen if answers.labels else None
-
-    def _after(self, answers: Answers, action: Action) -> tuple[Answers, str]:
-        if action.get("do") != "check":
-            return changed(answers, action, self.shown.photos.keys)
-        if answers != self.sorting.answers:  # The sample must meet the verdicts of these answers.
-            sorting = Sorting(self.shown, answers, self._fit(answers)[0])
-        else:
-            sorting = self.sorting
-        check = draw_check(answers, self.pile.keys, sorting.verdict_names(), action.get("size"))
-        return dataclasses.replace(answers, check=check), "start a check"
-
-    def _read(self) -> tuple[Answers, PhotoModel | None, Examples | None]:
+    def _read(self) -> tuple[str | None, file.Stored]:
         stamp, stored = file.stamp(self.path), file.read_labels(self.path)
-        if stored and stored.encoder != self._encoder:
-            raise InputError(f"{self.path} now has another encoder. Start anyway-jax label again.")
-        self._stamp = stamp
-        self._settings = stored.settings if stored else SorterOptions()
-        self._notes = dict(stored.notes) if stored else {}
-        self._stored_keys = stored.examples.keys if stored else []
-        answers = Answers(
-            labels=stored.examples.answers() if stored else {},
-            reject_rate=self._settings.reject_rate,
-            **self._notes.get("page", {}),
-        )
-        if stored is None or stored.model is None:
-            return answers, None, stored.examples if stored else None
-        return answers, with_reject_rate(stored.model, answers.reject_rate), stored.examples
-
-    def _remember(self, examples: Examples | None) -> None:
-        if examples:
-            known = zip(
-                examples.keys, zip(examples.features, examples.names, strict=True), strict=True
+        if stored is None:
+            empty: dict[str, Any] = {"examples": NO_EXAMPLES, "notes": {}, "model": None}
+            return stamp, file.Stored(
+                encoder=self._encoder, settings=SorterOptions(), log=Log(), **empty
             )
-            self._photos = dict(known) | self._photos
+        if stored.encoder != self._encoder:
+            raise InputError(f"{self.path} now has another encoder. Start anyway-jax label again.")
+        model = stored.model and with_reject_rate(stored.model, stored.settings.reject_rate)
+        return stamp, dataclasses.replace(stored, encoder=self._encoder, model=model)
 
-    def _save(self, answers: Answers) -> None:
-        model, before = self.sorting.model, self.sorting.answers
-        if model is not None and answers.labels == before.labels:
-            model, examples = with_reject_rate(model, answers.reject_rate), model.examples
+    def _fitted(self, log: Log, rate: float) -> tuple[file.Stored, Sorting]:
+        before, stored = self.sorting, self._stored
+        settings = dataclasses.replace(stored.settings, reject_rate=rate)
+        if stored.model and log.labels() == before.log.labels():
+            model, examples = with_reject_rate(stored.model, rate), stored.examples
         else:
-            model, examples = self._fit(answers)
-        notes = self._notes | {"page": answers.notes()}
+            labels = [log.label_of(key) for key in self._photos.keys]
+            photos = dataclasses.replace(self._photos, labels=labels)
+            kept = {key for key in photos.keys if log.photo(key) in log.answers}
+            model, examples = self._refitter.fit(photos, kept | {*stored.examples.keys}, settings)
+        sorting = Sorting(self.shown, log, model, rate, before.gone)
+        notes = {**stored.notes, "moved": _moved(stored.notes.get("moved", []), before, sorting)}
         notes |= {"boxes": True} if any(self.pile.boxes) else {}
-        settings = dataclasses.replace(self._settings, reject_rate=answers.reject_rate)
+        parts = {"settings": settings, "examples": examples, "notes": notes, "model": model}
+        return dataclasses.replace(stored, log=log, **parts), sorting
+
+    def _save(self, stored: file.Stored, sorting: Sorting) -> None:
         with writing(MODEL, self.path):
-            if model is None:
-                file.write_unfitted(self.path, self._encoder, settings, examples, notes)
-            else:
-                file.write_model(self.path, dataclasses.replace(model, notes=notes))
-        self._stamp = file.stamp(self.path)
-        self.sorting, self.revision = Sorting(self.shown, answers, model), self.revision + 1
+            file.write_model(self.path, stored)
+        self._adopt(file.stamp(self.path), stored, sorting)
 
-    def _fit(self, answers: Answers) -> tuple[PhotoModel | None, Examples]:
-        """The model, and the examples for its file, with those that the fit saw in front."""
-        labels, by_class = answers.labels, collections.defaultdict(list)
-        for key, label in labels.items():
-            by_class[label].append(key)
-        room = max(MOST_LABELS // max(len(by_class), 1), _LEAST_PER_CLASS)
-        # By digest, which is as good as at random, and does not depend on the order of answers.
-        seen = [key for keys in by_class.values() for key in sorted(keys)[:room]]
-        others = (
-            key for key in dict.fromkeys([*self._sample, *self._stored_keys]) if key not in labels
-        )
-        seen += [key for key, _ in zip(others, range(MOST_UNLABELLED), strict=False)]
-        keys = list(dict.fromkeys([*seen, *labels, *self._stored_keys]))
-        examples = Examples(
-            features=np.stack([self._photos[key][0] for key in keys]),
-            labels=[labels.get(key) for key in keys],
-            keys=keys,
-            names=[self._photos[key][1] for key in keys],
-        )
-        if not labels:
-            return None, examples
-        settings = dataclasses.replace(self._settings, reject_rate=answers.reject_rate)
-        fixed = self._recent_choice(len(labels), len(by_class))
-        fast = dataclasses.replace(settings, **fixed)
-        model, _ = fit_model(examples.take(range(len(seen))), self._encoder, fast)
-        if not fixed:
-            self._chosen = len(labels), len(by_class), settings, model.summary
-        return dataclasses.replace(model, examples=examples, settings=settings), examples
+    def _adopt(self, stamp: str | None, stored: file.Stored, sorting: Sorting) -> None:
+        self._stamp, self._stored, self.sorting = stamp, stored, sorting
+        self.revision += 1
 
-    def _recent_choice(self, labels: int, classes: int) -> dict[str, Any]:
-        """Comparing the heads takes most of a fit's time, and a few labels seldom matter to it."""
-        if self._chosen is None:
-            return {}
-        then, classes_then, settings, summary = self._chosen
-        same = (
-            dataclasses.replace(settings, reject_rate=self._settings.reject_rate) == self._settings
-        )
-        if not same or classes != classes_then or abs(labels - then) > _CHOOSE_AFTER * then:
-            return {}
-        return {"head": summary.head, "use_unlabelled": summary.uses_unlabelled}
+    def _notice_deletions(self) -> bool:
+        """Looks only at the photos that would be asked about, and at those that were gone."""
+        now, paths = self.sorting, self.shown.photos.paths
+        check = check_result(now)
+        rows = [
+            *now.gone,
+            *(one.row for one in now.advice.questions),
+            *(check or {}).get("rows", ()),
+        ]
+        gone = frozenset(row for row in rows if not paths[row].is_file())
+        if gone != now.gone:
+            self._adopt(self._stamp, self._stored, dataclasses.replace(now, gone=gone))
+        return gone != now.gone
 
 
-def _shown(pile: Pile, examples: Examples | None) -> Shown:
-    photos = pile
-    if examples is not None:
-        outside = [row for row, key in enumerate(examples.keys) if key not in pile.rows]
-        examples = examples.take(outside)
-        rows = {
-            path: row for own in labelled_photos(examples).values() for path, row in own.items()
-        }
-        more = examples.take(list(rows.values()))
-        photos = dataclasses.replace(
-            pile,
-            paths=[*pile.paths, *rows],
-            keys=pile.keys + more.keys,
-            features=np.concatenate([pile.features, more.features]),
-            boxes=pile.boxes + [None] * len(rows),
-        )
+def _rate_after(log: Log, before: Sorting) -> float:
+    """An undo puts the earlier rate back, unless a command has set another since."""
+    rate, moves = before.rate, {e.id: e.value for e in log.entries if e.kind == "rate"}
+    for entry in log.entries[len(before.log.entries) :]:
+        if entry.kind == "rate":
+            rate = entry.value[1]
+        elif entry.kind == "undo" and entry.of in moves and moves[entry.of][1] == rate:
+            rate = moves[entry.of][0]
+    return rate
+
+
+def _moved(recent: list[float], before: Sorting, after: Sorting) -> list[float]:
+    """For each of the last answers to questions, the photos that it moved to another class."""
+    new = after.log.entries[len(before.log.entries) :]
+    answers = sum(entry.kind == "label" and entry.source == QUESTION for entry in new)
+    if not answers:
+        return recent if after.model else []
+    now = [after.log.now(of) for of in before.ids]
+    then = np.array([after.ids.index(of) if of else -1 for of in now] + [-1])[before.best]
+    moved = int(np.sum((then != after.best) & after.open))
+    return [*recent, *[moved / answers] * answers][-RECENT:]
+
+
+def _shown(pile: Pile, examples: Examples) -> Shown:
+    examples = examples.take([row for row, key in enumerate(examples.keys) if key not in pile.rows])
+    rows = {path: row for own in labelled_photos(examples).values() for path, row in own.items()}
+    more = examples.take(list(rows.values()))
+    photos = dataclasses.replace(
+        pile,
+        paths=[*pile.paths, *rows],
+        keys=pile.keys + more.keys,
+        features=np.concatenate([pile.features, more.features]),
+        boxes=pile.boxes + [None] * len(rows),
+    )
     points = Space().place(photos.features)
     return Shown(photos=photos, in_pile=len(pile.paths), points=points, tree=grow_tree(points))

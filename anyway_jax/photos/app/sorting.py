@@ -1,23 +1,21 @@
-"""How the pile is sorted under some answers, and that sorting as the page receives it."""
+"""How the pile is sorted under some answers."""
 
+import collections
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
 from anyway_jax.datasets.names import reading_order
-from anyway_jax.photos.app.answers import Answers
-from anyway_jax.photos.app.checking import check_result
 from anyway_jax.photos.model.distances import by_size
+from anyway_jax.photos.model.log import QUESTION, Log
 from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
-from anyway_jax.photos.model.suggestions import Advice, advise
-from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
+from anyway_jax.photos.model.suggestions import Advice, Mask, advise
+from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.model.tree import Tree, halves
 from anyway_jax.photos.pile import Pile
 
-_RATES = np.arange(51) / 100
-_QUESTIONS, _LIKELY, _SEEN_IN_SPLIT = 40, 4, 1000
+_QUESTIONS, _SEEN_IN_SPLIT = 40, 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,7 +23,7 @@ class Shown:
     """The photos that the page can show: the pile, then labelled examples from elsewhere.
 
     Attributes:
-        photos: All of them.
+        photos: All of them. Each keeps its row for as long as the page is served.
         in_pile: How many are the pile's.
         points: Their embeddings at length 1.
         tree: Their clusters.
@@ -39,26 +37,57 @@ class Shown:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sorting:
-    """Without a label there is no model, and every photo is unknown."""
+    """Without a label there is no model, and every photo is unknown.
+
+    Attributes:
+        shown: The photos.
+        log: The answers, to which nothing may be added any more.
+        model: What was fitted on them.
+        rate: The share of known photos that may be called unknown.
+        gone: The rows whose files have been found missing.
+    """
 
     shown: Shown
-    answers: Answers
+    log: Log
     model: PhotoModel | None
+    rate: float
+    gone: frozenset[int] = frozenset()
 
     @functools.cached_property
-    def names(self) -> list[str]:
-        """The classes, in the order in which the page numbers them."""
-        return sorted(self.answers.by_name(), key=reading_order)
+    def ids(self) -> list[str]:
+        """The classes, in the order in which they are numbered here."""
+        return sorted(self.log.names, key=lambda of: reading_order(str(self.log.names[of])))
+
+    @functools.cached_property
+    def photos(self) -> list[bytes]:
+        """Each row's photo, as the log knows it."""
+        return [self.log.photo(key) for key in self.shown.photos.keys]
+
+    @functools.cached_property
+    def rows(self) -> dict[bytes, list[int]]:
+        """Each photo's rows."""
+        found = collections.defaultdict(list)
+        for row, photo in enumerate(self.photos):
+            found[photo].append(row)
+        return dict(found)
 
     @functools.cached_property
     def labels(self) -> Numbers:
         """Each row's label, or -1."""
-        labels, rows = np.full(len(self.shown.points), -1), self.shown.photos.rows
-        numbers = {name: number for number, name in enumerate(self.names)}
-        for key, label in self.answers.labels.items():
-            for row in rows.get(key, ()):
-                labels[row] = numbers[str(label)]
-        return labels
+        numbers: dict[str | None, int] = {of: number for number, of in enumerate(self.ids)}
+        return np.array([numbers.get(self.log.class_of(photo), -1) for photo in self.photos])
+
+    @functools.cached_property
+    def open(self) -> Mask:
+        """The pile's photos that have no label, and can be shown."""
+        rows = np.arange(len(self.labels))
+        return (self.labels < 0) & (rows < self.shown.in_pile) & ~np.isin(rows, list(self.gone))
+
+    @functools.cached_property
+    def numbers(self) -> Numbers:
+        """The number of each of the model's classes."""
+        numbers = {self.log.names[of]: number for number, of in enumerate(self.ids)}
+        return np.array([numbers[y] for y in (self.model.classes.tolist() if self.model else ())])
 
     @functools.cached_property
     def verdicts(self) -> Verdicts | None:
@@ -66,35 +95,57 @@ class Sorting:
         return self.model.sorter.judge(features, exact=False) if self.model else None
 
     @functools.cached_property
-    def unknown(self) -> np.ndarray:
+    def best(self) -> Numbers:
+        """Each row's likeliest class, or -1 without a model."""
+        return self.numbers[self.verdicts.best] if self.verdicts else np.full(len(self.labels), -1)
+
+    @functools.cached_property
+    def unknown(self) -> Mask:
         return (self.labels < 0) & (True if self.verdicts is None else ~self.verdicts.known)
 
     @functools.cached_property
     def groups(self) -> Numbers:
         """The group that each row has if it is unknown, after the user's splits and merges."""
-        groups, rows_of = self.shown.tree.groups.copy(), self.shown.photos.rows
-        for kind, *photos in self.answers.regroupings:
-            named = [rows[0] for photo in photos if (rows := rows_of.get(bytes.fromhex(photo)))]
+        groups = self.shown.tree.groups.copy()
+        for entry in (entry for entry in self.log.live if entry.kind in ("split", "join")):
+            named = self._rows_of(entry.photos)
             members = np.flatnonzero(np.isin(groups, groups[named]))
             seen = members[self.unknown[members]]
-            if kind == "merge" and named:
+            if entry.kind == "join" and named:
                 groups[members] = groups[named[0]]
             elif len(seen) > 1:
-                seen = seen[:: -(-len(seen) // _SEEN_IN_SPLIT)]
-                groups[members[halves(self.shown.tree.points, seen, members)]] = groups.max() + 1
+                groups[self.half_of(members, seen)] = groups.max() + 1
         return groups
 
     @functools.cached_property
-    def advice(self) -> Advice:
-        askable = (self.labels < 0) & (np.arange(len(self.labels)) < self.shown.in_pile)
-        return advise(self.shown.tree, self.labels, self.verdicts, askable, _QUESTIONS)
+    def second_groups(self) -> dict[int, int]:
+        """For each row in a second group, the part of it that the user's splits have made."""
+        parts = np.zeros(len(self.labels), int)
+        for number, entry in enumerate((e for e in self.log.live if e.kind == "part"), 1):
+            parts[self._rows_of(entry.photos)] = number
+        return {int(row): int(parts[row]) for row in np.flatnonzero(self.advice.second_groups)}
 
-    def verdict_names(self) -> list[str | None]:
-        """Each pile photo's class, or None if it is unknown."""
-        if self.verdicts is None:
-            return [None] * self.shown.in_pile
-        pairs = zip(self._numbers[self.verdicts.best], self.unknown, strict=True)
-        return [None if unknown else self.names[best] for best, unknown in pairs]
+    @functools.cached_property
+    def skipped(self) -> Mask:
+        """The open rows that the user has passed over in the questions."""
+        skipped = np.zeros(len(self.labels), bool)
+        for entry in (e for e in self.log.live if e.kind == "skip" and e.source == QUESTION):
+            skipped[self._rows_of(entry.photos) if entry.photos else slice(None)] = bool(
+                entry.photos
+            )
+        return skipped & self.open
+
+    @functools.cached_property
+    def advice(self) -> Advice:
+        tree, verdicts = self.shown.tree, self.verdicts
+        return advise(tree, self.labels, verdicts, self.open, _QUESTIONS, skipped=self.skipped)
+
+    def half_of(self, rows: list[int] | Numbers, seen: Numbers | None = None) -> list[int]:
+        """The rows on one side, when those `seen`, or else all of them, are cut in two."""
+        rows = np.asarray(rows)
+        seen = rows if seen is None else seen
+        seen = seen[:: -(-len(seen) // _SEEN_IN_SPLIT)]
+        return rows[halves(self.shown.tree.points, seen, rows)].tolist()
 
     def unknown_groups(self) -> Numbers:
         """Each pile photo's group, from 0 for the largest; -1 if it is known."""
@@ -103,46 +154,5 @@ class Sorting:
         numbers[unknown] = by_size(groups[unknown])
         return numbers
 
-    def as_json(self) -> dict[str, Any]:
-        """All that changes with an answer. Shares and cosines are in millionths."""
-        check = check_result(self.answers, self.shown.photos.rows)
-        found = {
-            "classes": self.names,
-            "label": self.labels.tolist(),
-            "group": self.groups.tolist(),
-            "rate": self.answers.reject_rate,
-            "questions": [dataclasses.asdict(question) for question in self.advice.questions],
-            "check": check,
-            "model": None,
-        }
-        if self.model is None or self.verdicts is None:
-            return found
-        model, verdicts = self.model, self.verdicts
-        asked = [one.row for one in self.advice.questions] + (check["rows"] if check else [])
-        chances = model.sorter.probabilities(self.shown.photos.features[asked or [0]])
-        likely = self._numbers[np.argsort(-chances, 1)[:, :_LIKELY]].tolist()
-        thresholds = [with_reject_rate(model, rate).sorter.threshold for rate in _RATES.tolist()]
-        found["model"] = {
-            "best": self._numbers[verdicts.best].tolist(),
-            "second": self._numbers[verdicts.second].tolist(),
-            "confidence": _millionths(verdicts.confidence),
-            "familiarity": _millionths(verdicts.familiarity),
-            "threshold": 1e6 * model.sorter.threshold,
-            "thresholds": [1e6 * threshold for threshold in thresholds],
-            "guessed": bool(model.summary.warning),
-            "second_groups": np.flatnonzero(self.advice.second_groups).tolist(),
-            "likely": dict(zip(asked, likely, strict=False)),
-        }
-        return found
-
-    @functools.cached_property
-    def _numbers(self) -> Numbers:
-        """The page's number for each of the model's classes."""
-        numbers = {name: number for number, name in enumerate(self.names)}
-        return np.array(
-            [numbers[str(y)] for y in (self.model.classes.tolist() if self.model else ())]
-        )
-
-
-def _millionths(values: np.ndarray) -> list[int]:
-    return np.rint(1e6 * values.astype(float)).astype(int).tolist()
+    def _rows_of(self, keys: tuple[bytes, ...]) -> list[int]:
+        return [row for key in keys for row in self.rows.get(self.log.photo(key), ())]

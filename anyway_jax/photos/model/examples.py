@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import numbers
 import reprlib
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,8 @@ class Examples:
         pairs = zip(self.keys, self.labels, strict=True)
         return {key: label for key, label in pairs if key and label is not None}
 
-    def forgetting(self, keys: Collection[bytes]) -> "Examples":
-        """The same rows, with these images unlabelled."""
-        pairs = zip(self.keys, self.labels, strict=True)
-        return dataclasses.replace(self, labels=[None if k in keys else y for k, y in pairs])
+
+NO_EXAMPLES = Examples(features=np.empty((0, 0), np.float32), labels=[], keys=[], names=[])
 
 
 def of_images(embedded: Embedded, images: Sequence[ImageLike], labels: Sequence[Any]) -> Examples:
@@ -105,11 +103,7 @@ def without_copies(examples: Examples) -> tuple[Examples, Copies]:
 
 
 def extended(old: Examples, new: Examples) -> Examples:
-    """Both, where a new label for an image replaces its old one."""
-    if not old.labels or not new.labels:
-        return old if old.labels else new
-    relabelled = {key for key, label in zip(new.keys, new.labels, strict=True) if label is not None}
-    old = old.take([row for row, key in enumerate(old.keys) if not key or key not in relabelled])
+    """The rows of both."""
     return Examples(
         features=np.concatenate([old.features, new.features]),
         labels=old.labels + new.labels,

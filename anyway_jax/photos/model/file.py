@@ -18,11 +18,13 @@ from anyway_jax.locations import visible
 from anyway_jax.photos.embedding.encoder import Encoder, Source, reopen
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import Examples, number_classes
+from anyway_jax.photos.model.log import Entry, Log
 from anyway_jax.photos.model.scorer import Sorter, Space, StoredHead
 from anyway_jax.photos.model.training import FitSummary, PhotoModel
+from anyway_jax.photos.upgrade_model import model_with_log
 
-FORMAT = 2
-"""Format 1 has no notes, no tiles and no held-out familiarity, and always has a sorter."""
+FORMAT = 3
+"""Formats 1 and 2 have no log. Format 1 also has no tiles and no held-out familiarity."""
 
 _KIND = "anyway_jax photo model"
 _ARRAY = "$array"
@@ -40,7 +42,16 @@ class Stored:
     settings: SorterOptions
     examples: Examples
     notes: Mapping[str, Any]
+    log: Log
     model: PhotoModel | None
+
+    @classmethod
+    def of(cls, model: PhotoModel, log: Log) -> "Stored":
+        """A fitted model, and the answers behind its labels."""
+        parts = {
+            name: getattr(model, name) for name in ("encoder", "settings", "examples", "notes")
+        }
+        return cls(**parts, log=log, model=model)
 
 
 @contextlib.contextmanager
@@ -50,66 +61,53 @@ def changing(path: Path) -> Iterator[None]:
         yield
 
 
-def write_model(path: Path, model: PhotoModel) -> None:
+def write_model(path: Path, stored: Stored) -> None:
     """Replaces the file whole, or leaves it as it was. Call it within `changing`."""
-    for label in model.classes.tolist():
+    model, examples = stored.model, stored.examples
+    for label in {*examples.labels, *stored.log.names.values()} - {None}:
         if not isinstance(label, str | int | float):
             raise InputError(f"Cannot save the label {label!r}. Use strings or numbers as labels.")
-    parts = {name: getattr(model, name) for name in ("encoder", "settings", "sorter", "notes")}
-    _write(path, parts | {"evidence": model.summary}, model.examples)
-
-
-def write_unfitted(
-    path: Path,
-    encoder: Encoder,
-    settings: SorterOptions,
-    examples: Examples,
-    notes: Mapping[str, Any],
-) -> None:
-    """`write_model` for examples that have no label."""
-    _write(
-        path, {"encoder": encoder, "settings": settings, "sorter": None, "notes": notes}, examples
-    )
-
-
-def _write(path: Path, parts: dict[str, Any], examples: Examples) -> None:
-    rows = vars(examples) | {"keys": [key.hex() for key in examples.keys]}
+    parts = {
+        "encoder": stored.encoder,
+        "settings": stored.settings,
+        "notes": stored.notes,
+        "sorter": model and model.sorter,
+        "evidence": model and model.summary,
+        "examples": vars(examples) | {"keys": [key.hex() for key in examples.keys]},
+        "log": [vars(e) | {"photos": [key.hex() for key in e.photos]} for e in stored.log.entries],
+    }
     arrays: dict[str, np.ndarray] = {}
-    document = _packed(parts | {"examples": rows}, "", arrays)
+    document = _packed(parts, "", arrays)
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": checksum(arrays)}
     with atomic.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def read_model(path: Path, encoder: Source | None = None) -> PhotoModel:
+def read_model(path: Path, encoder: Source | None = None) -> tuple[PhotoModel, Log]:
     """Reads the file, ready to embed images. `encoder` is as in `reopen`."""
-    model = read_stored(path)
-    if model.encoder is None:
-        if encoder is not None:
-            raise InputError(f"{path} was fitted on embeddings, so it takes no encoder.")
-        return model
-    return dataclasses.replace(model, encoder=reopen(model.encoder, encoder))
-
-
-def read_stored(path: Path) -> PhotoModel:
-    """Reads the file, or says what is wrong with it. Its encoder is unchecked, and must not run."""
     if not visible(path).is_file():
         raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
-    if (model := _read(path).model) is None:
+    stored = _read(path)
+    if (model := stored.model) is None:
         raise InputError(f"{path} has no labels yet. Give it some, with anyway-jax label or fit.")
-    return model
+    if model.encoder is not None:
+        return dataclasses.replace(model, encoder=reopen(model.encoder, encoder)), stored.log
+    if encoder is not None:
+        raise InputError(f"{path} was fitted on embeddings, so it takes no encoder.")
+    return model, stored.log
 
 
 def read_labels(path: Path) -> Stored | None:
-    """`read_stored`, for a file that may have no labels, or be empty or missing."""
+    """Reads a file that may be empty or missing. Its encoder is unchecked, and must not run."""
     return _read(path) if visible(path).is_file() and path.stat().st_size else None
 
 
 def _read(path: Path) -> Stored:
     try:
-        arrays = _read_arrays(path)
-        return _stored(_unpacked(json.loads(arrays["document"].tobytes()), arrays))
+        arrays, number = _read_arrays(path)
+        document = _unpacked(json.loads(arrays["document"].tobytes()), arrays)
+        return _stored(document if number == FORMAT else model_with_log(document))
     except InputError:
         raise
     except OSError as error:
@@ -135,7 +133,7 @@ def is_model_file(path: Path) -> bool:
         return f'"kind":"{_KIND}"'.encode() in file.read(1000)
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], int]:
     path.open("rb").close()  # safetensors reports a closed file as a missing one.
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata() or {}
@@ -149,7 +147,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if checksum(arrays) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
-    return arrays
+    return arrays, int(metadata["format"])
 
 
 def _packed(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -180,10 +178,11 @@ def _stored(parts: dict[str, Any]) -> Stored:
         "encoder": encoder,
         "settings": SorterOptions(**parts["settings"]),
         "examples": Examples(**examples | {"keys": list(map(bytes.fromhex, examples["keys"]))}),
-        "notes": parts.get("notes", {}),
+        "notes": parts["notes"],
     }
+    log = Log(Entry(**e | {"photos": tuple(map(bytes.fromhex, e["photos"]))}) for e in parts["log"])
     if sorter is None:
-        return Stored(**common, model=None)
+        return Stored(**common, log=log, model=None)
     inner = {"space": Space(**sorter["space"]), "head": StoredHead(**sorter["head"])}
     model = PhotoModel(
         **common,
@@ -191,4 +190,4 @@ def _stored(parts: dict[str, Any]) -> Stored:
         sorter=Sorter(**sorter | inner),
         summary=FitSummary(**parts["evidence"]),
     )
-    return Stored(**common, model=model)
+    return Stored(**common, log=log, model=model)

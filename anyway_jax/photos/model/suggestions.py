@@ -5,7 +5,7 @@ The constants were chosen on validation classes, with benchmarks/questions.py.
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -22,6 +22,9 @@ APART = 0.4
 
 SURE = 0.95
 """Any other cluster is asked about only if the mean confidence in it is below this."""
+
+RECENT, SETTLED = 10, 0.02
+"""More answers no longer help once so many in a row have moved less than this share of the pile."""
 
 _CLEAR_GAP = 5.0  # Cutting one normal distribution in two gives 2.7.
 _FEWEST, _MOST_SPLITS = 3, 400
@@ -65,7 +68,12 @@ def advise_with(model: PhotoModel, features: Matrix, askable: Mask, count: int) 
 
 
 def advise(
-    tree: Tree, labels: Numbers, verdicts: Verdicts | None, askable: Mask, count: int
+    tree: Tree,
+    labels: Numbers,
+    verdicts: Verdicts | None,
+    askable: Mask,
+    count: int,
+    skipped: Mask | None = None,
 ) -> Advice:
     """The most typical photo of each cluster that is apart or in doubt, then the closest calls.
 
@@ -75,7 +83,13 @@ def advise(
         verdicts: What the model makes of each row, if there is one.
         askable: The rows that may be asked about.
         count: The most questions.
+        skipped: Rows that the user has passed over. Their clusters are not asked about again.
     """
+    if skipped is not None and skipped.any():
+        others = advise(tree, np.where(skipped, 0, labels), verdicts, askable & ~skipped, count)
+        return dataclasses.replace(
+            advise(tree, labels, verdicts, askable, count), questions=others.questions
+        )
     clusters = list(itertools.islice(_without_labels(tree, labels >= 0), max(count, 40)))
     # With one class, every photo has the confidence 1, which says nothing.
     rivals = verdicts is not None and bool(verdicts.best.any() or verdicts.second.any())
@@ -98,6 +112,11 @@ def advise(
         classes = np.where(askable & verdicts.known, verdicts.best, -1)
         hidden = _second_groups([rows for rows, apart in clusters if apart], classes)
     return Advice(questions=list(questions.values()), second_groups=hidden)
+
+
+def has_settled(moved: Sequence[float], photos: int) -> bool:
+    """Whether to stop asking, given the photos that each answer has moved to another class."""
+    return len(moved) >= RECENT and sum(moved[-RECENT:]) < SETTLED * photos
 
 
 def _without_labels(tree: Tree, labelled: Mask) -> Iterator[tuple[Numbers, bool]]:

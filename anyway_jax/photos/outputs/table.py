@@ -3,6 +3,7 @@
 import codecs
 import csv
 import dataclasses
+import hashlib
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -17,8 +18,9 @@ from anyway_jax.photos.embedding.boxes import Box
 
 _FIRST = ("path", "label", "confidence", "known", "group", "corrected", "second", "label_next")
 _SECOND = (*_FIRST, "answered", "original_label", "photo_id")
-COLUMNS = (*_SECOND, "familiarity", "crop_box")
-"""Format 3. Format 1 has the first eight, and format 2 eleven. New columns go at the end."""
+_THIRD = (*_SECOND, "familiarity", "crop_box")
+COLUMNS = (*_THIRD, "model_step")
+"""Format 4. New columns go at the end."""
 
 _PHOTO_ID = re.compile(r"sha256:([0-9a-f]{64})", re.IGNORECASE)
 _WRITTEN = {
@@ -30,6 +32,7 @@ _WRITTEN = {
     "answered": "true|false",
     "photo_id": _PHOTO_ID.pattern,
     "familiarity": r"-?[01]\.\d{4}",
+    "model_step": r"\d+",
 }
 
 _MONTH = (
@@ -66,6 +69,7 @@ class SortedPhoto:
         familiarity: Its similarity to the nearest prototype, which decides `known`.
         in_second_group: Whether it lies in a cluster apart from its class's labelled images.
         box: What it was cropped to.
+        step: The length of the model's log, which tells this sorting from a later one.
     """
 
     path: Path
@@ -81,6 +85,7 @@ class SortedPhoto:
     familiarity: float = 0.0
     in_second_group: bool = False
     box: Box | None = None
+    step: int = 0
 
 
 def write_predictions(table: Path, photos: Sequence[SortedPhoto]) -> None:
@@ -101,6 +106,7 @@ def write_predictions(table: Path, photos: Sequence[SortedPhoto]) -> None:
             f"sha256:{photo.key.hex()}",
             f"{photo.familiarity:.4f}",
             as_text(str(photo.box or "")),
+            str(photo.step),
         )
         for photo in photos
     ]
@@ -126,11 +132,35 @@ def is_as_written(table: Path) -> bool:
         rows = [dict(zip(header, cells, strict=True)) for cells in lines]
     except (InputError, csv.Error, ValueError):
         return False
-    return tuple(header) in (COLUMNS, _SECOND, _FIRST) and all(
+    return tuple(header) in (COLUMNS, _THIRD, _SECOND, _FIRST) and all(
         row.get("original_label", row["label"]) == row["label"]
         and all(re.fullmatch(form, row[name]) for name, form in _WRITTEN.items() if name in row)
         for row in rows
     )
+
+
+def spent_digest(table: Path) -> bytes | None:
+    """The file's SHA-256, if it is a prediction CSV that holds no work but its corrections.
+
+    A spreadsheet may have saved it, with another separator and its numbers spelt otherwise.
+    """
+    try:
+        content = table.read_bytes()
+        text, _ = decode(read_bytes(table), str(table))
+        header, *lines = [cells for _, cells in split_rows(text, re.findall("[,;\t]", text)[0])]
+        rows = [dict(zip(header, cells, strict=True)) for cells in lines]
+    except (InputError, OSError, csv.Error, ValueError, IndexError):
+        return None
+    plain = (row.get(name, "") for row in rows for name in ("confidence", "group", "label_next"))
+    is_ours = tuple(header) in (COLUMNS, _THIRD, _SECOND)
+    has_notes = not all(re.fullmatch(r"[\d.,]*", cell) for cell in plain)
+    return hashlib.sha256(content).digest() if is_ours and not has_notes else None
+
+
+def step_in(row: Row) -> int:
+    """The length of the model's log when the row was written, or 0 if the row does not give it."""
+    cell = row.cells.get("modelstep", "")
+    return int(cell) if cell.isdecimal() else 0
 
 
 def correction_in(row: Row) -> str:

@@ -1,0 +1,67 @@
+"""Knowing a photo again when its file has changed: a rating or a keyword leaves the pixels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.spatial import KDTree
+
+from anyway_jax.datasets.given_images import open_given
+from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.embedding.encoder import Encoder
+from anyway_jax.photos.model.examples import Examples
+from anyway_jax.photos.model.log import Log
+
+_ROUNDING = 1e-4  # As a share of an embedding's length. Saving a JPEG again moves it far more.
+_TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
+_MOST_TURNED = 100  # A card that was filled again has another photo under every name.
+
+
+def recognise(log: Log, held: Examples, found: Examples, encoder: Encoder) -> None:
+    """Logs each file in `found` that is new to the log, but shows a photo that it knows.
+
+    The same pixels give the same embedding. Only the orientation is metadata that changes them, so
+    a file that has taken a known photo's place is also tried turned.
+    """
+    held = held.take([row for row, key in enumerate(held.keys) if log.photo(key) in log.answers])
+    found = found.take([r for r, key in enumerate(found.keys) if log.photo(key) not in log.answers])
+    if not held.keys or not found.keys:
+        return
+    # A search in a few directions is quick, and as good as one in all for an exact twin.
+    directions = np.random.default_rng(0).normal(size=(held.features.shape[1], 8))
+    nearest = KDTree(held.features @ directions).query(found.features @ directions)[1]
+    is_twin = _distances(held.features[nearest], found.features) < _ROUNDING
+    twins = {int(row): int(nearest[row]) for row in np.flatnonzero(is_twin)}
+
+    places = {Path(name).absolute(): row for row, name in enumerate(held.names)}
+    paths = [Path(name).absolute() for name in found.names]
+    replaced = [(r, places[path]) for r, path in enumerate(paths) if path in places]
+    replaced.sort(key=lambda pair: _distances(held.features[pair[1]], found.features[pair[0]]))
+    for row, old in [(r, old) for r, old in replaced if r not in twins][:_MOST_TURNED]:
+        if paths[row].is_file() and _is_turned(paths[row], held.features[old], encoder):
+            twins[row] = old
+    if same := {found.keys[row]: held.keys[old] for row, old in twins.items()}:
+        log.add("files", "same", [*same, *same.values()])
+
+
+def _is_turned(path: Path, features: np.ndarray, encoder: Encoder) -> bool:
+    image = open_given(path, str(path), (encoder.tiles + 1) * max(encoder.input_shape[:2]))
+    turned = embed_images(encoder, [image.transpose(turn) for turn in _TURNS]).features
+    return bool(_distances(features, turned).min() < _ROUNDING)
+
+
+def _distances(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(old - new, axis=-1) / (np.linalg.norm(old, axis=-1) + 1e-30)
+
+
+def by_photo(log: Log, parts: Sequence[Examples]) -> Examples:
+    """One row for each photo, from its last file among these, with the label that the log gives."""
+    rows = {log.photo(key): (part, row) for part in parts for row, key in enumerate(part.keys)}
+    chosen = list(rows.values())
+    return Examples(
+        features=np.array([part.features[row] for part, row in chosen], np.float32),
+        labels=[log.label_of(photo) for photo in rows],
+        keys=[part.keys[row] for part, row in chosen],
+        names=[part.names[row] for part, row in chosen],
+    )
