@@ -8,7 +8,7 @@ from anyway_jax.datasets.names import composed
 from anyway_jax.errors import InputError
 from anyway_jax.photos.app.checking import draw_check
 from anyway_jax.photos.app.sorting import Sorting
-from anyway_jax.photos.model.log import CHECK, PAGE, QUESTION, Entry, Log
+from anyway_jax.photos.model.log import CHECK, PAGE, QUESTION, Log
 
 Action = Mapping[str, Any]
 
@@ -16,7 +16,7 @@ _LONGEST_NAME = 200
 
 
 def apply(log: Log, action: Action, sorting: Sorting) -> None:
-    """Adds the action's entry, under the action's id, or refuses it.
+    """Adds the action's entry, under the action's `id` and `words`, or refuses it.
 
     | do | Its other fields |
     | --- | --- |
@@ -33,9 +33,11 @@ def apply(log: Log, action: Action, sorting: Sorting) -> None:
     kind, entry_id = action.get("do"), str(action.get("id") or len(log.entries))
     source = action.get("in") if action.get("in") in (QUESTION, CHECK) else PAGE
 
+    words = str(action.get("words", kind))
+
     def add(kind: str, rows: list[int] | None = None, **fields: Any) -> None:
         keys = dict.fromkeys(sorting.shown.photos.keys[row] for row in rows or ())
-        log.add(str(source), kind, keys, id=entry_id, **fields)
+        log.add(str(source), kind, keys, id=entry_id, words=words, **fields)
 
     if kind == "label" and action.get("class") is None and action.get("name") is None:
         add("label", _rows(action, sorting))
@@ -79,23 +81,6 @@ def apply(log: Log, action: Action, sorting: Sorting) -> None:
         add("undo", of=last.id)
     else:
         raise InputError(f"There is no action {kind!r}.")
-
-
-def in_words(log: Log, entry: Entry) -> str:
-    """What the entry did, to follow "Undo"."""
-    photos = f"{len(entry.photos):,} photo{'s' * (len(entry.photos) > 1)}"
-    name = log.name_before(entry)
-    if entry.kind == "label":
-        return f"labelling {photos} as {entry.value}" if entry.of else f"unlabelling {photos}"
-    return {
-        "name": f"renaming {name} to {entry.value}" if name else f"adding the class {entry.value}",
-        "merge": f"merging {name} into another class",
-        "remove": f"removing the class {name}",
-        "join": "merging two groups",
-        "skip": "skipping a photo" if entry.photos else "asking the skipped photos again",
-        "rate": "moving the threshold",
-        "check": "starting a check" if entry.photos else "cancelling the check",
-    }.get(entry.kind, "splitting a group")
 
 
 def _class(log: Log, class_id: object) -> str:

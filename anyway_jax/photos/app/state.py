@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from anyway_jax.photos.app.actions import in_words
 from anyway_jax.photos.app.checking import check_result
 from anyway_jax.photos.app.sorting import Sorting
-from anyway_jax.photos.model.log import CHECK
 from anyway_jax.photos.model.training import with_reject_rate
 
 _RATES = np.arange(51) / 100
@@ -22,8 +20,9 @@ def as_json(sorting: Sorting) -> dict[str, Any]:
     steps = [
         {
             "id": entry.id,
-            "words": in_words(log, entry),
-            "in": CHECK if entry.kind == "check" else entry.source,
+            "do": entry.kind,
+            "words": entry.words,
+            "in": entry.source,
             "rows": [row for key in entry.photos[:1] for row in sorting.rows.get(key, ())[:1]]
             * (entry.kind in ("label", "skip")),
         }
@@ -37,7 +36,7 @@ def as_json(sorting: Sorting) -> dict[str, Any]:
         "group_numbers": {group: number for group, number in folders if number >= 0},
         "rate": sorting.rate,
         "questions": [dataclasses.asdict(question) for question in sorting.advice.questions],
-        "skipped": int(sorting.skipped.sum()),
+        "skipped": np.flatnonzero(sorting.skipped).tolist(),
         "gone": sorted(sorting.gone),
         "check": check,
         "undo": steps,

@@ -25,7 +25,8 @@ class Entry:
     | read | Those whose text has changed | | The source's `edition`, and their `texts` |
     | undo | | The id of an entry | |
 
-    Any other kind changes no label, and is for its source to interpret.
+    Any other kind changes no label, and is for its source to interpret. `words` are what the user
+    was told of it.
     """
 
     id: str
@@ -34,6 +35,7 @@ class Entry:
     photos: tuple[bytes, ...] = ()
     of: str | None = None
     value: Any = None
+    words: str = ""
 
 
 class Log:
@@ -106,10 +108,6 @@ class Log:
         """Today's name for each that a rename or a merge has ended after so many entries."""
         ended = filter(None, (self._ended.get(entry.id) for entry in self.entries[since:]))
         return {name: self.names[now] for name, of in ended if (now := self.now(of))}
-
-    def name_before(self, entry: Entry) -> Any:
-        """The name that this entry has ended, or None."""
-        return self._ended.get(entry.id, [None])[0]
 
     def undoable(self) -> list[Entry]:
         """What undo would take back, the last first."""

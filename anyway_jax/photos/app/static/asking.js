@@ -1,123 +1,113 @@
-// One photo beside the likely classes: the views of the questions and of the check.
+// One photo beside the likely classes and a name box, as the questions and the check show it.
 
-import { pickClass, view } from "./dialogs.js";
-import { button, byId, make, number, percent, photoAddress, photos, redraw } from "./dom.js";
-import { act, examplesOf, fileName, store } from "./store.js";
+import { view } from "./dialogs.js";
+import { button, make, photoAddress, redraw } from "./dom.js";
+import { NameBox } from "./naming.js";
+import { act, catchUp, classes, examplesOf, fileName, say, store } from "./store.js";
 
-class Asking {
+export class Asking {
   row = null;
-  names = [];
-  skipped = new Set();
+  #offered = [];
+  #isAgain = false;
+  #unreadable = new Set();
 
-  constructor(element, canSkip) {
-    Object.assign(this, { element, canSkip });
-  }
-
-  // A question and its numbered answers stay as they are until it is answered.
-  draw(rows, reason, whenDone) {
-    const { classes, label, model } = store.now;
-    const open = rows.filter((row) => label[row] < 0 && !this.skipped.has(row));
-    const stands = this.row !== null && label[this.row] < 0 && !this.skipped.has(this.row);
-    if (!stands || (!this.canSkip && this.row !== open[0])) {
-      [this.row, this.names] = [open[0] ?? null, []];
-      this.reason = this.row === null ? "" : reason(this.row);
-    }
-    const likely = (model?.likely[this.row] ?? []).map((one) => classes[one]);
-    const recent = store.pending.map(({ name }) => name);
-    const names = new Set([...this.names, ...likely, ...recent, ...classes]);
-    this.names = [...names].filter((name) => classes.includes(name)).slice(0, 4);
-    const examples = this.names.map((name) => examplesOf(classes.indexOf(name), 6));
-    const content = [this.row, this.names, examples, whenDone];
-    redraw(this.element, content, () => [this.row === null ? make("p", {}, whenDone) : this.#question(examples)]);
-    for (const next of open.slice(0, 3)) new Image().src = photoAddress(next, "medium");
-  }
-
-  #question(examples) {
-    const { row } = this;
-    const small = (one) => make("img", { src: photoAddress(one, "small"), alt: "" });
-    const answers = this.names.map((name, place) => make(
-      "button",
-      { className: "answer", onclick: () => this.#answer(row, name) },
-      make("kbd", {}, String(place + 1)), " ", make("bdi", {}, name),
-      make("div", { className: "examples" }, ...examples[place].map(small)),
-    ));
-    return make(
-      "div",
-      { className: "asking" },
-      make("div", { className: "title" }, make("h1", {}, "What is this?"), make("small", {}, this.reason)),
-      make("img", { className: "asked", src: photoAddress(row, "medium"), alt: fileName(row), onclick: () => view(row) }),
-      make("div", { className: "answers" }, ...answers, make("div", { className: "buttons" }, ...this.#tools().map(button))),
+  // `source` tells the server in which view an answer was given.
+  constructor(element, source) {
+    Object.assign(this, { element, source });
+    const done = (option) => this.#answer(option);
+    this.box = new NameBox({ label: "Its class", choices: classes, newTitle: "New class", listsAll: false, done });
+    this.reason = make("small");
+    this.frame = make("div", { className: "frame" });
+    this.answers = make("div", { className: "answers" });
+    const skip = button({ title: "Skip", key: "→", run: () => this.#skip() });
+    element.append(
+      make("div", { className: "title" }, make("h1", {}, "What is this?"), this.reason),
+      this.frame,
+      make("div", { className: "choices" }, make("div", { className: "naming" }, this.box.element, skip), this.answers),
     );
   }
 
-  #tools() {
-    const { row } = this;
-    const other = () => pickClass("What is this?", (name) => this.#answer(row, name));
-    const skip = () => {
-      this.skipped.add(row);
-      store.onChange();
-    };
-    const title = this.names.length ? "Another class, or a new one" : "Name it";
-    return [{ title, key: "N", run: other, main: true }, ...(this.canSkip ? [{ title: "Skip", key: "S", run: skip }] : [])];
+  // After an undo, the photo comes back before the server has confirmed it.
+  again(row) {
+    this.#show(row, "Here it is again.");
+    this.#isAgain = true;
   }
 
-  #answer(row, name) {
-    act({ do: "label", rows: [row], name });
+  // A question and its numbered answers stay as they are until it is answered, or `stands` no more.
+  draw(rows, stands, reason) {
+    const { names, model, numbered, actions, gone } = store.now;
+    const passed = new Set(actions.filter((action) => action.in === this.source).flatMap(({ rows }) => rows));
+    const isOpen = (row) => stands(row) && !passed.has(row) && !gone.has(row) && !this.#unreadable.has(row);
+    const open = rows.filter(isOpen);
+    if (!store.pending.length) this.#isAgain = false;
+    if (!this.#isAgain && (this.row === null || !isOpen(this.row))) {
+      this.#show(open[0] ?? null, open.length ? reason(open[0], open.length) : "");
+    }
+    this.element.hidden = this.row === null;
+    const likely = (model?.likely[this.row] ?? []).map(numbered);
+    const ids = new Set([...this.#offered, ...likely, ...actions.map((action) => action.class), ...names.keys()]);
+    // A class that has gone leaves its place empty, so that the others keep their numbers.
+    this.#offered = [...ids].filter((id) => names.has(id) || this.#offered.includes(id)).slice(0, 4);
+    const offers = this.#offered.map((id) => names.has(id) && { id, name: names.get(id), rows: examplesOf(id, 6) });
+    redraw(this.answers, [offers, this.#isSeen], () => offers.map((offer, place) => offer && this.#button(offer, place)));
+    for (const next of open.slice(0, 3)) new Image().src = photoAddress(next, "medium");
   }
 
-  press(key) {
-    if (this.row === null) return false;
-    const tool = this.#tools().find((one) => one.key === key);
-    if (tool) tool.run();
-    else if (key === "Enter") view(this.row);
-    else if (/^[1-4]$/.test(key) && this.names[key - 1]) this.#answer(this.row, this.names[key - 1]);
-    else return false;
-    return true;
-  }
-}
-
-const [asked, checked] = [new Asking(byId("question"), true), new Asking(byId("check-question"), false)];
-
-export const questions = {
-  draw() {
-    const listed = store.now.questions;
-    const reason = (row) => {
-      const size = listed.find((one) => one.row === row).stands_for;
-      if (size) return `It is typical of ${photos(size)}, none of which has a label.`;
-      return store.now.classes.length > 1 ? "It is a close call between classes." : "";
-    };
-    const whenDone = store.pending.length ? "Choosing the next question…" : "There is nothing more to ask.";
-    asked.draw(listed.map(({ row }) => row), reason, whenDone);
-  },
-  enter: () => asked.skipped.clear(),
-  press: (event, key) => asked.press(key),
-};
-
-function resultOf({ size, among, answered, right, interval, later_labels: later }) {
-  if (!answered) return `A random sample of ${photos(size)}.`;
-  const range = `95% interval ${percent(interval[0])} to ${percent(interval[1])}`;
-  const figure = `${right} of ${answered} were sorted right: ${percent(right / answered)} (${range}).`;
-  if (answered < size) return `So far, ${figure}`;
-  const since = later ? ` You have given ${number(later)} more labels since.` : "";
-  return `${figure} They were drawn from ${photos(among)} without a label.${since}`;
-}
-
-const startButtons = [...byId("check-start").children];
-for (const start of startButtons) start.onclick = () => act({ do: "check", size: Number(start.dataset.size) });
-
-export const check = {
-  draw() {
-    const { check: round, model, label } = store.now;
-    const left = () => round.rows.filter((row) => label[row] < 0).length;
-    byId("check-result").textContent = round ? resultOf(round) : model ? "" : "Name some classes first.";
-    byId("check-summary").classList.toggle("running", round?.rows.length > 0);
-    for (const start of startButtons) start.disabled = !model || store.pending.length > 0;
-    checked.draw(round?.rows ?? [], () => `Photo ${round.size - left() + 1} of ${round.size}`, "");
-  },
-  enter() {},
+  // Every letter goes to the name box, so none is a shortcut here.
   press(event, key) {
-    if (key !== "S" || store.now.check?.rows.length) return checked.press(key);
-    startButtons[0].click();
+    if (this.row === null) return false;
+    const id = /^[1-4]$/.test(key) && this.#offered[key - 1];
+    if (key === "ArrowRight") this.#skip();
+    else if (key === "ArrowUp") view(this.row);
+    else if (store.now.names.has(id)) this.#answer({ id, name: store.now.names.get(id) });
+    else {
+      if ([...key].length === 1 || ["Dead", "Process", "Ctrl+V"].includes(key)) this.box.text.focus();
+      return key === " ";
+    }
     return true;
-  },
-};
+  }
+
+  get #isSeen() {
+    return this.frame.firstChild?.naturalWidth > 0;
+  }
+
+  #show(row, reason) {
+    [this.row, this.#offered, this.reason.textContent, this.box.text.value] = [row, [], reason, ""];
+    this.box.filter();
+    if (this.element.contains(document.activeElement)) document.activeElement.blur();
+    if (row === null) return;
+    const onerror = async () => {
+      await catchUp();
+      if (store.stopped) return;
+      this.#unreadable.add(row);
+      say(`${fileName(row)} can no longer be read, and is passed over.`);
+    };
+    const properties = { className: "asked", alt: fileName(row), title: fileName(row), onclick: () => view(row) };
+    this.frame.replaceChildren(make("img", { ...properties, onload: store.onChange, onerror, src: photoAddress(row, "medium") }));
+    this.element.closest("main").scrollTop = 0;
+  }
+
+  #button({ id, name, rows }, place) {
+    const small = (row) => make("img", { src: photoAddress(row, "small"), alt: "" });
+    return make(
+      "button",
+      { className: "answer", title: name, disabled: !this.#isSeen, onclick: () => this.#answer({ id, name }) },
+      make("kbd", {}, String(place + 1)), " ", make("bdi", {}, name),
+      make("div", { className: "examples" }, ...rows.map(small)),
+    );
+  }
+
+  #answer({ id, name, isNew }) {
+    if (!this.#isSeen) return say("That photo has not arrived yet, so it got no label.");
+    this.#act({ do: "label", class: id, name }, `Labelled ${fileName(this.row)} as ${isNew ? "the new class " : ""}${name}.`);
+  }
+
+  #skip() {
+    this.#act({ do: "skip" }, `Skipped ${fileName(this.row)}.`);
+  }
+
+  #act(action, words) {
+    this.#isAgain = false;
+    act({ ...action, rows: [this.row], in: this.source }, words);
+  }
+}

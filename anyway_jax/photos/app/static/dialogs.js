@@ -1,70 +1,50 @@
-// Choosing a name, and looking at one photo.
+// Choosing a name, confirming a large change, and looking at one photo.
 
-import { byId, make, photoAddress } from "./dom.js";
-import { store } from "./store.js";
+import { button, byId, make, photoAddress } from "./dom.js";
+import { NameBox } from "./naming.js";
+import { fileName, store } from "./store.js";
 
-const MOST_LISTED = 100;
+const [dialog, MOST_SHOWN] = [byId("dialog"), 8];
 
-// Calls `done` with one of the names, or with what was typed if `newTitle` allows a new one.
-export function pick({ title, names, newTitle = null, done }) {
-  const [dialog, text, list] = ["picker", "picker-text", "picker-list"].map(byId);
-  let options = [];
-  let chosen = 0;
-
-  function choose(option) {
-    dialog.close();
-    done(option.name);
-  }
-
-  function draw() {
-    list.replaceChildren(...options.map((option, place) => {
-      const properties = { id: `option-${place}`, role: "option", onclick: () => choose(option) };
-      return make("li", { ...properties, ariaSelected: place === chosen }, option.title);
-    }));
-    text.setAttribute("aria-activedescendant", `option-${chosen}`);
-    list.children[chosen]?.scrollIntoView({ block: "nearest" });
-  }
-
-  // What was typed in full wins, so that "owl" can be a class beside "barn owl".
-  function filter() {
-    const typed = text.value.trim().replace(/\s+/g, " ").normalize();
-    const [lower, inLower] = [typed.toLowerCase(), (name) => name.toLowerCase()];
-    const rank = (name) => [name === typed, inLower(name) === lower, inLower(name).startsWith(lower), true].indexOf(true);
-    const found = names.filter((name) => inLower(name).includes(lower)).sort((a, b) => rank(a) - rank(b));
-    options = found.slice(0, MOST_LISTED).map((name) => ({ name, title: name }));
-    if (newTitle && typed && !names.includes(typed)) {
-      const place = found.filter((name) => rank(name) < 3).length;
-      options.splice(place, 0, { name: typed, title: `${newTitle} “${typed}”` });
-    }
-    chosen = 0;
-    draw();
-  }
-
-  text.oninput = filter;
-  text.onkeydown = (event) => {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (event.isComposing || !(step || event.key === "Enter") || !options.length) return;
-    event.preventDefault();
-    event.stopPropagation();
-    if (!step) return choose(options[chosen]);
-    chosen = (chosen + step + options.length) % options.length;
-    draw();
-  };
-  byId("picker-cancel").onclick = () => dialog.close();
-  byId("picker-title").textContent = title;
-  text.placeholder = newTitle ? "Type a name" : "Type to search";
-  text.value = "";
-  filter();
+// The dialog covers the page, so it shows the photos that it is about.
+export function open(title, rows, ...content) {
+  const small = (row) => make("img", { src: photoAddress(row, "small"), alt: fileName(row) });
+  const photos = rows.length > 0 && make("div", { className: "examples" }, ...rows.slice(0, MOST_SHOWN).map(small));
+  dialog.replaceChildren(...[make("h2", { id: "dialog-title" }, title), photos, ...content].filter(Boolean));
   dialog.showModal();
 }
 
-export function pickClass(title, done) {
-  pick({ title, names: store.now.classes, newTitle: "New class", done });
+export const closer = (title) => button({ title, key: "Esc", run: () => dialog.close() });
+
+// `objection` may give a reason why a name cannot be had.
+export function pick({ title, rows = [], choices = [], newTitle, text = "", objection = () => "", done }) {
+  function choose(option) {
+    box.hint.textContent = objection(option.name);
+    if (box.hint.textContent) return;
+    dialog.close();
+    done(option);
+  }
+
+  const box = new NameBox({ label: title, choices: () => choices, newTitle, done: choose });
+  box.text.value = text;
+  open(title, rows, box.element, closer("Cancel"));
+  box.text.select();
+}
+
+// Cancel has the focus, so that no word typed by mistake, and ended with Enter, can agree.
+export function confirm({ title, rows, text, verb, done }) {
+  function agree() {
+    dialog.close();
+    done();
+  }
+
+  const buttons = [closer("Cancel"), button({ title: verb, key: "Tab, Enter", main: true, run: agree })];
+  open(title, rows, make("p", {}, text), make("div", { className: "buttons" }, ...buttons));
 }
 
 // Shows a photo. `step`, if given, returns the row before or after it.
 export function view(row, step = null) {
-  const [dialog, frame] = [byId("viewer"), byId("viewer-frame")];
+  const [viewer, frame] = [byId("viewer"), byId("viewer-frame")];
   const zoom = () => frame.classList.toggle("full");
 
   function show(shown) {
@@ -73,14 +53,14 @@ export function view(row, step = null) {
     frame.classList.remove("full");
   }
 
-  dialog.onkeydown = (event) => {
+  viewer.onkeydown = (event) => {
     const change = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (event.key === "1") zoom();
     if (change && step && !frame.classList.contains("full")) show(step(change));
   };
   byId("viewer-zoom").onclick = byId("viewer-image").onclick = zoom;
-  byId("viewer-close").onclick = () => dialog.close();
+  byId("viewer-close").onclick = () => viewer.close();
   show(row);
-  dialog.showModal();
+  viewer.showModal();
   frame.focus();
 }

@@ -1,4 +1,5 @@
 // A grid of any number of photos, of which only those in sight exist as elements.
+// The cursor and the selection are photos, not places, so they stay with them in any order.
 
 import { byId, make, photoAddress } from "./dom.js";
 import { fileName } from "./store.js";
@@ -9,8 +10,8 @@ const SPARE_LINES = 2;
 export class Grid {
   rows = [];
   selected = new Set();
-  cursor = 0;
-  #anchor = 0;
+  cursor = null;
+  #anchor = null;
   #tiles = new Map();
   #columns = 1;
   #height = 1;
@@ -21,19 +22,42 @@ export class Grid {
     new ResizeObserver(() => this.draw()).observe(this.frame);
   }
 
-  // While the section stays, so do the scroll position, the cursor's place and the selection.
-  show(rows, isAnotherSection) {
-    const present = new Set(isAnotherSection ? [] : rows);
+  show(rows, afresh) {
+    const present = new Set(afresh ? [] : rows);
     this.rows = rows;
     this.selected = new Set([...this.selected].filter((row) => present.has(row)));
-    this.cursor = isAnotherSection ? 0 : Math.max(Math.min(this.cursor, rows.length - 1), 0);
-    if (isAnotherSection) this.frame.scrollTop = this.#anchor = 0;
+    if (!present.has(this.cursor)) this.cursor = afresh ? (rows[0] ?? null) : null;
+    if (!present.has(this.#anchor)) this.#anchor = this.cursor;
+    if (afresh) this.frame.scrollTop = 0;
     this.draw();
   }
 
   // What an action applies to.
   get chosen() {
-    return this.selected.size ? [...this.selected] : this.rows.slice(this.cursor, this.cursor + 1);
+    return this.selected.size || this.cursor === null ? [...this.selected] : [this.cursor];
+  }
+
+  // These photos have been dealt with, so the cursor goes on to the next that has not.
+  leave(rows) {
+    const [done, place] = [new Set(rows), this.rows.indexOf(this.cursor)];
+    const isLeft = (row) => !done.has(row);
+    const next = this.rows.slice(place).find(isLeft) ?? this.rows.findLast(isLeft) ?? null;
+    this.selected.clear();
+    if (done.has(this.cursor)) this.goTo((this.#anchor = next));
+  }
+
+  letGo() {
+    this.selected.clear();
+    this.cursor = null;
+  }
+
+  goTo(row) {
+    this.cursor = row;
+    if (row === null) return;
+    const top = Math.floor(this.rows.indexOf(row) / this.#columns) * this.#height;
+    const lowest = top + this.#height - this.frame.clientHeight;
+    this.frame.scrollTop = Math.min(Math.max(this.frame.scrollTop, lowest), top);
+    this.select(this.selected);
   }
 
   select(rows) {
@@ -43,13 +67,11 @@ export class Grid {
   }
 
   step(change, selecting = false) {
-    this.cursor = Math.max(Math.min(this.cursor + change, this.rows.length - 1), 0);
-    const top = Math.floor(this.cursor / this.#columns) * this.#height;
-    const lowest = top + this.#height - this.frame.clientHeight;
-    this.frame.scrollTop = Math.min(Math.max(this.frame.scrollTop, lowest), top);
-    if (!selecting) this.#anchor = this.cursor;
-    this.select(selecting ? [...this.selected, ...this.#fromAnchor()] : this.selected);
-    return this.rows[this.cursor];
+    const place = this.cursor === null ? 0 : this.rows.indexOf(this.cursor) + change;
+    this.goTo(this.rows[Math.max(Math.min(place, this.rows.length - 1), 0)]);
+    if (selecting) this.select([...this.selected, ...this.#fromAnchor()]);
+    else this.#anchor = this.cursor;
+    return this.cursor;
   }
 
   // Returns whether the key was the grid's.
@@ -61,8 +83,9 @@ export class Grid {
     }[event.key];
     if (!this.rows.length) return false;
     if (change) this.step(change, event.shiftKey);
+    else if (this.cursor === null && event.key !== "Escape") return false;
     else if (event.key === " ") this.#toggle();
-    else if (event.key === "Enter") this.onOpen(this.rows[this.cursor]);
+    else if (event.key === "Enter") this.onOpen(this.cursor);
     else if (event.key === "Escape") this.select([]);
     else return false;
     this.frame.focus();
@@ -91,16 +114,16 @@ export class Grid {
       tile.remove();
     }
     this.#tiles = shown;
-    this.frame.setAttribute("aria-activedescendant", `photo-${this.rows[this.cursor]}`);
+    this.frame.setAttribute("aria-activedescendant", `photo-${this.cursor}`);
   }
 
   #newTile(row) {
     const image = make("img", { src: photoAddress(row, "small"), alt: fileName(row), decoding: "async", draggable: false });
-    const properties = { id: `photo-${row}`, className: "tile", role: "option", title: fileName(row) };
+    const properties = { id: `photo-${row}`, className: "tile", role: "option" };
     const tile = make("div", properties, make("div", {}, image, make("span")));
     tile.ondblclick = () => this.onOpen(row);
     tile.onclick = (event) => {
-      this.cursor = this.rows.indexOf(row);
+      this.cursor = row;
       if (event.shiftKey) this.select([...this.selected, ...this.#fromAnchor()]);
       else this.#toggle();
     };
@@ -112,18 +135,20 @@ export class Grid {
     const [text, className] = this.caption(row);
     Object.assign(tile.style, { width: `${width}px`, height: `${this.#height}px`, translate: `${x}px ${y}px` });
     tile.ariaSelected = this.selected.has(row);
-    tile.classList.toggle("cursor", place === this.cursor);
+    tile.classList.toggle("cursor", row === this.cursor);
+    tile.title = `${fileName(row)}\n${text}`;
     const caption = tile.querySelector("span");
     if (caption.textContent !== text) Object.assign(caption, { textContent: text, className });
   }
 
   #toggle() {
-    const row = this.rows[(this.#anchor = this.cursor)];
+    const row = (this.#anchor = this.cursor);
     if (!this.selected.delete(row)) this.selected.add(row);
     this.select(this.selected);
   }
 
   #fromAnchor() {
-    return this.rows.slice(Math.min(this.#anchor, this.cursor), Math.max(this.#anchor, this.cursor) + 1);
+    const ends = [this.#anchor ?? this.cursor, this.cursor].map((row) => this.rows.indexOf(row));
+    return this.rows.slice(Math.min(...ends), Math.max(...ends) + 1);
   }
 }

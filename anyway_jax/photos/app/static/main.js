@@ -1,84 +1,134 @@
-// The frame around the views: switching between them, the keys, the status, and the finish.
+// The frame around the views: switching between them, the keys, undo, and the status.
 
-import { check, questions } from "./asking.js";
-import { byId, number, photos as countPhotos } from "./dom.js";
+import * as check from "./check.js";
+import { closer, open } from "./dialogs.js";
+import { byId, make, number, photos as countPhotos, redraw } from "./dom.js";
+import * as finish from "./finish.js";
+import { nextStep } from "./guide.js";
 import * as photos from "./photos.js";
-import { act, finish, start, store } from "./store.js";
+import * as questions from "./questions.js";
+import { act, start, store } from "./store.js";
 
-const OFFLINE = "The server does not answer. Run anyway-jax label again, and open its new address.";
-
-const views = { photos, questions, check, finish: { draw() {}, enter: () => byId("write").focus(), press: () => false } };
+const views = { questions, photos, check, finish };
+const names = Object.keys(views);
 const tabs = [...document.querySelectorAll("[data-view]")];
-const shown = () => (Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "photos");
+let shown = null;
 
 function draw() {
-  const { pile, now, pending, offline, error } = store;
+  const { pile, now, pending, stopped, refused, said } = store;
   for (const tab of tabs) {
-    tab.ariaCurrent = tab.dataset.view === shown() ? "page" : null;
-    byId(tab.dataset.view).hidden = tab.dataset.view !== shown();
+    tab.ariaCurrent = tab.dataset.view === shown ? "page" : null;
+    Object.assign(byId(tab.dataset.view), { hidden: tab.dataset.view !== shown, inert: Boolean(stopped) });
   }
-  const labelled = now.label.filter((label, row) => label >= 0 && row < pile.in_pile).length;
-  const skipped = pile.skipped ? `, ${number(pile.skipped)} other files skipped` : "";
-  byId("counts").textContent = `${countPhotos(pile.in_pile)}, ${number(labelled)} labelled${skipped}`;
-  const unsaved = (offline && pending.length) || error.startsWith("Not saved");
-  byId("status").textContent = unsaved ? "Not saved" : pending.length ? "Saving…" : "Saved";
-  byId("status").classList.toggle("waiting", Boolean(unsaved || pending.length));
-  byId("error").textContent = offline ? OFFLINE : error;
-  byId("error").hidden = !offline && !error;
-  byId("undo").disabled = !now.undo && !pending.length;
-  byId("undo").title = now.undo ? `Undo: ${now.undo}` : "";
-  views[shown()].draw();
+  const labelled = now.label.filter((label, row) => label && row < pile.in_pile).length;
+  byId("counts").textContent = `${countPhotos(pile.in_pile)}, ${number(labelled)} labelled`;
+  byId("status").textContent = stopped ? (pending.length ? "Not saved" : "Stopped") : pending.length ? "Saving…" : "Saved";
+  byId("status").classList.toggle("waiting", Boolean(stopped || pending.length));
+  Object.assign(byId("said"), { textContent: stopped ? "" : said, title: said });
+  Object.assign(byId("undo"), { disabled: !now.undo.length || stopped, title: now.undo[0]?.words ?? "" });
+  const [next, title, reason] = nextStep();
+  byId("guide").hidden = stopped;
+  byId("guide-text").textContent = reason;
+  Object.assign(byId("guide-go"), { textContent: title, hidden: next === shown, onclick: () => go(next) });
+  drawTrouble(stopped ? [stopped] : refused, stopped ? pending.map(({ words }) => words) : []);
+  views[shown].draw();
+}
+
+function drawTrouble(reasons, unsaved) {
+  if (store.stopped) closeDialogs();
+  byId("error").hidden = !reasons.length;
+  const count = unsaved.length === 1 ? "this 1 action" : `these ${unsaved.length} actions`;
+  const loss = unsaved.length ? `If you start again, repeat ${count}:` : "All that you did before is saved.";
+  redraw(byId("error"), [reasons, unsaved], () => [
+    ...reasons.map((reason) => make("p", {}, reason)),
+    store.stopped && make("p", {}, `The page takes no answers meanwhile. ${loss}`),
+    unsaved.length > 0 && make("ul", {}, ...unsaved.map((words) => make("li", {}, words))),
+  ]);
+}
+
+function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
 }
 
 function go(name) {
-  history.replaceState(null, "", `#${name}`);
+  if (name !== shown) history.pushState(null, "", `#${name}`);
+  show();
+}
+
+function show() {
+  if (!names.includes(location.hash.slice(1))) history.replaceState(null, "", `#${nextStep()[0]}`);
+  shown = location.hash.slice(1);
+  closeDialogs();
   document.activeElement?.blur();
-  if (name === "questions") questions.enter();
   draw();
-  views[name].enter();
+  views[shown].enter?.();
+}
+
+// It goes to where the action was taken, so that nothing is taken back unseen.
+function undo() {
+  const [step] = store.now.undo;
+  if (!step || store.stopped) return;
+  const name = step.do === "check" ? "check" : ({ question: "questions", check: "check" }[step.in] ?? "photos");
+  act({ do: "undo", of: step.id }, `Undone: ${step.words}`);
+  go(name);
+  if (step.rows?.length) views[name].reveal(step.rows[0]);
+  draw();
 }
 
 function press(event) {
   const { target } = event;
-  const control = event.ctrlKey || event.metaKey;
-  const ownKey = target.type === "text" || (target.matches("button, input") && [" ", "Enter"].includes(event.key));
-  if (ownKey || event.altKey || document.querySelector("dialog[open]")) return;
+  const isAltGr = event.ctrlKey && event.altKey;
+  const control = (event.ctrlKey || event.metaKey) && !isAltGr;
   const key = (control ? "Ctrl+" : "") + (event.key.length === 1 ? event.key.toUpperCase() : event.key);
+  if (store.stopped || document.querySelector("dialog[open]")) return;
+  if (key === "Escape" && target.role === "combobox") {
+    target.value = "";
+    target.oninput();
+    return target.blur();
+  }
+  const isTyping = target.type === "text" && (key !== "Ctrl+Z" || target.value || target.role !== "combobox");
+  if (isTyping || (event.altKey && !isAltGr)) return;
   // A key that is held down must not answer question after question.
-  if (event.repeat && /^[\w ]$/.test(key) && !"JK".includes(key)) return event.preventDefault();
-  const tab = tabs.find((one) => one.querySelector("kbd").textContent === key);
-  const clicked = tab ?? { Z: byId("undo"), "Ctrl+Z": byId("undo"), "?": byId("show-help") }[key];
-  clicked?.click();
-  if (clicked || views[shown()].press(event, key)) event.preventDefault();
+  const moves = shown === "photos" && /^(Arrow|Page|[JK]$)/.test(key);
+  if (event.repeat && !moves && key !== "Tab") return event.preventDefault();
+  if (target.matches("button, input, summary") && [" ", "Enter"].includes(key)) return;
+  const turn = { "<": -1, ">": 1 }[key];
+  if (turn) go(names[names.indexOf(shown) + turn] ?? shown);
+  else if (key === "?") byId("help").showModal();
+  else if (key === "Ctrl+Z" || (key === "Z" && shown === "photos")) undo();
+  else if (!views[shown].press(event, key)) return;
+  event.preventDefault();
 }
 
-async function write(event) {
-  event.preventDefault();
-  const fields = event.target.elements;
-  const path = (name) => (fields[`want-${name}`].checked ? fields[name].value : "");
-  const outputs = { folders: path("folders"), table: path("table"), link: fields.link.checked, xmp: fields.xmp.checked };
-  byId("written").textContent = "Writing…";
-  try {
-    const { lines, complete } = await finish(outputs);
-    byId("written").textContent = [complete ? "Done." : "Some files were not written.", ...lines].join("\n");
-  } catch (error) {
-    byId("written").textContent = error instanceof TypeError ? OFFLINE : error.message;
+// One gesture does one thing: a double click is a click, and leaves no button for Enter to repeat.
+function click(event) {
+  if (event.detail > 1 && !event.target.closest(".tile, input, #undo")) {
+    event.stopPropagation();
+    event.preventDefault();
   }
+  if (event.detail) event.target.closest("button")?.blur();
 }
 
 try {
   await start();
+  const { model, skipped, skipped_count: count } = store.pile;
   for (const tab of tabs) tab.onclick = () => go(tab.dataset.view);
-  for (const name of ["folders", "table"]) byId("outputs").elements[name].value = store.pile[name];
-  byId("undo").onclick = () => act({ do: "undo" });
+  byId("undo").onclick = undo;
   byId("show-help").onclick = () => byId("help").showModal();
-  byId("outputs").onsubmit = write;
-  document.title = `${store.pile.model}: sort photos`;
+  byId("check-skip").onclick = () => go("finish");
+  Object.assign(byId("left-out"), {
+    hidden: !count,
+    textContent: `${number(count)} left out`,
+    onclick: () => open("Files that are left out", [], make("pre", { tabIndex: 0 }, skipped.join("\n")), closer("Close")),
+  });
+  document.title = `${model}: sort photos`;
   addEventListener("keydown", press);
-  addEventListener("hashchange", () => go(shown()));
+  addEventListener("click", click, { capture: true });
+  addEventListener("popstate", show);
+  finish.fill();
   store.onChange = draw;
-  go(shown());
+  show();
 } catch (error) {
-  Object.assign(byId("error"), { textContent: error instanceof TypeError ? OFFLINE : error.message, hidden: false });
+  Object.assign(byId("error"), { textContent: error.message, hidden: false });
   throw error;
 }

@@ -1,151 +1,109 @@
 // The view of all photos, by class and by group.
 
-import { pick, pickClass, view } from "./dialogs.js";
+import { pick, view } from "./dialogs.js";
 import { button, byId, make, number, percent, photoAddress, photos, redraw } from "./dom.js";
 import { Grid } from "./grid.js";
 import { caption, inOrder, sections } from "./sections.js";
 import { act, examplesOf, fileName, refresh, store } from "./store.js";
+import { toolsFor } from "./tools.js";
 
 const NOTES = {
   class: "the least certain first",
   second: "apart from the labelled ones. They may be another class",
   group: "unknown, the least typical first",
 };
+const EMPTY = { kind: "group", id: "", name: "No photos", rows: [] };
 
-const grid = new Grid({ caption, onSelect: drawTools, onOpen: (row) => view(row, (by) => grid.step(by)) });
+const grid = new Grid({
+  caption: (row) => (strays.has(row) ? [`now in ${sectionOf(row).name}`, "doubt"] : caption(row)),
+  onSelect: drawTools,
+  onOpen: (row) => view(row, (by) => grid.step(by)),
+});
 const slider = byId("rate");
 let all = [];
 let current = null;
-let wanted = null; // The id of the section to show, once it exists.
+let strays = new Set(); // Photos under the cursor or selected, which a new sorting has put elsewhere.
+let followed = null; // A photo to stay with after an undo, until the user does something else.
 
-// While someone works through a section, a new sorting does not reshuffle it under their hands.
-function steadyOrder(section) {
-  const fresh = inOrder(section);
-  if (section.id !== current?.id || store.previewRate !== null) return fresh;
-  const [present, old] = [new Set(fresh), new Set(grid.rows)];
-  return [...grid.rows.filter((row) => present.has(row)), ...fresh.filter((row) => !old.has(row))];
-}
+const sectionOf = (row) => all.find(({ rows }) => rows.includes(row));
+const tools = () => toolsFor(current, all.filter((other) => other !== current), grid, open);
 
 export function draw() {
-  const before = all.filter(({ kind }) => kind === current?.kind).findIndex(({ id }) => id === current.id);
+  const place = all.filter(({ kind }) => kind === current?.kind).indexOf(current);
   all = sections();
   const alike = all.filter(({ kind }) => kind === current?.kind);
-  const find = (id) => all.find((section) => section.id === id);
-  const section = find(wanted) ?? find(current?.id) ?? alike[Math.min(before, alike.length - 1)] ?? all[0];
-  if (section.id === wanted || !store.pending.length) wanted = null;
-  const rows = steadyOrder(section);
+  const same = sectionOf(followed) ?? all.find(({ id }) => id === current?.id) ?? sectionOf(grid.cursor);
+  show(same ?? alike[Math.min(place, alike.length - 1)] ?? all[0] ?? EMPTY, !same);
+  if (sectionOf(followed)) grid.goTo(followed);
+}
+
+// While someone works through a section, a new sorting does not reshuffle it under their hands.
+function show(section, afresh) {
+  const [fresh, present] = [inOrder(section), new Set(section.rows)];
+  const held = afresh ? [] : [grid.cursor, ...grid.selected];
+  strays = new Set(held.filter((row) => row !== null && !present.has(row) && !store.now.gone.has(row)));
+  const keepsOrder = !afresh && section.id === current.id && store.previewRate === null;
+  const old = keepsOrder ? grid.rows.filter((row) => present.has(row) || strays.has(row)) : strays;
   const isAnother = section.id !== current?.id;
   current = section;
-  grid.show(rows, isAnother);
-  byId("section-title").textContent = section.name + (section.kind === "second" ? ": second group" : "");
-  byId("section-note").textContent = `${photos(rows.length)}, ${NOTES[section.kind]}`;
+  grid.show([...new Set([...old, ...fresh])], afresh);
+  if (isAnother && grid.cursor !== null) grid.goTo(grid.cursor);
+  Object.assign(byId("section-title"), { textContent: section.name, title: section.name });
+  byId("section-note").textContent = `${photos(fresh.length)}, ${NOTES[section.kind]}`;
   drawSections();
   drawExamples();
   drawTools();
   drawThreshold();
-  if (isAnother) byId("sections").querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "nearest" });
+  if (isAnother) byId("sections").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
 }
 
-export function enter() {
-  grid.frame.focus();
+export const enter = () => grid.frame.focus();
+
+export function reveal(row) {
+  grid.letGo();
+  followed = row;
 }
 
-function open(section) {
-  if (!section) return;
-  if (section.id === current.id) current = null; // Opening it again sorts it afresh.
-  wanted = section.id;
-  draw();
+for (const kind of ["keydown", "pointerdown"]) addEventListener(kind, () => (followed = null), { capture: true });
+
+function open(id) {
+  const section = all.find((one) => one.id === id);
+  if (section) show(section, true);
   enter();
 }
+
+byId("find").onclick = () => {
+  const choices = all.map(({ id, name, rows }) => ({ id, name, title: `${name} (${number(rows.length)})` }));
+  pick({ title: "Go to a class or group", choices, done: ({ id }) => open(id) });
+};
 
 function drawSections() {
   const entry = (section) => make(
     "button",
     {
       className: section.kind,
+      title: section.name,
       tabIndex: section === current ? 0 : -1,
       ariaCurrent: section === current ? "true" : null,
-      onclick: () => open(section),
+      onclick: () => open(section.id),
     },
     make("bdi", {}, section.kind === "second" ? "second group" : section.name),
     make("small", {}, number(section.rows.length)),
   );
   const list = (title, entries) => (entries.length ? [make("h2", {}, title), ...entries.map(entry)] : []);
-  redraw(byId("sections"), [current.id, all.map(({ id, rows }) => [id, rows.length])], () => [
+  redraw(byId("sections"), [current.id, all.map(({ id, name, rows }) => [id, name, rows.length])], () => [
     ...list("Classes", all.filter(({ kind }) => kind !== "group")),
     ...list(store.now.model ? "Unknown groups" : "Groups to name", all.filter(({ kind }) => kind === "group")),
   ]);
 }
 
 function drawExamples() {
-  const rows = current.label < 0 ? [] : examplesOf(current.label, 8);
-  byId("examples").hidden = !rows.length;
+  const rows = current.of ? examplesOf(current.of, 8) : [];
+  byId("examples").hidden = !current.of;
   redraw(byId("examples"), rows, () => [
-    make("small", {}, "Your labels"),
+    make("small", {}, rows.length ? "Your labels" : "No photo has this label yet."),
     ...rows.map((row) => make("img", { src: photoAddress(row, "small"), alt: fileName(row), onclick: () => view(row) })),
   ]);
-}
-
-function label(rows, name) {
-  grid.selected.clear();
-  if (rows.length) act({ do: "label", rows, name });
-}
-
-function moveTo(rows, title = `Move ${photos(rows.length)} to`) {
-  pickClass(title, (name) => label(rows, name));
-}
-
-function rename(name) {
-  const names = store.now.classes.filter((other) => other !== name);
-  pick({
-    title: `Rename ${name}, or merge it into`,
-    names,
-    newTitle: "Rename to",
-    done(to) {
-      wanted = `class ${to}`;
-      act({ do: "rename", name, to });
-    },
-  });
-}
-
-function mergeGroups(section, others) {
-  pick({
-    title: `Merge ${section.name} into`,
-    names: others.map(({ name }) => name),
-    done(name) {
-      const other = others.find((one) => one.name === name);
-      wanted = other.id;
-      act({ do: "merge", rows: [other.rows[0], section.rows[0]] });
-    },
-  });
-}
-
-function tools() {
-  const section = current;
-  const { kind, name, rows } = section;
-  const [isGroup, some] = [kind === "group", grid.selected.size];
-  const open = rows.filter((row) => store.now.label[row] < 0);
-  const others = all.filter((other) => other.kind === "group" && other !== section);
-  const these = some ? photos(some) : "photo";
-  const addClass = () => pick({ title: "Add a class", names: [], newTitle: "Add", done: (added) => act({ do: "add", name: added }) });
-  return [
-    kind !== "class" && { title: "Name this group", key: "N", main: !some, run: () => moveTo(rows, `Name these ${photos(rows.length)}`) },
-    { title: `Move ${these}`, key: "M", main: some > 0, disabled: !rows.length, run: () => moveTo(grid.chosen) },
-    !isGroup && { title: "Confirm", key: "Y", disabled: !rows.length, run: confirm },
-    kind === "class" && { title: "Unlabel", key: "U", disabled: open.length === rows.length, run: () => label(grid.chosen, null) },
-    !isGroup && { title: `Accept all ${number(open.length)}`, key: "A", disabled: !open.length, run: () => label(open, name) },
-    isGroup && { title: "Split", key: "S", disabled: rows.length < 2, run: () => act({ do: "split", rows: rows.slice(0, 1) }) },
-    isGroup && { title: "Merge", key: "G", disabled: !others.length, run: () => mergeGroups(section, others) },
-    kind === "class" && { title: "Rename or merge", key: "N", run: () => rename(name) },
-    kind === "class" && { title: "Remove class", key: "X", run: () => act({ do: "remove", name }) },
-    { title: "Add class", key: "D", run: addClass },
-  ].filter(Boolean);
-}
-
-function confirm() {
-  const rows = grid.chosen;
-  if (!grid.selected.size) grid.step(1);
-  label(rows, current.name);
 }
 
 function drawTools() {
@@ -168,11 +126,14 @@ function drawThreshold() {
 
 slider.oninput = () => {
   store.previewRate = slider.value / 100;
+  grid.letGo();
   refresh();
 };
 slider.onchange = () => {
+  const rate = slider.value / 100;
   store.previewRate = null;
-  act({ do: "rate", rate: slider.value / 100 });
+  grid.letGo();
+  act({ do: "rate", rate }, `Moved the unknown threshold to ${percent(rate)}.`);
 };
 
 export function press(event, key) {
@@ -180,8 +141,9 @@ export function press(event, key) {
   const turn = { J: 1, K: -1 }[key];
   const nudge = store.now.model && { "+": 1, "=": 1, "-": -1 }[key];
   if (tool) tool.run();
-  else if (turn) open(all[all.indexOf(current) + turn]);
-  else if (key === "Ctrl+A") grid.select(grid.rows);
+  else if (turn) open(all[all.indexOf(current) + turn]?.id);
+  else if (key === "/") byId("find").click();
+  else if (key === "Ctrl+A") grid.select(current.rows);
   else if (nudge) {
     slider.stepUp(nudge);
     slider.onchange();

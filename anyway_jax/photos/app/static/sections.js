@@ -5,49 +5,50 @@ import { store } from "./store.js";
 
 const SURE = 0.9e6;
 
+// A section's `id` outlasts a change of its name. `of` is its class.
 export function sections() {
-  const { classes, label, group, model, isUnknown } = store.now;
-  const of = (kind, name, number) => ({ kind, id: `${kind} ${name}`, name, label: number, rows: [] });
-  const own = classes.map((name, number) => of("class", name, number));
-  const second = classes.map((name, number) => of("second", name, number));
-  const [apart, groups] = [new Set(model?.second_groups), new Map()];
+  const { names, label, group, group_numbers: numbers, model, best, isUnknown, gone } = store.now;
+  const own = new Map([...names].map(([id, name]) => [id, { kind: "class", id, of: id, name, rows: [] }]));
+  const others = new Map();
+  const add = (row, id, section) => (others.get(id) ?? others.set(id, { id, rows: [], ...section }).get(id)).rows.push(row);
   for (let row = 0; row < store.pile.in_pile; row++) {
-    if (label[row] >= 0) own[label[row]].rows.push(row);
-    else if (!isUnknown(row)) (apart.has(row) ? second : own)[model.best[row]].rows.push(row);
-    else {
-      if (!groups.has(group[row])) groups.set(group[row], of("group", `Group ${group[row] + 1}`, -1));
-      groups.get(group[row]).rows.push(row);
-    }
+    if (gone.has(row)) continue;
+    const [of, part] = [label[row] ?? best(row), model?.second_groups[row]];
+    if (isUnknown(row)) add(row, `group ${group[row]}`, { kind: "group", name: groupName(numbers[group[row]]) });
+    else if (label[row] || part === undefined) own.get(of).rows.push(row);
+    else add(row, `second ${of} ${part}`, { kind: "second", of, name: `${names.get(of)}: second group` });
   }
+  const rest = [...others.values()].sort((a, b) => b.rows.length - a.rows.length);
   return [
-    ...own.flatMap((section, number) => (second[number].rows.length ? [section, second[number]] : [section])),
-    ...[...groups.values()].sort((a, b) => b.rows.length - a.rows.length),
+    ...[...own.values()].flatMap((section) => [section, ...rest.filter(({ of }) => of === section.id)]),
+    ...rest.filter(({ kind }) => kind === "group"),
   ];
 }
+
+// The number is that of its folder, which the server gives once it has sorted the photos anew.
+const groupName = (number) => (number === undefined ? "New group" : `Group ${number}`);
 
 // The least certain first. In a group, the least typical.
 export function inOrder({ kind, rows }) {
   const { label, model } = store.now;
   const { typicality } = store.pile;
   if (kind === "group" || !model) return [...rows].sort((a, b) => typicality[a] - typicality[b]);
-  const doubt = (row) => (label[row] < 0 ? Math.min(model.confidence[row], 0.995e6) : looksOther(row) ? 0 : 2e6);
+  const doubt = (row) => (!label[row] ? Math.min(model.confidence[row], 0.995e6) : looksOther(row) ? 0 : 2e6);
   return [...rows].sort((a, b) => doubt(a) - doubt(b) || model.familiarity[a] - model.familiarity[b]);
 }
 
 function looksOther(row) {
-  const { label, model } = store.now;
-  const saved = store.saved.label[row] === label[row];
-  return saved && model && model.best[row] !== label[row] && model.confidence[row] >= SURE;
+  const { label, model, best, numbered } = store.now;
+  const saved = numbered(store.saved.label[row]) === label[row];
+  return saved && best(row) && best(row) !== label[row] && model.confidence[row] >= SURE;
 }
 
 // A photo's caption, and its style.
 export function caption(row) {
-  const { classes, label, model, isUnknown } = store.now;
-  if (label[row] >= 0) {
-    return looksOther(row) ? [`✓ but like ${classes[model.best[row]]}`, "doubt"] : ["✓ your label", "yours"];
-  }
-  if (!model) return ["", ""];
-  if (isUnknown(row)) return [`nearest: ${classes[model.best[row]]}`, ""];
-  const sure = percent(model.confidence[row] / 1e6);
-  return model.confidence[row] < SURE ? [`${sure}, or ${classes[model.second[row]]}`, "doubt"] : [sure, ""];
+  const { names, label, model, best, numbered, isUnknown } = store.now;
+  if (label[row]) return looksOther(row) ? [`✓ but like ${names.get(best(row))}`, "doubt"] : ["✓ your label", "yours"];
+  if (!best(row)) return ["", ""];
+  if (isUnknown(row)) return [`nearest: ${names.get(best(row))}`, ""];
+  const [sure, second] = [percent(model.confidence[row] / 1e6), names.get(numbered(model.second[row]))];
+  return model.confidence[row] < SURE && second ? [`${sure}, or ${second}`, "doubt"] : [sure, ""];
 }

@@ -1,15 +1,17 @@
-// What the server has saved, and the answers that are on their way to it.
+// What the server has saved, and the actions that are on their way to it.
 
 const POLL_MS = 1500;
+const OFFLINE = "The server does not answer. Run anyway-jax label again, and open its new address.";
 
 export const store = {
-  pile: null, // What never changes: the photos' names, and how many are the pile's.
+  pile: null, // What never changes. A photo is known by its row here.
   saved: null, // The server's sorting.
   pending: [], // Actions that the server has not yet confirmed.
   previewRate: null, // The threshold's slider, while it moves.
-  offline: false,
-  error: "",
-  now: null, // `saved`, with the pending answers applied.
+  stopped: "", // Why nothing can be saved. No action is taken meanwhile.
+  said: "", // What the last action did.
+  refused: [], // The actions that the server turned down since then, and why.
+  now: null, // `saved`, with the pending actions applied. A class is known by its id.
   onChange: () => {},
 };
 
@@ -22,86 +24,101 @@ function inTurn(work) {
   return result;
 }
 
-class Refusal extends Error {}
-
-async function call(address, body) {
-  const options = body && { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(address, options);
+export async function call(address, body) {
+  const response = await fetch(address, body && { method: "POST", body: JSON.stringify(body) }).catch(() => null);
+  if (!response || response.status === 403) throw new Error(OFFLINE);
   if (response.ok) return response.json();
-  if (response.status === 403) throw new Error("This is another launch's server.");
   const fallback = `The server failed (${response.status}). Its terminal says why.`;
-  throw new Refusal(response.status === 400 ? (await response.json()).error : fallback);
+  throw new Error(response.status === 400 ? (await response.json()).error : fallback);
 }
 
 export async function start() {
   [store.pile, store.saved] = await Promise.all([call("pile"), call("state")]);
   refresh();
-  const poll = () => inTurn(sync).then(() => setTimeout(poll, POLL_MS));
+  const poll = () => catchUp().then(() => setTimeout(poll, POLL_MS));
   setTimeout(poll, POLL_MS);
   addEventListener("beforeunload", (event) => store.pending.length && event.preventDefault());
 }
 
-export function act(action) {
-  store.pending.push(action);
-  store.error = "";
+export const newId = () => crypto.randomUUID();
+export const catchUp = () => inTurn(sync);
+
+// `words` say what the action does, now and when it is undone.
+export function act(action, words) {
+  if (store.stopped) return;
+  store.pending.push({ id: newId(), words, ...action });
+  [store.said, store.refused] = [words, []];
   refresh();
-  inTurn(sync);
+  catchUp();
 }
 
-export function finish(outputs) {
+export function say(words) {
+  store.said = words;
+  store.onChange();
+}
+
+// A request that must see every action so far.
+export function callSaved(address, body) {
   return inTurn(async () => {
     await sync();
-    return call("finish", outputs);
+    if (store.stopped) throw new Error(store.stopped);
+    return call(address, body);
   });
 }
 
 async function sync() {
-  const actions = [...store.pending];
-  let changed = store.offline || actions.length > 0;
+  const [actions, was] = [[...store.pending], store.stopped];
+  let state = null;
   try {
-    const seen = `state?seen=${store.saved.revision}`;
-    const state = await (actions.length ? call("change", { actions }) : call(seen));
-    changed ||= state !== null;
+    state = await (actions.length ? call("change", { actions }) : call(`state?seen=${store.saved.revision}`));
     store.saved = state ?? store.saved;
     store.pending.splice(0, actions.length);
-    store.offline = false;
-  } catch (error) {
-    store.offline = !(error instanceof Refusal);
-    if (!store.offline) {
-      store.pending.splice(0, actions.length);
-      store.error = (actions.length ? "Not saved. " : "") + error.message;
+    store.stopped = "";
+    for (const [place, reason] of Object.entries(state?.refused ?? {})) {
+      store.refused.push(`${actions[place].words} Not done: ${reason}`);
+      if (store.said === actions[place].words) store.said = "";
     }
-    changed = true;
+  } catch (error) {
+    store.stopped = error.message;
   }
-  if (changed) refresh();
+  if (state || store.stopped !== was) refresh();
 }
 
 export function refresh() {
-  const { saved } = store;
-  const now = { ...saved, classes: [...saved.classes], label: [...saved.label] };
-  for (const action of store.pending) {
-    const named = action.do === "label" || action.do === "add";
-    if (named && action.name && !now.classes.includes(action.name)) now.classes.push(action.name);
-    if (action.do === "rate") now.rate = action.rate;
-    if (action.do !== "label") continue;
-    const label = now.classes.indexOf(action.name);
-    for (const row of action.rows) now.label[row] = label;
+  const { saved, pending } = store;
+  const { model } = saved;
+  const undone = new Set(pending.map(({ of }) => of));
+  const stands = (action) => action.do !== "undo" && !undone.has(action.id);
+  const [actions, ids] = [pending.filter(stands), saved.classes.map(({ id }) => id)];
+  const names = new Map(saved.classes.map(({ id, name }) => [id, name]));
+  const [successors, given] = [new Map(), saved.label.map((number) => ids[number])];
+  let { rate } = saved;
+  for (const action of actions) {
+    if (action.name && (action.do === "rename" || !names.has(action.class))) names.set(action.class, action.name);
+    if (action.do === "label") for (const row of action.rows) given[row] = action.class;
+    if (action.do === "merge" || action.do === "remove") successors.set(action.class, action.into);
+    if (action.do === "rate") rate = action.rate;
   }
-  now.rate = store.previewRate ?? now.rate;
-  const model = saved.model;
-  const atRate = now.rate === saved.rate ? model?.threshold : model?.thresholds[Math.round(100 * now.rate)];
-  now.isUnknown = (row) => now.label[row] < 0 && (!model || model.familiarity[row] < atRate);
-  now.examples = now.classes.map(() => []);
-  now.label.forEach((label, row) => label >= 0 && now.examples[label].push(row));
-  store.now = now;
+  for (const id of successors.keys()) names.delete(id);
+  const current = (id) => (successors.has(id) ? current(successors.get(id)) : (id ?? null));
+  const numbered = (number) => current(ids[number]);
+  rate = store.previewRate ?? rate;
+  const threshold = rate === saved.rate ? model?.threshold : model?.thresholds[Math.round(100 * rate)];
+  const [label, examples] = [given.map(current), new Map([...names.keys()].map((id) => [id, []]))];
+  label.forEach((id, row) => examples.get(id)?.push(row));
+  const best = (row) => (model ? numbered(model.best[row]) : null);
+  const isUnknown = (row) => !label[row] && (!best(row) || model.familiarity[row] < threshold);
+  const undo = [...actions.toReversed(), ...saved.undo.filter(stands)];
+  store.now = { ...saved, names, label, examples, rate, actions, undo, numbered, best, isUnknown, gone: new Set(saved.gone) };
   store.onChange();
 }
 
 // A few of a class's labelled photos, the most like it first.
-export function examplesOf(label, count) {
-  const { model, examples } = store.now;
-  const likeness = (row) => (model?.best[row] === label ? model.familiarity[row] : -2e6);
-  return [...examples[label]].sort((a, b) => likeness(b) - likeness(a)).slice(0, count);
+export function examplesOf(id, count) {
+  const { model, examples, best, gone } = store.now;
+  const likeness = (row) => (best(row) === id ? model.familiarity[row] : -2e6);
+  return examples.get(id).filter((row) => !gone.has(row)).sort((a, b) => likeness(b) - likeness(a)).slice(0, count);
 }
 
 export const fileName = (row) => store.pile.names[row].split(/[/\\]/).pop();
+export const classes = () => [...store.now.names].map(([id, name]) => ({ id, name }));
