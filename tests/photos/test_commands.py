@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from anyway_jax.photos import fitting, predicting
+from anyway_jax.photos import fitting, predicting, sources
 from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.outputs import contact_sheet
 from anyway_jax.photos.spelling import meant_class
@@ -89,20 +89,19 @@ def test_corrections_whose_photos_are_all_missing_leave_the_model_alone(command)
 
 def test_unreadable_labels_are_found_before_the_pile_is_embedded(command, monkeypatch):
     seen, embed = [], fitting.embed_images
-    monkeypatch.setattr(fitting, "embed_images", lambda *a: seen.extend(a[1]) or embed(*a))
+    for module in (fitting, sources):
+        monkeypatch.setattr(module, "embed_images", lambda *a: seen.extend(a[1]) or embed(*a))
     Path("l.csv").write_text("path,label\nlost.png,a\n")
     status, text = command("fit l.csv --unlabelled=pile --encoder=NETWORK --model=m")
     assert status == 2 and "lost.png" in text and seen == [Path("lost.png")]
 
 
-def test_fit_names_new_classes_a_guessed_encoding_and_dropped_corrections(command):
+def test_fit_names_new_classes_and_a_guessed_encoding(command):
     command(FIT)
-    assert "earlier" not in command(FIT)[1]
     rows = "pile/day 1/más/3-20.PNG,hibou\npile/day 1/más/2-20.PNG,dog\n"
     Path("c.csv").write_text(f"path,corrected\n{rows}", "cp1252")
     text = command("fit c.csv --model=m")[1]
     assert "New classes among the corrections: hibou." in text and "as Windows-1252" in text
-    assert "Of the labels in the earlier m, this model lacks 2." in command(FIT)[1]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +152,7 @@ def test_a_table_of_labels_and_a_pile_inside_the_labelled_folder(command):
     assert status == 0 and "lost.png" in text and "class c has no usable image" in text
     assert "A and a count as separate classes" in text
     assert "Warning: Too few labels" in text and "No cross-validated accuracy" in text
-    text = command("fit labelled --unlabelled=labelled/Dog --encoder=NETWORK --model=m")[1]
+    text = command("fit labelled --unlabelled=labelled/Dog --afresh --model=m")[1]
     assert "14 labelled and 7 unlabelled" in text
 
 
@@ -236,10 +235,10 @@ def test_flags_settle_a_tables_columns_and_images_and_leave_corrections_alone(co
     Path("tables/t.csv").write_text(
         "shot,thumb,animal,site\n0-0.png,a.png,x,n\n2-0.png,b.png,y,s\n"
     )
-    line = "fit tables/t.csv out.csv --model=m --images=labelled --path-column=shot"
+    line = "fit tables/t.csv out.csv --model=m --afresh --images=labelled --path-column=shot"
     status, text = command(line)
     assert status == 2 and "--label-column" in text
     text = command(f"{line} --label-column=animal")[1]
     assert "images from column shot and labels from column animal" in text
     assert FewShotClassifier.load("m").classes_.tolist() == ["new", "x", "y"]
-    assert "24 labelled" in command("fit out.csv --label-column=label --model=m")[1]
+    assert "24 labelled" in command("fit out.csv --label-column=label --model=m --afresh")[1]

@@ -11,7 +11,7 @@ from anyway_jax import locks
 from anyway_jax.errors import InputError
 from anyway_jax.photos import fitting
 from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.model.file import read_stored
+from anyway_jax.photos.model.file import read_labels
 from anyway_jax.photos.spelling import slips
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.commands import FIT, PREDICT, as_format_1, correct, rows_of, type_over
@@ -196,10 +196,9 @@ def test_which_names_look_like_slips(labels, new, asked):
 
 def test_fitting_afresh_keeps_the_encoder_or_names_the_change(command, network):
     command(FIT + " --reject-rate=0.2")
-    status, text = command("fit labelled --model=m")
+    status, text = command("fit labelled --model=m --afresh")
     assert status == 0 and f"Kept the encoder of m, {network}" in text
-    assert "had reject_rate=0.2, and this one has 0.05" in text
-    assert read_stored(Path("m")).encoder.name == network
+    assert read_labels(Path("m")).encoder.name == network
     write_dinov2(Path("other"), width=32, patch=224, grid=1)
     assert f"changes from {network} to" in command("fit labelled --encoder=other --model=m")[1]
 

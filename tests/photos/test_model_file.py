@@ -63,7 +63,7 @@ def _with_format(path, number):
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"!"), "checksum"),
         (lambda path: path.write_bytes(b""), "is damaged"),
-        (lambda path: _with_format(path, "3"), "newer anyway_jax.*Upgrade"),
+        (lambda path: _with_format(path, "4"), "newer anyway_jax.*Upgrade"),
         (lambda path: path.write_bytes(safetensors.numpy.save({})), "not a photo model"),
         (lambda path: path.unlink(), "There is no model file"),
     ],

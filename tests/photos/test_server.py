@@ -1,7 +1,6 @@
 """The page's server and session, without a browser."""
 
 import asyncio
-import dataclasses
 import importlib.util
 from pathlib import Path
 
@@ -10,11 +9,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from anyway_jax import InputError
 from anyway_jax.photos.app import server
-from anyway_jax.photos.app.answers import Answers
-from anyway_jax.photos.app.checking import check_result
 from anyway_jax.photos.app.opening import open_session
 from anyway_jax.photos.model.file import read_labels
-from tests.photos.commands import CLASSES, FIT, PREDICT, correct
+from tests.photos.commands import CLASSES, FIT, PREDICT
+from tests.photos.pictures import save_pictures
 
 
 @pytest.fixture
@@ -45,7 +43,12 @@ def test_only_the_page_itself_is_answered(session):
                 assert await ask("/token/change", change, Origin=origin) == 403
             for path in ("photo/999/small", "photo/0/huge", "..%2Fserver.py", "server.py"):
                 assert await ask(f"/token/{path}") == 404
-            for actions in (1, [1], [label("x", -1)], [label(" ", 0)], [label("x", 0), {"do": []}]):
+            for actions in ([label("x", -1)], [label(" ", 0)], [{"do": []}]):
+                assert await ask("/token/change", {"actions": actions}) == 200
+            assert set(read_labels(Path("m")).log.names.values()) == set(CLASSES)
+            for form in ({"want-folders": True, "folders": " ", "xmp": True}, {}):
+                assert await ask("/token/plan", form) == 400
+            for actions in (1, [1]):
                 assert await ask("/token/change", {"actions": actions}) == 400
             assert "x" not in read_labels(Path("m")).examples.labels
             assert await ask("/token/photo/0/small", Origin=None) == 200
@@ -67,26 +70,11 @@ def test_the_socket_is_on_loopback_and_a_taken_port_or_a_missing_extra_is_named(
     assert "anyway-jax[label]" in command("label pile --model=m")[1]
 
 
-def test_the_page_the_command_line_and_the_csv_can_be_mixed(session, command, network):
-    assert session.state()["classes"] == CLASSES
-    session.change([label("page", 0, 1), {"do": "add", "name": "empty"}])
-    command(PREDICT)
-    correct("out.csv", {"0-21": "table", "3-20": "table"})
-    assert command("fit out.csv --model=m")[0] == 0
-    session.change([{"do": "undo"}, {"do": "undo"}])
-    state = session.state()
-    assert state["classes"] == [*CLASSES, "table"] and state["label"][:2] == [-1, 3]
-
-    session.change([label("mine", 24)])  # A photo of labelled/, which keeps its new label.
-    again, _ = open_session([Path("pile")], Path("m"), labelled=[Path("labelled")])
-    assert "mine" in again.state()["classes"]
-
-
 def test_a_model_without_labels_is_named_as_such_and_takes_new_ones(session, command):
-    session.change([{"do": "remove", "name": name} for name in CLASSES])
+    session.change([{"do": "remove", "class": one["id"]} for one in session.state()["classes"]])
     status, text = command(PREDICT)
     assert status == 2 and "has no labels yet" in text
-    assert command(FIT)[0] == 0 and command(PREDICT)[0] == 0
+    assert command(f"{FIT} --afresh")[0] == 0 and command(PREDICT)[0] == 0
 
 
 def test_a_change_that_cannot_be_written_does_not_count(session, monkeypatch):
@@ -100,13 +88,55 @@ def test_a_change_that_cannot_be_written_does_not_count(session, monkeypatch):
     assert session.state() == before
 
 
-def test_a_check_counts_in_the_order_of_the_draw_and_by_the_earlier_verdicts():
-    photos, verdicts = ["01", "02", "03", "04", "05"], ["a", "a", None, None, "a"]
-    check = {"photos": photos, "verdicts": verdicts, "classes": ["a", "b"], "among": 9, "labels": 0}
-    labels = {b"\1": "a", b"\2": "b", b"\3": "new", b"\5": "a"}
-    answers, rows = Answers(labels=labels, reject_rate=0, check=check), {b"\4": [7]}
-    found = check_result(answers, rows)
-    assert (found["answered"], found["right"], found["rows"]) == (3, 2, [7])
-    assert found["interval"] == pytest.approx((0.2077, 0.9385), abs=1e-4)
-    found = check_result(dataclasses.replace(answers, labels=labels | {b"\4": "b"}), rows)
-    assert (found["answered"], found["right"]) == (5, 3)
+def check(session, *actions):
+    assert session.change(actions) == {}
+    return session.state()["check"]
+
+
+def test_a_check_counts_only_what_was_answered_in_it_by_the_earlier_verdicts(session):
+    drawn = check(session, {"do": "rate", "rate": 0.02}, {"do": "check", "size": 100})
+    assert sorted(drawn["rows"]) == [*range(24)]
+    answers = [label("2", 0), label("Dog", 1), label("new", 18), label("Dog", 19), label("Dog", 12)]
+    found = check(session, *(answer | {"in": "check"} for answer in answers))
+    assert (found["answered"], found["right"], found["stale"]) == (5, 3, [])
+    assert found["interval"] == pytest.approx((0.2307, 0.8824), abs=1e-4)
+
+    found = check(session, {"do": "skip", "rows": [2], "in": "check"})
+    assert found["interval"] == pytest.approx((0.1876, 0.9032), abs=1e-4)  # 3 of 6, and 4 of 6
+    session.pile.paths[3].unlink()
+    found = check(session, label("2", 4, 5))
+    assert found["answered"] == 5 and {3, 4, 5} & set(found["rows"]) == {4, 5}
+    assert found["stale"] == ["the labels have changed"]
+    assert check(session, {"do": "undo"}, {"do": "rate", "rate": 0.5})["stale"] == [
+        "the threshold has moved"
+    ]
+    assert check(session, {"do": "undo"})["stale"] == []
+    again = open_session([Path("pile")], Path("m"))[0]
+    assert check(again)["stale"] == ["the pile has changed"]
+    assert check(again, {"do": "check"}) is None
+    assert len(check(again, {"do": "check", "size": 4})["rows"]) == 4
+
+
+def test_skipping_brings_more_questions_and_a_deleted_photo_is_not_asked(command, network):
+    save_pictures(Path("pile"), 0, range(100, 130))
+    session, asked = open_session([Path("pile")], Path("m"), encoder=network)[0], []
+    deleted = session.state()["questions"][0]["row"]
+    session.pile.paths[deleted].unlink()
+    while questions := session.state()["questions"]:
+        asked.append(questions[0]["row"])
+        session.change([{"do": "skip", "rows": asked[-1:], "in": "question"}])
+    assert sorted([*asked, deleted]) == [*range(54)]
+    session.change([{"do": "skip", "in": "question"}])
+    assert session.state()["questions"][0]["row"] == asked[0]
+
+
+def test_a_second_group_can_be_split(command, network):
+    for kind in (4, 5):
+        save_pictures(Path("photos"), kind, range(14))
+    save_pictures(Path("photos"), 6, range(60))
+    session = open_session([Path("photos")], Path("m"), encoder=network)[0]
+    session.change([label("one", 30, 31, 32), {"do": "rate", "rate": 0}])
+    assert session.state()["model"]["second_groups"] == dict.fromkeys(range(28), 0)
+    session.change([{"do": "part", "rows": [*range(28)]}])
+    parts = list(session.state()["model"]["second_groups"].values())
+    assert parts == [parts[0]] * 14 + [1 - parts[0]] * 14

@@ -9,7 +9,7 @@ from PIL import Image
 
 from anyway_jax import FewShotClassifier, InputError
 from anyway_jax.photos.embedding.boxes import Box, read_boxes
-from anyway_jax.photos.model.file import read_stored
+from anyway_jax.photos.model.file import read_labels
 from tests.photos.commands import correct, rows_of
 from tests.photos.pictures import picture
 
@@ -92,10 +92,10 @@ def test_boxes_find_small_subjects_and_corrections_keep_their_crop(command):
         return sum(row["path"][5] == row["label"] for row in rows_of("out.csv"))
 
     assert right("") < 16 and right("--boxes=t.csv") == 18
-    before = read_stored(Path("m")).examples
+    before = read_labels(Path("m")).examples
     correct("out.csv", {"0-15": "new"})
     assert command("fit out.csv --model=m")[0] == 0
-    after = read_stored(Path("m")).examples
+    after = read_labels(Path("m")).examples
     row = after.labels.index("new")
     assert np.array_equal(after.features[row], before.features[before.keys.index(after.keys[row])])
     assert "was fitted on crops" in command("predict trap --model=m --out=whole.csv")[1]

@@ -13,6 +13,7 @@ import pytest
 
 import anyway_jax
 from anyway_jax import FewShotClassifier, cli
+from anyway_jax.photos.model.file import read_labels
 from tests import tiny
 
 HERE = Path(__file__).parent
@@ -73,6 +74,11 @@ def test_sorted_folders_are_known_as_ours(commit, capsys):
     assert cli.main(["predict", "pile", "--model=animals.model", "--folders=sorted"]) == 0
     assert "0 copied, 12 already right" in "".join(capsys.readouterr())
     assert tiny.contents(Path("sorted")).keys() == before
+
+
+def test_the_labels_become_the_logs_first_entries():
+    stored = read_labels(Path("animals.model"))
+    assert stored.log.labels() == stored.examples.answers() != {}
 
 
 def test_corrections_in_the_table_are_added_to_the_model():
