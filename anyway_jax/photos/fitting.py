@@ -132,10 +132,10 @@ def _fit(
     # The labels come first, so that a fault in them does not wait for the pile.
     named = sources.read_into(log, held, encoder, boxes, writer)
     examples = by_photo(log, [held, named])
-    taken_back = _embedded(
-        encoder, find_images(filter(Path.exists, request.forget)).images, boxes, []
-    )
-    recognise(log, examples, taken_back, encoder)
+    places = [path.resolve() for path in request.forget]
+    learned = map(Path, held.names if places else ())
+    files = [path for path in learned if any(map(path.resolve().is_relative_to, places))]
+    recognise(log, examples, _embedded(encoder, files, boxes, []), encoder)
     count = len(log.labels())
     forget(log, examples, request.forget, request.forget_classes)
     if forgotten := count - len(log.labels()):

@@ -76,11 +76,12 @@ def test_a_folder_counts_once(page, command, again):
 def test_a_table_that_is_read_again_leaves_newer_answers_alone(page, command, name):
     command(FIT)
     command(PREDICT)
+    shutil.copy("out.csv", "copy.csv")
     correct("out.csv", {"3-20": "Dog", "3-21": "Dog"})
     command("fit out.csv --model=m")
     page().label("3-20", "cat").do("rename", "Dog", name="hound")
-    correct("out.csv", {"3-20": "Dog", "3-21": "Dog", "3-22": "dog"})
-    Path("copy.csv").write_bytes(Path("out.csv").read_bytes())
+    correct("copy.csv", {"3-20": "Dog", "3-21": "Dog", "3-22": "dog"})
+    Path("copy.csv").replace(name)
     text = command(f"fit {name} --model=m")[1]
     assert [label(f"3-2{n}") for n in range(3)] == ["cat", "hound", "hound"]
     assert "1 are new. For 1 of the others, your later answer stands" in text
@@ -103,7 +104,9 @@ def test_finish_refreshes_a_table_once_the_model_has_its_corrections(page, comma
 def test_a_table_with_notes_of_the_users_is_never_replaced(command, column):
     command(FIT)
     command(PREDICT)
-    write_table("out.csv", [r | {"corrected": "Dog", column: "blurred"} for r in rows_of("out.csv")])
+    write_table(
+        "out.csv", [r | {"corrected": "Dog", column: "blurred"} for r in rows_of("out.csv")]
+    )
     assert command("fit out.csv --model=m")[0] == 0 and command(PREDICT)[0] == 2
 
 
@@ -124,7 +127,7 @@ def test_fit_drops_no_answer_unless_told_to_start_afresh(page, command):
     text = command("fit labelled out.csv --model=m")[1]
     assert "no longer has, and that stay: 1" in text and "About 20%" in text
     assert counts() == {"2": 7, CLASSES[1]: 7, "Dog": 8, "fox": 6}
-    assert "About 5%" in command("fit labelled out.csv --model=m --afresh")[1]
+    assert "losing 5%" in command("fit labelled out.csv --model=m --afresh")[1]
     assert counts() == {"2": 6, CLASSES[1]: 7, "Dog": 8}
 
 
@@ -170,7 +173,7 @@ def test_a_change_of_metadata_alone_keeps_the_label(page, command, orientation):
     command("predict pile --model=m --out=again.csv")
     assert [row["answered"] for row in rows_of("again.csv")[:2]] == ["true", "false"]
     page("labelled").session.finish(TABLE)
-    assert [path.parent.name for path in Path("sorted").rglob("0-20*")] == ["Dog"]
+    assert [path.parent.name for path in Path("sorted").glob("*/0-20*")] == ["Dog"]
     assert counts() == {"2": 6, CLASSES[1]: 7, "Dog": 9}
     page().do("undo").do("undo").do("undo")
     assert counts() == dict.fromkeys(CLASSES, 7)
