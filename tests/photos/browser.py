@@ -1,14 +1,20 @@
-"""The label command in a process of its own, and a headless browser to open its page."""
+"""The label command, a slow server in this process, and a headless browser to open its page."""
 
+import asyncio
 import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
+from aiohttp import web
 from playwright.sync_api import sync_playwright
+
+from anyway_jax.photos.app.server import listening, make_app
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 MAIN = "import sys; from anyway_jax.cli import main; sys.exit(main())"
@@ -24,6 +30,33 @@ def serving(*arguments):
             yield server, found[0]
         finally:
             server.kill()
+
+
+@contextlib.contextmanager
+def serving_slowly(session):
+    """Yields the page's address, and a lock. While that is held, no action is saved."""
+    change, gate, loop = session.change, threading.Lock(), asyncio.new_event_loop()
+
+    def slowly(actions):
+        time.sleep(0.2)
+        with gate:
+            return change(actions)
+
+    session.change = slowly
+    with listening(0) as listener:
+        port = listener.getsockname()[1]
+        runner = web.AppRunner(make_app(session, "token", port), shutdown_timeout=1)
+        loop.run_until_complete(runner.setup())
+        loop.run_until_complete(web.SockSite(runner, listener).start())
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{port}/token/", gate
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
 
 
 @contextlib.contextmanager

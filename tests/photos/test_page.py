@@ -1,139 +1,271 @@
-"""The labelling page, in a real browser and by keyboard."""
+"""Each job of the manual, on the labelling page in a real browser and with a slow server."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from anyway_jax.photos.app.opening import open_session
 from anyway_jax.photos.model.file import read_labels
-from tests.photos.browser import chromium, serving
+from tests.photos.browser import chromium, serving, serving_slowly
 from tests.photos.commands import rows_of
 from tests.photos.pictures import save_pictures
+from tests.photos.tab import NAMES, Tab
 
-NAMES = ["owl", "<img src=x onerror=alert(1)>", "wren", "fox"]
-expect.set_options(timeout=60_000)
+LAYSAN, MARKUP, BLACK, ZEBRA = NAMES
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
-def open_page():
+def visit(browser, command):
     """Opens a tab. Its script errors, and requests to other places, fail the test."""
-    faults = []
-    with chromium() as browser:
+    faults, pages = [], []
+    for kind in range(4):
+        save_pictures(Path("photos"), kind, range(12))
 
-        def open_(address, width=1200):
-            page = browser.new_page(viewport={"width": width, "height": 800})
-            page.on("pageerror", faults.append)
-            page.on("dialog", faults.append)
-            page.on("request", lambda to: to.url.startswith(address) or faults.append(to.url))
-            page.goto(address)
-            return saved(page)
+    def open_(address, width=1200):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}))
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("request", lambda to: to.url.startswith((address, "data:")) or faults.append(to))
+        page.goto(address)
+        return Tab(page).saved()
 
-        yield open_
+    yield open_
+    for page in pages:
+        page.close()
     assert faults == []
 
 
-def saved(page):
-    expect(page.locator("#status")).to_have_text("Saved")
-    return page
+@pytest.fixture
+def start(visit, network):
+    """Serves the photos, of which the first `named` kinds have two labels each."""
+    with contextlib.ExitStack() as stack:
+
+        def start_(named=0, *actions, width=1200, model="m"):
+            session = open_session([Path("photos")], Path(model), encoder=network)[0]
+            labels = [
+                {"do": "label", "name": NAMES[kind], "rows": [12 * kind, 12 * kind + 1]}
+                for kind in range(named)
+            ]
+            session.change([*labels, *[{"do": "rate", "rate": 0}] * bool(named), *actions])
+            address, gate = stack.enter_context(serving_slowly(session))
+            tab = visit(address, width)
+            tab.address, tab.saving = address, gate
+            return tab
+
+        yield start_
 
 
-def keys(page, *presses):
-    """A key by its name, or in a list some text to type."""
-    for press in presses:
-        page.keyboard.type(*press) if isinstance(press, list) else page.keyboard.press(press)
-    return saved(page)
+def labels(model="m"):
+    examples = read_labels(Path(model)).examples
+    pairs = zip(examples.names, examples.labels, strict=True)
+    return {Path(name).name: label for name, label in pairs if label}
 
 
-def sections(page):
-    entries = page.locator("#sections button").all()
-    return {e.locator("bdi").inner_text(): int(e.locator("small").inner_text()) for e in entries}
-
-
-def kind_of(image):
-    return int(image.get_attribute("alt").split("-")[0])
-
-
-def labels():
-    return sorted(read_labels(Path("m")).examples.answers().values())
-
-
-def answer(page, view):
-    """Answers truthfully, with one key if the class is offered."""
-    name = NAMES[kind_of(page.locator(f"#{view} .asked"))]
-    offered = page.locator(f"#{view} .answer bdi").all_inner_texts()
-    keys(page, *([str(offered.index(name) + 1)] if name in offered else ["n", [name], "Enter"]))
-
-
-def test_from_no_labels_to_sorted_folders_with_a_kill_on_the_way(
-    command, network, open_page, tmp_path
-):
-    for kind in range(4):
-        save_pictures(Path("photos"), kind, range(12))
-    arguments = ("photos", "--model=m", f"--encoder={network}")
-    with serving(*arguments) as (server, address):
-        page = open_page(address)
-        assert list(sections(page).values()) == [12] * 4
-        assert sorted(sections(keys(page, "g", "Enter")).values()) == [12, 12, 24]
-        assert list(sections(keys(page, "s")).values()) == [12] * 4
-
-        first = NAMES[kind_of(page.locator(".tile img").first)]
-        assert sections(keys(page, "n", [first], "Enter"))[first] == 12
-        assert first not in sections(keys(page, "z")) and labels() == []
-
-        keys(page, "q")
-        for _ in NAMES:
-            answer(page, "questions")
-        assert labels() == sorted(NAMES)
-
-        other = open_page(address, width=380)
-        assert sections(other).keys() >= set(NAMES)
-        assert other.evaluate("document.documentElement.scrollWidth") <= 380
-        keys(other, "d", ["empty"], "Enter")
-        expect(keys(page, "p").locator("#sections")).to_contain_text("empty")
-
-        server.kill()
-        page.keyboard.press("y")
-        page.keyboard.press("q")
-        page.keyboard.press("1")
-        expect(page.locator("#status")).to_have_text("Not saved")
-        assert labels() == sorted(NAMES)
-
-    with serving(*arguments) as (_, address):
-        page = open_page(address)
-        assert sections(page)["empty"] == 0
-        page.locator("#rate").fill("0")
-        assert sections(saved(page)) == {"empty": 0} | dict.fromkeys(NAMES, 12)
-
-        page.locator("#sections button", has_text="owl").click()
-        keys(page, "Shift+ArrowRight", "Shift+ArrowRight", "m", ["emp"], "Enter")
-        assert labels().count("empty") == 3
-        page.reload()
-        saved(page).locator("#sections button", has_text="empty").click()
-        assert "empty" not in sections(keys(page, "n", ["owl"], "Enter"))
-        assert labels().count("owl") == 4
-        assert "owl" not in sections(keys(page, "x"))
-        keys(page, "z").locator("#sections button", has_text="owl").click()
-        keys(page, "a", "Enter")
-        assert labels().count("owl") == 12
-        expect(page.locator("#viewer-image")).to_have_js_property("naturalWidth", 48)
-
-        keys(page, "Escape", "c", "s")
-        for _ in range(3):
-            answer(page, "check")
-        expect(page.locator("#check-result")).to_contain_text("3 of 3 were sorted right")
-
-        assert command("fit --model=m --forget-class=fox")[0] == 0
-        expect(keys(page, "p").locator("#sections")).not_to_contain_text("fox")
-        keys(page, "q")
-        answer(page, "questions")
-
-        keys(page, "f").get_by_label("A table of all photos").check()
-        page.locator("#write").press("Enter")
-        expect(page.locator("#written")).to_contain_text("48 copied")
-    folders = {path.parent.name for path in Path("sorted").rglob("*.png")}
-    kinds = [{path.name[0] for path in Path("sorted", name).iterdir()} for name in folders]
-    assert sorted(map(sorted, kinds)) == [["0"], ["1"], ["2"], ["3"]]
+def test_a_new_user_is_led_from_questions_to_the_check_to_the_folders(start, command):
+    tab = start().shows("#guide", "Start by naming")
+    for _ in range(20):
+        if "no longer help." in tab.answer().saved().find("#guide").inner_text():
+            break
+    assert 14 <= len(labels()) < 20
+    tab.click("Check the sorting").click("Check 30 photos")
+    for _ in range(30):
+        tab.answer()
+    tab.saved().shows("#check-result", re.compile(r"\d+ of 30 were sorted right"))
+    tab.click("Write the folders").page.get_by_label("A table of all photos").check()
+    tab.click("Show the plan").find("summary", has_text="To copy (48)").click()
+    tab.shows("#plan", "3-11.png")
+    assert not Path("sorted").exists() and not Path("sorted.csv").exists()
+    tab.click("Write these").shows("#written", "48 copied")
     assert command("predict photos --model=m --out=again.csv")[0] == 0
     for ours, theirs in zip(rows_of("sorted.csv"), rows_of("again.csv"), strict=True):
-        assert ours["label"] == theirs["label"] == NAMES[int(re.split("[/-]", ours["path"])[1])]
+        assert ours["label"] == theirs["label"] == NAMES[int(Path(ours["path"]).name[0])]
+    tab.page.go_back()
+    expect(tab.find("#check")).to_be_visible()
+
+
+def test_groups_are_merged_split_and_named_and_match_their_folders(start):
+    tab = start()
+    assert list(tab.sections().values()) == [12] * 4
+    assert sorted(tab.keys("g", "ArrowDown", "Enter").sections().values()) == [12, 12, 24]
+    assert list(tab.keys("s").sections().values()) == [12] * 4
+    assert tab.keys("n", ["owl"], "Enter").sections()["owl"] == 12 == len(labels())
+    groups = {name: tab.open(name).cursor() for name in tab.sections() if name != "owl"}
+    tab.write()
+    assert len(groups) == 3
+    assert all(
+        Path("sorted/_unknown", name.lower(), file).exists() for name, file in groups.items()
+    )
+    tab.keys("Control+z").shows("#said", "Undone: Labelled 12 photos as the new class owl")
+    expect(tab.find("#photos")).to_be_visible()
+    assert "owl" not in tab.sections() and labels() == {}
+
+
+def test_photos_are_moved_confirmed_unlabelled_accepted_and_viewed(start):
+    tab = start(4).open(ZEBRA)
+    tab.keys("Shift+ArrowRight", "Shift+ArrowRight", "m", ["foal"])
+    assert tab.find("#dialog img").count() == 3
+    assert tab.keys("Enter").sections()["foal"] >= 3 == list(labels().values()).count("foal")
+    photo = tab.keys("z").saved().open(ZEBRA).cursor()
+    assert tab.keys("y").saved().cursor() != photo and labels()[photo] == ZEBRA
+    assert tab.keys("ArrowLeft", "u").saved() and photo not in labels()
+    tab.keys("a", "Enter").saved()
+    assert len(labels()) == 8
+    tab.keys("a", "Tab", "Enter").saved().shows("#said", "Labelled 10 photos as zebra.")
+    assert len(labels()) == 18
+    expect(tab.find(".tile").first).to_have_attribute("title", re.compile("your label"))
+    tab.keys("Home", "Enter")
+    expect(tab.find("#viewer-image")).to_have_js_property("naturalWidth", 48)
+
+
+def test_classes_are_added_renamed_merged_and_removed_only_on_purpose(start):
+    tab = start(4).open(LAYSAN)
+    assert tab.keys("d", ["empty"], "Enter").sections()["empty"] == 0
+    tab.keys("n", "Enter").shows("#dialog", "A class has that name")
+    tab.keys("Control+a", [ZEBRA], "Enter").shows("#dialog", "A class has that name")
+    with tab.saving:
+        photo = tab.keys("Control+a", ["Black"], "Enter").cursor()
+        tab.keys("y")
+    assert tab.sections() == dict.fromkeys(["Black", *NAMES[1:]], 12) | {"empty": 0}
+    assert labels()[photo] == "Black"
+    assert tab.keys("g", "Enter", ["foot"], "Enter").sections()[BLACK] == 24
+    assert BLACK in tab.keys("x", "Enter").sections()
+    assert BLACK not in tab.keys("x", "Tab", "Enter").sections()
+    tab.page.reload()
+    assert tab.saved().go("photos").keys("z", "z").sections()["Black"] == 12
+
+
+def test_the_cursor_and_the_selection_stay_with_their_photos_through_a_new_sorting(start):
+    tab = start(3)
+    home = max(tab.sections().items(), key=lambda section: section[1])[0]
+    tiles = tab.open(home).find(".tile:has(img[alt^='3-'])")
+    tiles.first.click()
+    with tab.saving:
+        tab.keys("m", [ZEBRA], "Enter")
+        tiles.last.click()
+        photo = tab.cursor()
+    tab.saved().shows(".tile.cursor", "now in zebra")
+    assert tab.cursor() == photo and tiles.count() == 1
+    tab.keys("m", ["mine"], "Enter").saved()
+    assert [name for name, label in labels().items() if label == "mine"] == [photo]
+
+
+def test_typing_names_the_photo_and_enter_takes_only_an_obvious_match(start):
+    tab, given = start(3), {}
+    for typed, name in [("Laysan", LAYSAN), ("zqx fans", "zqx fans"), ("black f", BLACK)]:
+        given[tab.asked()] = name
+        tab.keys([typed], "Enter").shows("#said", name)
+    given[tab.asked()] = "Albatross"
+    tab.keys(["Albatross"], "Enter").shows("#question", "Several match").keys("Shift+Enter").saved()
+    assert labels().items() > given.items() and len(labels()) == 6 + 4
+
+
+def test_one_gesture_gives_one_answer_and_undo_shows_the_photo_again(start):
+    tab = start(4)
+    photo = tab.asked()
+    tab.find(".answer:visible").last.dblclick(delay=60)
+    tab.asked()
+    tab.saved().find(".answer:visible").last.click()
+    tab.asked()
+    assert tab.keys("Enter", "Space", "Escape").saved() and len(labels()) == 8 + 2
+    with tab.saving:
+        tab.keys("Control+z", "Control+z").shows("#said", f"Undone: Labelled {photo}")
+        assert tab.asked() == photo
+        tab.answer()
+    assert tab.saved() and labels()[photo] == NAMES[int(photo[0])] and len(labels()) == 8 + 1
+
+
+def test_a_check_is_skipped_in_goes_stale_and_is_cancelled(start):
+    tab = start(4).go("check").click("Check 100")
+    tab.answer().asked()
+    Path("photos", tab.keys("ArrowRight").saved().asked()).unlink()
+    tab.shows("#check-question", "of 39").answer().saved()
+    tab.shows("#check-result", re.compile("2 of 2 .* the 1 photo that you skipped"))
+    tab.open(ZEBRA).keys("a", "Tab", "Enter", "+").saved().go("check")
+    tab.shows("#check-result", re.compile("Out of date, since the threshold has moved .* 2 of 2"))
+    tab.click("Cancel the check").saved().click("Check 30").shows("#check-question", "Photo 1 of")
+
+
+def test_the_finish_keeps_its_settings_and_writes_only_the_plan_on_show(start):
+    tab = start(4).go("finish")
+    tab.page.get_by_label("Where the folders go").fill("")
+    tab.click("Show the plan").shows("#written", "Type a path for the folders")
+    tab.page.get_by_label("Where the folders go").fill("out")
+    tab.page.get_by_label("Keywords").check()
+    tab.write()
+    tab = start()
+    photo = tab.open(ZEBRA).cursor()
+    tab.go("finish").click("Show the plan").shows("#plan", "Nothing has been written")
+    tab.open(ZEBRA).keys("m", ["foal"], "Enter").saved().go("finish")
+    expect(tab.find("#write")).to_be_hidden()
+    tab.write()
+    sidecar = Path("out", "foal", f"{photo}.xmp").read_text("utf-8")
+    assert "foal" in sidecar and ZEBRA not in sidecar
+
+
+def test_a_second_tab_and_a_command_are_followed_and_a_refusal_loses_nothing_else(
+    start, visit, command
+):
+    tab = start(4).open(ZEBRA)
+    other = visit(tab.address).open(ZEBRA)
+    with tab.saving:
+        tab.keys("x", "Tab", "Enter")
+        other.keys("x", "Tab", "Enter", "d", ["kept"], "Enter")
+    assert "kept" in other.sections()
+    tab.shows("#sections", "kept")
+    refusals = [one.find("#error").inner_text() for one in (tab, other)]
+    assert sum("Not done: That class has been removed." in text for text in refusals) == 1
+    assert command("fit --model=m --forget-class=kept")[0] == 0
+    expect(tab.find("#sections")).not_to_contain_text("kept")
+
+
+def test_at_400_pixels_with_100_classes_everything_is_in_reach(start):
+    tab = start(
+        4, *({"do": "add", "name": f"{n} {'long name ' * 5}"} for n in range(96)), width=400
+    )
+    for _ in range(2):
+        tab.asked()
+        tab.find(".answer:visible").last.click()
+        expect(tab.find(".asked:visible")).to_be_in_viewport(ratio=1)
+    tab.keys(["long"])
+    expect(tab.find(".asked:visible")).to_be_in_viewport(ratio=1)
+    tab.go("photos").click("Go to a class").keys(["95"], "Enter").shows("#section-title", "95 long")
+    wide = "all => all.filter((e) => e.scrollWidth > 400 && !e.closest('.examples')).length"
+    for view in ("questions", "photos", "check", "finish"):
+        assert tab.go(view).find("body, body *").evaluate_all(wide) == 0
+
+
+def test_the_page_stops_while_its_model_is_away_and_then_saves(start):
+    Path("work").mkdir()
+    tab = start(4, model="work/m")
+    with tab.saving:
+        tab.answer()
+        Path("work").rename("moved")
+    tab.shows("#error", "has been moved or deleted").shows("#status", "Not saved").keys("1")
+    Path("moved").rename("work")
+    assert tab.saved() and len(labels("work/m")) == 8 + 1
+
+
+def test_after_a_kill_the_page_says_what_to_repeat_and_undo_goes_on(visit, network):
+    arguments = ("photos", "--model=m", f"--encoder={network}")
+    with serving(*arguments) as (server, address):
+        tab = visit(address).answer().saved()
+        photo = tab.asked()
+        tab.page.route("**/change", lambda route: None)  # It never arrives.
+        tab.answer().shows("#status", "Saving")
+        server.kill()
+        server.wait()
+        tab.page.unroute("**/change")
+        tab.shows("#error", re.compile(f"repeat this 1 action:Labelled {photo}")).keys("1", "1")
+        assert tab.find("#error li").count() == 1 == len(labels())
+    with serving(*arguments) as (_, address):
+        tab = visit(address).keys("Control+z").saved()
+        assert labels() == {} and tab.asked() in tab.find("#said").inner_text()
