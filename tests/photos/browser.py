@@ -43,20 +43,22 @@ def serving_slowly(session):
             return change(actions)
 
     session.change = slowly
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+
+    def run(coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
     with listening(0) as listener:
         port = listener.getsockname()[1]
         runner = web.AppRunner(make_app(session, "token", port), shutdown_timeout=1)
-        loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.SockSite(runner, listener).start())
-        thread = threading.Thread(target=loop.run_forever)
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{port}/token/", gate
-        finally:
-            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
-            loop.close()
+        run(runner.setup())
+        run(web.SockSite(runner, listener).start())
+        yield f"http://127.0.0.1:{port}/token/", gate
+        run(runner.cleanup())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
 
 
 @contextlib.contextmanager

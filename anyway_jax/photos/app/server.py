@@ -108,7 +108,7 @@ class _Routes:
         self._decoders = ThreadPoolExecutor(2, "photos")
         self._thumbnail = functools.lru_cache(maxsize=8192)(as_jpeg)
         self._progress = 0, 0
-        self._worker.submit(session.warm_up)
+        self._warm_up = functools.cache(lambda: self._worker.submit(session.warm_up))
 
     async def static(self, request: web.Request) -> web.Response:
         path = _STATIC.get(request.match_info["name"] or "index.html")
@@ -143,7 +143,9 @@ class _Routes:
             seen = request.query.get("seen") == str(self._session.revision)
             return None if seen else self._session.state()
 
-        return await self._answer(unless_seen)
+        response = await self._answer(unless_seen)
+        self._warm_up()  # Only now, so that the first question does not wait for it.
+        return response
 
     async def change(self, request: web.Request) -> web.Response:
         actions = (await _body(request)).get("actions")
