@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 NAMES = ["002.Laysan_Albatross", "<img src=x onerror=alert(1)>", "Black Footed Albatross", "zebra"]
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 class Tab:

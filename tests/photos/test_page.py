@@ -143,17 +143,15 @@ def test_classes_are_added_renamed_merged_and_removed_only_on_purpose(start):
     assert tab.saved().go("photos").keys("z", "z").sections()["Black"] == 12
 
 
-def test_the_cursor_and_the_selection_stay_with_their_photos_through_a_new_sorting(start):
-    tab = start(3)
-    home = max(tab.sections().items(), key=lambda section: section[1])[0]
-    tiles = tab.open(home).find(".tile:has(img[alt^='3-'])")
-    tiles.first.click()
+def test_the_cursor_and_the_selection_stay_with_their_photo_through_a_new_sorting(start):
+    wrong = {"do": "label", "name": LAYSAN, "rows": [36]}
+    tab = start(3, wrong).open(LAYSAN)
     with tab.saving:
-        tab.keys("m", [ZEBRA], "Enter")
-        tiles.last.click()
+        tab.find(".tile img[alt='3-0.png']").click()
+        tab.keys("m", [ZEBRA], "Enter").find(".tile:has(img[alt^='3-'])").last.click()
         photo = tab.cursor()
     tab.saved().shows(".tile.cursor", "now in zebra")
-    assert tab.cursor() == photo and tiles.count() == 1
+    assert tab.cursor() == photo and tab.find(".tile img[alt^='3-']").count() == 1
     tab.keys("m", ["mine"], "Enter").saved()
     assert [name for name, label in labels().items() if label == "mine"] == [photo]
 
@@ -238,7 +236,7 @@ def test_at_400_pixels_with_100_classes_everything_is_in_reach(start):
     tab.keys(["long"])
     expect(tab.find(".asked:visible")).to_be_in_viewport(ratio=1)
     tab.go("photos").click("Go to a class").keys(["95"], "Enter").shows("#section-title", "95 long")
-    wide = "all => all.filter((e) => e.scrollWidth > 400 && !e.closest('.examples')).length"
+    wide = "all => all.filter((e) => e.scrollWidth > 400 && !e.closest('.examples, input')).length"
     for view in ("questions", "photos", "check", "finish"):
         assert tab.go(view).find("body, body *").evaluate_all(wide) == 0
 

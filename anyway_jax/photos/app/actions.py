@@ -23,8 +23,8 @@ def apply(log: Log, action: Action, sorting: Sorting) -> None:
     | label | `rows`; the `class`, its `name`, both for a new one, or neither; `in` which view |
     | add, rename | `class`, `name` |
     | merge, remove | `class`, and for a merge `into` |
-    | split, join | `rows`: one of each group |
-    | part | `rows`: a second group |
+    | split, part | `rows`: those on show of a group, or of a second group |
+    | join | `rows`: one of each group |
     | skip | `rows`, or none to ask them all again; `in` which view |
     | rate | `rate` |
     | check | `size`, or none to cancel it |

@@ -110,7 +110,7 @@ class Sorting:
         for entry in (entry for entry in self.log.live if entry.kind in ("split", "join")):
             named = self._rows_of(entry.photos)
             members = np.flatnonzero(np.isin(groups, groups[named]))
-            seen = members[self.unknown[members]]
+            seen = np.array(named) if len(named) > 1 else members
             if entry.kind == "join" and named:
                 groups[members] = groups[named[0]]
             elif len(seen) > 1:

@@ -27,6 +27,7 @@ export function pick({ title, rows = [], choices = [], newTitle, text = "", obje
 
   const box = new NameBox({ label: title, choices: () => choices, newTitle, done: choose });
   box.text.value = text;
+  box.filter();
   open(title, rows, box.element, closer("Cancel"));
   box.text.select();
 }

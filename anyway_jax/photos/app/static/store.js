@@ -121,4 +121,4 @@ export function examplesOf(id, count) {
 }
 
 export const fileName = (row) => store.pile.names[row].split(/[/\\]/).pop();
-export const classes = () => [...store.now.names].map(([id, name]) => ({ id, name }));
+export const classes = () => [...(store.now?.names ?? [])].map(([id, name]) => ({ id, name }));

@@ -34,7 +34,7 @@ export function toolsFor(section, others, grid, goTo) {
 
   function split() {
     grid.letGo();
-    act(isGroup ? { do: "split", rows: rows.slice(0, 1) } : { do: "part", rows }, `Split ${name} in two.`);
+    act({ do: isGroup ? "split" : "part", rows }, `Split ${name} in two.`);
   }
 
   function remove() {
