@@ -256,7 +256,8 @@ class _Difference:
         kind = "copy" if item.kind == "link" and not links else item.kind
         entry = Entry(kind, item.digest, item.source)
         old = self._ours.get(path)
-        if state is not None and old is None:
+        is_ours = old or (state is not None and path.is_symlink() and self._record.wrote(name))
+        if state is not None and not is_ours:
             if tail == bundle.tail and name not in files:
                 files[name] = dataclasses.replace(entry, kind="found")
             return None
