@@ -27,11 +27,11 @@ from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_e
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.examples import Examples, of_images
 from anyway_jax.photos.model.groups import group_unknown
-from anyway_jax.photos.model.training import fit_model
+from anyway_jax.photos.model.training import fit_model, with_reject_rate
 
 KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
 PENALTIES = (1, 100)
-RATES = (0.1, 0.2)
+RATES = (0.05, 0.1, 0.2)
 
 
 def embedded(encoder: Encoder, classes: list[list[Path]]) -> Examples:
@@ -79,12 +79,11 @@ def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str,
     for name, found in {"sorter": groups, "HDBSCAN": dense, "HDBSCAN, noise apart": apart}.items():
         figures[f"NMI: {name}"] = normalized_mutual_info_score(truth[~known], found)
     figures["chose the pile"] = model.summary.uses_unlabelled
-    figures["chose the linear head"] = model.summary.head == "linear"
+    figures["chose the neighbours head"] = model.summary.head == "neighbours"
+    figures["unknown found at 5%"] = 1 - verdicts.known[~known].mean()
 
-    for rate in (model.settings.reject_rate, *RATES) if shot == 5 else ():
-        if rate != model.settings.reject_rate:  # The rate plays no part in the choice.
-            chosen = {"head": model.summary.head, "use_unlabelled": model.summary.uses_unlabelled}
-            model, _ = fit_model(examples, encoder, SorterOptions(reject_rate=rate, **chosen))
+    for rate in RATES:
+        model = with_reject_rate(model, rate)
         for name, rows in {"pile": pile[known], "fresh": fresh}.items():
             lost = ~model.sorter.judge(data.features[rows]).known
             figures[f"lost at {rate:.0%}: {name}"] = lost.mean()

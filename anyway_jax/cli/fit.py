@@ -8,7 +8,7 @@ from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, path_of, paths_of
 from anyway_jax.errors import InputError
 from anyway_jax.photos.fitting import FitRequest, fit_files
-from anyway_jax.photos.model.candidates import HEADS
+from anyway_jax.photos.model.candidates import HEAD_NAMES
 from anyway_jax.photos.reports import fit_report, show
 
 SUMMARY = """Learns classes from a few labelled photos, and writes one model file.
@@ -27,7 +27,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "unlabelled", [], "A folder of unsorted photos, of any classes. May be repeated.", flags
     )
     absl_flags.DEFINE_enum(
-        "head", None, ["auto", *HEADS], f"auto (default), {', '.join(HEADS)}.", flags
+        "head", None, ["auto", *HEAD_NAMES], f"auto (default), {', '.join(HEAD_NAMES)}.", flags
     )
     absl_flags.DEFINE_enum(
         "use-unlabelled", None, list(_ANSWERS), "auto (default), yes or no.", flags

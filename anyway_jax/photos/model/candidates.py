@@ -1,4 +1,4 @@
-"""The library's heads that the sorter chooses among, and fitting one of them."""
+"""The heads that the sorter chooses among, and fitting one of them."""
 
 import dataclasses
 import functools
@@ -14,16 +14,19 @@ from anyway_jax.learners.heads.angular import Prototypes
 from anyway_jax.learners.heads.lda import SHRINKAGE, lda_head
 from anyway_jax.learners.heads.looks import looks_head
 from anyway_jax.learners.heads.refined import refined_head
-from anyway_jax.photos.model.scorer import Matrix, Numbers, StoredHead
+from anyway_jax.photos.model.neighbours import neighbours_head
+from anyway_jax.photos.model.scorer import Matrix, Numbers, StoredHead, unit
 
 HEADS = {"centroid": lda_head(shrinkage=None), "bande": looks_head(), "linear": lda_head()}
 
 # Beyond the last, an image joins the nearest look of its class, however far that is.
 _LOOKS = (HEADS["bande"], looks_head(capacity=1024), looks_head(capacity=4096))
 
+HEAD_NAMES = (*HEADS, "neighbours")
+
 
 class Candidate(NamedTuple):
-    """One of `HEADS`, and whether the unlabelled images refine it."""
+    """One of `HEAD_NAMES`, and whether the unlabelled images refine it."""
 
     head: str
     uses_pile: bool
@@ -72,7 +75,9 @@ class TrainingSet:
         return task
 
     def fit(self, candidate: Candidate, without: Numbers | None = None) -> StoredHead:
-        """The same task without its padding, as the model file holds it."""
+        """The head as the model file holds it, without padding."""
+        if candidate.head == "neighbours":
+            return self._by_neighbours(candidate.uses_pile, without)
         task, width = self.adapt(candidate, without), self.points.shape[1]
         slots = np.flatnonzero(task.mask)
         slots = slots[np.argsort(task.labels[slots], kind="stable")]
@@ -86,6 +91,18 @@ class TrainingSet:
             prototypes=np.array(task.means[slots, :width]),
             owners=np.array(task.labels[slots]),
         )
+
+    def _by_neighbours(self, uses_pile: bool, without: Numbers | None) -> StoredHead:
+        """The pile refines these prototypes as it does centroids, but in the head's own view."""
+        kept = np.delete(np.arange(len(self.points)), [] if without is None else without)
+        pile = self.pile if uses_pile else self.pile[:0]
+        head = neighbours_head(self.points[kept], self.classes[kept], pile)
+        seen = unit((pile - head.centre[None]).astype(np.float32) @ head.transform)
+        view = dataclasses.replace(
+            self, points=head.prototypes[self.classes], pile=seen, centre=False
+        )
+        refined = view.fit(Candidate("centroid", uses_pile), without)
+        return dataclasses.replace(head, prototypes=refined.prototypes)
 
     @functools.cached_property
     def _on_device(self) -> tuple[Support, jax.Array, jax.Array]:

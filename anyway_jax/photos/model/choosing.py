@@ -9,8 +9,9 @@ from jaxtyping import Float
 from scipy import optimize
 
 from anyway_jax.errors import InputError, require_choice
-from anyway_jax.photos.model.candidates import HEADS, Candidate, TrainingSet
+from anyway_jax.photos.model.candidates import HEAD_NAMES, Candidate, TrainingSet
 from anyway_jax.photos.model.distances import has_two_clear_looks
+from anyway_jax.photos.model.neighbours import MOST_LABELS, likeness
 from anyway_jax.photos.model.scorer import Numbers
 
 METRICS = ("cosine", "euclidean")
@@ -25,6 +26,7 @@ FOLDS = 5
 NEVER_HELD_OUT = -1
 
 _CLEAR_CLUSTER = 2.0  # labels' worth of unlabelled images
+_STRANGERS = 0.65  # The `likeness` below which the pile is of other things than the labels.
 _FEWEST_LABELS = 4
 _ENOUGH_LABELS = 1000
 
@@ -39,7 +41,7 @@ class SorterOptions:
     metric: str = "auto"
 
     def __post_init__(self) -> None:
-        require_choice("head", str(self.head), ("auto", *HEADS))
+        require_choice("head", str(self.head), ("auto", *HEAD_NAMES))
         require_choice("metric", str(self.metric), ("auto", *METRICS))
         if self.use_unlabelled not in ("auto", True, False):
             raise InputError(
@@ -142,7 +144,16 @@ def _candidates(data: TrainingSet, settings: SorterOptions) -> list[Candidate]:
             clear = has_two_clear_looks(points, classes, bursts, looks)
             heads.insert(0 if clear else len(heads), "bande")
     uses = [True, False] if settings.use_unlabelled == "auto" else [bool(settings.use_unlabelled)]
-    return [Candidate(head, use) for head in heads for use in (uses if len(data.pile) else [False])]
+    uses = uses if len(data.pile) else [False]
+    candidates = [Candidate(head, use) for head in heads for use in uses]
+    if settings.head == "auto" and True in uses and _suits_neighbours(data):
+        candidates.insert(len(uses) * (heads[0] == "bande"), Candidate("neighbours", True))
+    return candidates
+
+
+def _suits_neighbours(data: TrainingSet) -> bool:
+    few = data.classes.any() and len(data.points) <= MOST_LABELS
+    return bool(data.centre and few and likeness(data.points, data.pile) >= _STRANGERS)
 
 
 def _folds(classes: Numbers, bursts: Numbers) -> np.ndarray:
@@ -187,7 +198,7 @@ def _without_held_out_labels(
     """The pile's own shape is then the only evidence: do the labels lie in clusters of it?"""
     best, grounds = candidates[0], "Too few labels could be held out to compare heads"
     plain = Candidate(best.head, False)
-    if not best.uses_pile or plain not in candidates:
+    if not best.uses_pile or plain not in candidates or best.head == "neighbours":
         return best, f"{grounds}."
     task, classes = data.adapt(best), data.classes.max() + 1
     found = len(set(task.labels[task.adopted >= _CLEAR_CLUSTER]))

@@ -20,18 +20,20 @@ from anyway_jax.photos.model.choosing import (
 )
 from anyway_jax.photos.model.distances import find_bursts, typical_distances
 from anyway_jax.photos.model.examples import Copies, Examples, number_classes, without_copies
-from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter, Space, StoredHead, fit_space
+from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter, Space, fit_space
+from anyway_jax.photos.model.threshold import threshold_for
 
 _SAME_SCENE = 0.2
 """The squared distance within which two unit embeddings of a published network are one burst."""
 
 _SUSPICIOUS_ODDS = 5.0
 _Z = 1.959964
-_NAMES = {"centroid": "centroids", "bande": "BANDE", "linear": "the linear head"}
-
-_ACCEPT_ALL = -2.0
-_FEWEST = 3
-_ROUNDING = 1e-6
+_NAMES = {
+    "centroid": "centroids",
+    "bande": "BANDE",
+    "linear": "the linear head",
+    "neighbours": "the neighbours head",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,8 +118,12 @@ def with_reject_rate(model: PhotoModel, rate: float) -> PhotoModel:
     settings, summary = dataclasses.replace(model.settings, reject_rate=rate), model.summary
     if summary.familiarity is None:
         return fit_model(model.examples, model.encoder, settings)[0]
-    head = model.sorter.head
-    threshold, warning = _threshold(summary.familiarity, summary.independent, rate, head)
+    classes = number_classes(model.examples.labels)[1]
+    rows = classes >= 0
+    labelled = model.sorter.space.place(model.examples.features[rows]), classes[rows]
+    threshold, warning = threshold_for(
+        rate, summary.familiarity, summary.independent, model.sorter.head, labelled
+    )
     return dataclasses.replace(
         model,
         settings=settings,
@@ -146,7 +152,9 @@ def _train(
     held = choice.held
     independent = len(set(data.bursts[held.rows])) if held else 0
     familiarity = held.familiarity if held else np.empty(0)
-    threshold, warning = _threshold(familiarity, independent, settings.reject_rate, head)
+    threshold, warning = threshold_for(
+        settings.reject_rate, familiarity, independent, head, (data.points, data.classes)
+    )
     distinct = np.unique(data.bursts, return_index=True)[1]
     within, overall = typical_distances(data.points[distinct], data.classes[distinct])
     sorter = Sorter(
@@ -218,48 +226,3 @@ def _suspects(held: HeldOutScores, labelled: Numbers) -> list[tuple[int, int, fl
         (int(labelled[held.rows[row]]), int(best[row]), float(top[row]))
         for row in rows[np.argsort(own[rows], kind="stable")]
     ]
-
-
-def _threshold(
-    held_out: Float[np.ndarray, " n"], independent: int, rate: float, head: StoredHead
-) -> tuple[float, str | None]:
-    """The threshold that loses the share `rate` of known images, and a warning if it is a guess.
-
-    A new known image is as likely to fall in any of the n + 1 gaps between n held-out ones. So the
-    k-th lowest of those loses the share k / (n + 1), whatever their distribution.
-
-    Args:
-        held_out: The familiarity of labelled images to a head fitted without them.
-        independent: Their number, with each burst counted once.
-        rate: The share of known images that may be lost.
-        head: The final head.
-    """
-    if rate == 0:
-        return _ACCEPT_ALL, None
-    needed = max(math.ceil(1 / rate - 1e-9) - 1, _FEWEST)
-    warning = (
-        f"Too few labels to set the threshold for unknown images: losing {100 * rate:g}% of known "
-        f"ones takes {needed} that can be held out, and there are {independent}. The threshold is "
-        "a guess. Label more images, at least two in a class, or set the reject rate to 0."
-    )
-    if independent < _FEWEST:
-        guess = _from_other_classes(head)  # For the usual rate. A higher one must reject more.
-        return 1 - (1 - guess) * min(SorterOptions.reject_rate / rate, 1) ** 0.15, warning
-    threshold = float(np.quantile(held_out, rate, method="weibull")) - _ROUNDING
-    if independent >= needed:
-        return threshold, None
-    # Beyond the lowest of them, go on as an exponential tail would.
-    tail = float(np.quantile(held_out, 0.5)) - threshold
-    return threshold - tail * math.log((needed + 1) / (independent + 1)) / math.log(
-        independent
-    ), warning
-
-
-def _from_other_classes(head: StoredHead) -> float:
-    """With nothing held out: a known image should be nearer to a class than the others are."""
-    prototypes = head.prototypes.astype(np.float64)
-    if not head.owners.any():
-        return 0.5
-    others = head.owners[:, None] != head.owners[None]
-    nearest = float(np.median(np.where(others, prototypes @ prototypes.T, -1).max(1)))
-    return nearest + (1 - nearest) / 8
