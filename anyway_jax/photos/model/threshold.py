@@ -38,7 +38,7 @@ def threshold_for(
     warning = (
         f"Too few labels to set the threshold for unknown images: losing {100 * rate:g}% of known "
         f"ones takes {needed} that can be held out, and there are {independent}. The threshold is "
-        "a cautious guess, so unknown images may get a class. Label more, at least two in a class."
+        "a guess, so unknown images may get a class. Label more images, at least two in a class."
     )
     if independent < _FEWEST:
         return _from_other_classes(rate, head, *labelled), warning
