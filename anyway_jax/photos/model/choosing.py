@@ -152,7 +152,7 @@ def _candidates(data: TrainingSet, settings: SorterOptions) -> list[Candidate]:
 
 
 def _suits_neighbours(data: TrainingSet) -> bool:
-    few = data.classes.any() and len(data.points) <= MOST_LABELS
+    few = data.classes.any() and len(data.points) < min(len(data.pile), MOST_LABELS)
     return bool(data.centre and few and likeness(data.points, data.pile) >= _STRANGERS)
 
 
