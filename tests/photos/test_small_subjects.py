@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from anyway_jax import FewShotClassifier, InputError
 from anyway_jax.photos.embedding.boxes import Box, read_boxes
@@ -58,6 +58,9 @@ def test_each_form_gives_the_same_square(text, tmp_path):
         ("path,xmin,ymin,xmax,ymax\na.jpg,9,9,5,5\n", "no width"),
         ('path,x,y,w,h\na.jpg,"1,200",2,30,40\n', "1,200, which may be a decimal"),
         ("path;xmin;ymin;xmax;ymax\na.jpg;1.205;300;1.851;900\n", "no width"),
+        ("path;x;y;w;h\na.jpg;0;0;1.000;1.000\nb.jpg;5;5;90;90\n", "1.000, which may be"),
+        ('{"images": [{"file": "a.jpg", "detections": [{"bbox": [0, 0, 90, 90]}]}]}', "not fit"),
+        ('{"images": [], "annotations": [{"image_id": 1}]}', "have no bbox"),
         ("path,x,y,w,h\nelsewhere.jpg,1,2,3,4\n", "No photo that"),
         ('{"images": [{"detections": [{}]}]}', "neither in MegaDetector's form"),
     ],
@@ -114,3 +117,86 @@ def test_tiles_are_part_of_the_model(network, tmp_path):
     assert not np.allclose(loaded.transform(images), FewShotClassifier(network).transform(images))
     with pytest.raises(InputError, match="from 1 to 8"):
         FewShotClassifier(network, tiles=0).transform(images)
+
+
+def boxes_in(folder, content, photos=("a.jpg",)):
+    for name in photos:
+        (folder / name).touch()
+    (folder / "boxes").write_text(content if isinstance(content, str) else json.dumps(content))
+    return {path.name: box for path, box in read_boxes([folder / "boxes"]).items()}
+
+
+def detected(*detections, **more):
+    """A file of MegaDetector's. Each detection is a category, a confidence and the box's x."""
+    found = [{"category": c, "conf": p, "bbox": [x, 0, 0.1, 0.1]} for c, p, x in detections]
+    return {"images": [{"file": "a.jpg", "detections": found}], **more}
+
+
+@pytest.mark.parametrize(
+    ("document", "x"),
+    [
+        (detected(("3", 0.95, 0.3), ("2", 0.9, 0.2), ("1", 0.3, 0.1)), 0.1),
+        (detected(("3", 0.7, 0.3), ("2", 0.9, 0.2), ("1", 0.1, 0.1)), 0.2),
+        (detected(("1", 0.9, 0.1), ("7", 0.5, 0.7), detection_categories={"7": "fox"}), 0.7),
+        (detected(("1", 0.7, 0.1), info={"detector": "md_v4.1.0.pb"}), None),
+        (
+            detected(
+                ("1", 0.1, 0.1), info={"detector_metadata": {"typical_detection_threshold": 0.05}}
+            ),
+            0.1,
+        ),
+        (detected(), None),
+        ({"images": []}, None),
+    ],
+)
+@pytest.mark.parametrize("speciesnet", [False, True])
+def test_a_detectors_subject_is_its_surest_animal(document, x, speciesnet, tmp_path):
+    if speciesnet:
+        document, whole = dict(document), {"category": "0", "conf": 1.0, "bbox": [0, 0, 1, 1]}
+        document["predictions"] = [
+            {"filepath": f"D:\\traps\\{one['file']}", "detections": [whole, *one["detections"]]}
+            for one in document.pop("images")
+        ] + [{"filepath": "D:\\traps\\b.jpg", "failures": ["DETECTOR"]}]
+    found = boxes_in(tmp_path, document, ["a.jpg", "b.jpg"])
+    assert found == ({} if x is None else {"a.jpg": (x, 0, 0.1, 0.1)})
+
+
+def coco(box, width=400, height=200):
+    image = {"id": 1, "file_name": "a.jpg", "width": width, "height": height}
+    return {"images": [image], "annotations": [{"image_id": 1, "bbox": box}]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        coco([200, 50, 200, 100]),
+        coco([200, 50, 203, 100]),
+        coco([0.5, 0.25, 0.5, 0.5]),
+        {"images": [{"file": "a.jpg", "detections": [{"bbox": [0.5, 0.25, 1.001, 0.5]}]}]},
+        "path,xmin,ymin,xmax,ymax\na.jpg,0.500,0.250,1.000,0.750\n",
+        "path;xmin;ymin;xmax;ymax\na.jpg;0,500;0,250;1,002;0,750\n",
+        "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,400,200,fox,200,50,400,150\n",
+        "path,x,y,width,height,image_width,image_height\na.jpg,200,50,200,100,400,200\n",
+    ],
+)
+def test_a_box_holds_for_a_copy_of_any_size_and_ends_at_the_edge(content, tmp_path):
+    assert boxes_in(tmp_path, content) == {"a.jpg": (0.5, 0.25, 0.5, 0.5)}
+
+
+def test_a_width_beside_the_corners_may_be_the_boxs_own(tmp_path):
+    table = "path,xmin,ymin,xmax,ymax,width,height\na.jpg,20,10,60,40,40,30\n"
+    assert boxes_in(tmp_path, table) == {"a.jpg": (20, 10, 40, 30)}
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_a_box_on_a_photo_that_is_stored_on_its_side_turns_with_it(orientation, tmp_path):
+    stored, exif = Image.new("L", (200, 100)), Image.Exif()
+    stored.paste(255, (20, 10, 60, 40))
+    exif[0x0112] = orientation
+    stored.save(tmp_path / "a.jpg", "PNG", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as photo:
+        left, top, right, bottom = ImageOps.exif_transpose(photo).getbbox()
+    upright = [left, top, right - left, bottom - top]
+    expected = pytest.approx(np.divide(upright, (100, 200) * 2))
+    assert boxes_in(tmp_path, coco([40, 20, 80, 60]))["a.jpg"] == expected
+    assert boxes_in(tmp_path, coco(upright, 100, 200))["a.jpg"] == expected

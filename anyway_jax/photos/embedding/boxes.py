@@ -1,24 +1,28 @@
 """Where the subject of each photo is: boxes from a table or from a detector's file."""
 
 import contextlib
-import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from PIL import ExifTags, Image
 
 from anyway_jax.datasets.tables.columns import NoLabelsError
 from anyway_jax.datasets.tables.matching import locate
 from anyway_jax.datasets.tables.table import Row, parse_table, table_bytes
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.detections import Listed, read_detections
 
-LEAST_CONFIDENCE = 0.2
+_OVERSHOOT = 1.1  # A detector's share may pass the edge, and no subject is this few pixels wide.
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}|[1-9]\.\d\d0")
 _MARGIN = 1.15
 _CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
 _SIZES = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("left", "top", "width", "height"))
-BOX_COLUMNS = "xmin, ymin, xmax and ymax, or x, y, width and height"
+_FRAMES = (("imagewidth", "imageheight"), ("imgwidth", "imgheight"), ("width", "height"))
+_SIDEWAYS = {5: ("swap",), 6: ("swap", "x"), 7: ("swap", "x", "y"), 8: ("swap", "y")}
+_BOX_COLUMNS = "xmin, ymin, xmax and ymax, or x, y, width and height"
 
 
 class Box(NamedTuple):
@@ -53,30 +57,22 @@ def read_boxes(files: Iterable[Path]) -> dict[Path, Box]:
     boxes: dict[Path, Box] = {}
     for file in files:
         content = table_bytes(file)
-        found = _of_detector(content, file)
-        if found is None:
-            found = [
-                (row.path, box, 1.0) for row in _rows(content, file) if (box := box_in(row, file))
-            ]
-        if not found:
-            raise InputError(f"{file} holds no box. A table needs the columns {BOX_COLUMNS}.")
-        paths = locate([name for name, _, _ in found], file, None, search=True)
-        if not any(path.is_file() for path in paths):
+        photos = read_detections(content, file)
+        photos = _of_table(content, file) if photos is None else photos
+        paths = locate([photo.name for photo in photos], file, None, search=True)
+        ranked = [
+            (rank, _in_units(values, photo, path, file), path)
+            for photo, path in zip(photos, paths, strict=True)
+            for values, rank in photo.boxes
+        ]
+        if paths and not any(path.is_file() for path in paths):
             raise InputError(
                 f"No photo that {file} names is there, such as {paths[0]}. "
                 "Put the file in the folder that holds the photos, or above it."
             )
-        ranked = sorted(zip(paths, found, strict=True), key=lambda x: (x[1][2], _area(x[1][1])))
-        boxes |= {path.resolve(): box for path, (_, box, _) in ranked}
+        ranked.sort(key=lambda one: (one[0], one[1].width * one[1].height))
+        boxes |= {path.resolve(): box for _, box, path in ranked}
     return boxes
-
-
-def _rows(content: bytes, file: Path) -> list[Row]:
-    """A table of boxes needs no labels, so a column of the boxes stands in for them."""
-    for names in (*_CORNERS, *_SIZES):
-        with contextlib.suppress(NoLabelsError):
-            return parse_table(content, str(file), preferred=names[0]).rows
-    return []
 
 
 def crop_in(row: Row, file: Path) -> Box | None:
@@ -85,68 +81,97 @@ def crop_in(row: Row, file: Path) -> Box | None:
     return _box(text.split(), f"Line {row.line} of {file}") if text else None
 
 
-def box_in(row: Row, file: Path) -> Box | None:
-    """The row's box, if the table has such columns and they are filled."""
-    where = f"Line {row.line} of {file}"
+def _in_units(values: Any, photo: Listed, path: Path, file: Path) -> Box:
+    """Shares wherever the frame is known, since they also hold for a resized copy."""
+    where = f"{file}, for {photo.name},"
+    box = _box(values, where)
+    is_shares = photo.frame == (1, 1) or max(box) <= _OVERSHOOT
+    frame = (1, 1) if is_shares else photo.frame
+    if frame is None:
+        return box
+    sides = frame * 2
+    ends = box.x, box.y, box.x + box.width, box.y + box.height
+    left, top, right, bottom = (min(max(n / s, 0), 1) for n, s in zip(ends, sides, strict=True))
+    if left == right or top == bottom or (is_shares and max(box) > 2):
+        size = "shares of its sides" if is_shares else f"{frame[0]:g}×{frame[1]:g} pixels"
+        raise InputError(f"{where} has the box {box}, which does not fit the photo, in {size}.")
+    for turn in () if is_shares else _turns(path, frame):
+        if turn == "swap":
+            left, top, right, bottom = top, left, bottom, right
+        elif turn == "x":
+            left, right = 1 - right, 1 - left
+        else:
+            top, bottom = 1 - bottom, 1 - top
+    return _box((left, top, right, bottom), where, corners=True)
+
+
+def _turns(path: Path, frame: tuple[float, float]) -> tuple[str, ...]:
+    """What stands a box upright, if its frame is that of a photo which is stored on its side."""
+    with contextlib.suppress(Exception), Image.open(path) as image:  # Decoding reports a fault.
+        if (image.width - image.height) * (frame[0] - frame[1]) > 0:
+            return _SIDEWAYS.get(image.getexif().get(ExifTags.Base.Orientation, 1), ())
+    return ()
+
+
+def _of_table(content: bytes, file: Path) -> list[Listed]:
+    """A table of boxes needs no labels, so a column of the boxes stands in for them."""
+    rows: list[Row] = []
+    for names in (*_CORNERS, *_SIZES):
+        with contextlib.suppress(NoLabelsError):
+            rows = parse_table(content, str(file), preferred=names[0]).rows
+            break
+    found = [(row, *_box_in(row, file)) for row in rows]
+    if not any(box for _, box, _ in found):
+        raise InputError(f"{file} holds no box. A table needs the columns {_BOX_COLUMNS}.")
+    # Among shares 1.000 is the edge, but among pixels it may be a thousand.
+    if any(box and max(box) > _OVERSHOOT for _, box, _ in found):
+        for row, box, names in found:
+            _require_pixels(box, [row.cells[name] for name in names], f"Line {row.line} of {file}")
+    # Beside the corners, a width and a height may also be the box's own.
+    frames = [(_frame(row, names), box) for row, box, names in found if box and names]
+    states_sizes = any(one and math.dist(one, box[2:]) > 2 for one, box in frames)
+    return [
+        Listed(row.path, [(box, (True, 1.0))], _frame(row, names) if states_sizes else None)
+        for row, box, names in found
+        if box
+    ]
+
+
+def _box_in(row: Row, file: Path) -> tuple[Box | None, tuple[str, ...]]:
+    """The row's box, if the table has such columns and they are filled, and those columns."""
     for names in (*_CORNERS, *_SIZES):
         if all(name in row.cells for name in names) and any(row.cells[name] for name in names):
-            if unclear := [row.cells[n] for n in names if _THOUSANDS.fullmatch(row.cells[n])]:
-                raise InputError(
-                    f"{where} has {unclear[0]}, which may be a decimal or have a thousands "
-                    "separator. Save the boxes as whole pixels, without separators."
-                )
             numbers = [row.cells[name].replace(",", ".") for name in names]
-            box = _box(numbers, where, corners=names in _CORNERS)
-            if max(box) > 1 > min(box.width, box.height):
-                raise InputError(f"{where} has the box {numbers}, with no width of even a pixel.")
-            return box
-    return crop_in(row, file)
+            return _box(numbers, f"Line {row.line} of {file}", corners=names in _CORNERS), names
+    return crop_in(row, file), ()
 
 
-def _area(box: Box) -> float:
-    return box.width * box.height
+def _require_pixels(box: Box | None, cells: list[str], where: str) -> None:
+    if unclear := list(filter(_THOUSANDS.fullmatch, cells)):
+        raise InputError(
+            f"{where} has {unclear[0]}, which may be a decimal or have a thousands "
+            "separator. Save the boxes as whole pixels, without separators."
+        )
+    if box and max(box) > 1 and min(box.width, box.height) < 2:
+        raise InputError(f"{where} has the box {cells}, with no width of even two pixels.")
+
+
+def _frame(row: Row, taken: tuple[str, ...]) -> tuple[float, float] | None:
+    """The photo's size, as TensorFlow's and Roboflow's tables state it beside the corners."""
+    for names in _FRAMES:
+        cells = [row.cells.get(name, "") for name in names if name not in taken]
+        if len(cells) == 2 and all(re.fullmatch(r"[1-9]\d+(\.0)?", cell) for cell in cells):
+            return float(cells[0]), float(cells[1])
+    return None
 
 
 def _box(values: Any, where: str, *, corners: bool = False) -> Box:
     try:
-        x, y, width, height = (float(f"{float(value):.6g}") for value in values)
-        box = Box(x, y, width - x * corners, height - y * corners)
+        x, y, width, height = map(float, values)
     except (TypeError, ValueError):
         raise InputError(f"{where} has the box {values}, which is not four numbers.") from None
+    numbers = x, y, width - x * corners, height - y * corners
+    box = Box(*(float(f"{number:.6g}") for number in numbers))
     if not all(map(math.isfinite, box)) or min(box.width, box.height) <= 0:
         raise InputError(f"{where} has the box {values}, which has no width or no height.")
     return box
-
-
-def _of_detector(content: bytes, file: Path) -> list[tuple[str, Box, float]] | None:
-    """Each detection's photo, box and confidence; None if this is no detector's file."""
-    try:
-        document = json.loads(content)
-    except ValueError as error:
-        if b'"images"' in content[:100_000] and file.suffix.lower() == ".json":
-            raise InputError(f"{file} is not valid JSON: {error}.") from None
-        return None
-    if not isinstance(document, dict) or "images" not in document:
-        return None
-    try:
-        return [
-            (name, _box(one["bbox"], f"{file}, for {name},"), confidence)
-            for name, one in _detections(document)
-            if (confidence := float(one.get("conf", one.get("score", 1)))) >= LEAST_CONFIDENCE
-            and one.get("bbox")
-            and all(one["bbox"][2:])
-        ]
-    except InputError:
-        raise
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"{file} is neither in MegaDetector's form nor in COCO's: {error!r}."
-        ) from None
-
-
-def _detections(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    if "annotations" in document:
-        names = {image["id"]: image["file_name"] for image in document["images"]}
-        return ((names[one["image_id"]], one) for one in document["annotations"])
-    images = document["images"]
-    return ((image["file"], one) for image in images for one in image.get("detections") or ())
