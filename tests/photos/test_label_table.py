@@ -80,3 +80,40 @@ def test_dates_amounts_and_leading_spaces_are_marked_too(name):
 def test_a_row_whose_classes_are_named_like_columns_is_no_header(tmp_path):
     (tmp_path / "t.csv").write_text("path,label,corrected,second\na.jpg,photo,cat,label\n")
     assert read_label_table(tmp_path / "t.csv").labelled == [(tmp_path / "a.jpg", "cat")]
+
+
+SURVEY = {"1.JPG": "owl", "north/may/1.JPG": "fox", "north/may/2.JPG": "elk", "south/1.JPG": "elk"}
+
+
+def survey(root, header, row):
+    lines = [header]
+    for path, label in SURVEY.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).touch()
+        folder, _, name = path.rpartition("/")
+        back = folder.replace("/", "\\")
+        lines.append(row.format(folder=folder, back=back, name=name, path=path, label=label))
+    (root / "t.csv").write_text("\n".join(lines))
+    return root / "t.csv"
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("RootFolder,File,RelativePath,DeleteFlag,Species", "site,{name},{back},false,{label}"),
+        ("File,RelativePath,Folder,Species", "{name},{back},site,{label}"),
+        ("Directory,FileName,Animal", "/elsewhere/site/{folder}/,{name},{label}"),
+        ("path,filename,label", "./{folder},{name},{label}"),
+        ("folder,path,label", "{folder},{path},{label}"),
+    ],
+)
+def test_a_column_of_folders_tells_photos_of_one_name_apart(header, row, tmp_path):
+    expected = [(tmp_path / "site" / path, label) for path, label in SURVEY.items()]
+    assert read_label_table(survey(tmp_path / "site", header, row)).labelled == expected
+
+
+def test_a_repeated_name_is_not_given_to_the_folder_that_has_every_name(tmp_path):
+    table = survey(tmp_path, "Camera,File,label", "{folder},{name},{label}")
+    (tmp_path / "1.JPG").unlink()
+    with pytest.raises(InputError, match=r"names 1\.JPG, which could be"):
+        read_label_table(table)

@@ -16,6 +16,11 @@ _PATHS = (
     *("path", "filepath", "imagepath", "file", "filename", "image", "photo", "picture"),
     *("imagename", "imagefile", "imgpath", "img", "fname", "imageid", "imgid", "folder"),
 )
+_FOLDERS = (
+    *("relativepath", "relpath", "subfolder", "subdirectory", "subdir", "directory", "dir"),
+    *("dirname", "dirpath", "directoryname", "folderpath", "foldername", "folder", "parentfolder"),
+    *("imagefolder", "imagedir", "imgdir", "path", "filepath", "imagepath"),
+)
 _IDS = ("id", "name", "idcode")
 _LABELS = ("label", "class", "category", "classname", "labels")
 _LIKELY_LABELS = ("choice", "species", "breed", "target", "diagnosis", "tag", "tags", "labelname")
@@ -57,6 +62,7 @@ class Columns:
         sheet: The rows below the header.
         names: The header. Without one, the columns are named by their numbers from 1.
         path: The column of images.
+        folder: The column of their folders, if that is another.
         labels: The column of labels, or else a column of 0 and 1 for each class.
         split: A column that says train, val or test, if there is one.
     """
@@ -64,6 +70,7 @@ class Columns:
     sheet: Sheet
     names: list[str]
     path: int
+    folder: int | None
     labels: list[int]
     split: int | None
 
@@ -89,17 +96,21 @@ def find_columns(sheets: Sequence[Sheet], name: str, wanted: Wanted) -> Columns:
     else:
         path = _path_column(names, values, name, wanted.is_file)
     others = {n: cells for n, cells in enumerate(values) if n != path}
+    no_files = [n for n in others if not any(map(wanted.is_file, others[n][:100]))]
+    folder = _first(_FOLDERS, names, no_files) if plain(names[path]) != "folder" else None
     splits = [n for n in others if _holds_splits(names[n], set(others[n]))]
     if wanted.label is not None:
         labels = [_named(wanted.label, names, "--label-column")]
     elif (known := _first((wanted.preferred, *_LABELS), names, others)) is not None:
         labels = [known]
     else:
-        labels = _label_columns(names, {n: others[n] for n in others if n not in splits}, name)
+        rest = [n for n in others if n not in splits]
+        rest = [n for n in rest if n != folder] or rest  # A folder may be all that names the class.
+        labels = _label_columns(names, {n: others[n] for n in rest}, name)
     if labels == [path]:
         raise InputError(f"In {name}, {names[path]} cannot hold both the paths and the labels.")
     split = next((n for n in splits if n not in labels), None)
-    return Columns(sheet=sheet, names=names, path=path, labels=labels, split=split)
+    return Columns(sheet=sheet, names=names, path=path, folder=folder, labels=labels, split=split)
 
 
 def _holds_splits(header: str, cells: set[str]) -> bool:

@@ -125,7 +125,9 @@ def _match(
     drops = collections.Counter(dropped for _, dropped, found in fits if found)
     usual = min(drops, key=lambda dropped: (-drops[dropped], dropped), default=0)
     kept = [found if dropped <= usual else [] for _, dropped, found in fits]
-    homes = _folders_with_all([found for found in kept if found], files)
+    # A name that is listed twice may mean two photos, so the folder with all names is no sign then.
+    is_each_once = len(set(cells)) == len(cells)
+    homes = _folders_with_all([found for found in kept if found and is_each_once], files)
     chosen = [
         _closest(path, found, files, table, homes, name) if found else None
         for (path, _, _), found in zip(fits, kept, strict=True)
@@ -178,6 +180,7 @@ def _closest(
         lambda file: split and split[0] in [s[0] for s in map(split_in, file[:-1]) if s],
         lambda file: "images" in _key(file)[-2:-1],
         lambda file: file[:-1] in homes,
+        lambda file: len(file) < len(path) and _key(file) == _key(path)[-len(file) :],
     ]
     for sign in signs:
         found = [number for number in found if sign(files[number])] or found

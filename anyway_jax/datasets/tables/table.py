@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
     Attributes:
         line: Its number in the file.
-        path: The image, as the table spells it.
+        path: The image, as the table spells it, after its folder if that has a column.
         label: Its class, or "" for none.
         split: "train", "val" or "test", if a column says so.
         cells: All its cells, by their headers without case, spaces and punctuation.
@@ -123,12 +123,13 @@ def parse_table(
     path, label = columns.names[columns.path], columns.names[columns.labels[0]]
     one = len(columns.labels) == 1
     source = f"column {label}" if one else f"{len(columns.labels)} columns of 0 and 1"
+    within = "" if columns.folder is None else f" within {columns.names[columns.folder]}"
     return Table(
         rows=rows,
         columns=tuple(map(plain, columns.names)),
         path_column=plain(path),
         label_column=plain(label) if one else None,
-        reading=f"images from column {path} and labels from {source}",
+        reading=f"images from column {path}{within} and labels from {source}",
         notes=notes,
     )
 
@@ -165,7 +166,17 @@ def _rows(columns: Columns, name: str, is_file: IsFile, several: list[str]) -> I
         split = None if columns.split is None else split_named(cells[columns.split])
         # Of two columns with one header, the first counts.
         named = dict(zip(headers[::-1], cells[width - 1 :: -1], strict=True))
+        if columns.folder is not None:
+            path = _in_folder(cells[columns.folder], path)
         yield Row(number, path, label, split, named)
+
+
+def _in_folder(folder: str, path: str) -> str:
+    """The two joined, unless the path is already whole: from a root, or through that folder."""
+    folder = folder.rstrip("/\\")
+    *above, _ = re.split(r"[/\\]", path)
+    is_whole = re.match(r"[/\\~]|\w+:[/\\]", path) or re.split(r"[/\\]", folder)[-1] in above
+    return path if is_whole or not clean_label(folder) else f"{folder}/{path}"
 
 
 def _is_header(cells: list[str], headers: list[str]) -> bool:
