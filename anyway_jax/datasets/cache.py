@@ -83,15 +83,16 @@ def _read(
         shape, pixels = tuple(manifest["shape"]), entry.with_suffix(".pixels")
         if manifest["format"] != FORMAT or pixels.stat().st_size != math.prod(shape):
             return None
-        if (
-            "checksums" not in manifest
-            and reread
-            and not _still_reads_so(manifest, reread(), recipe)
-        ):
-            return None
+        if reread and "listed" not in manifest:
+            if not _still_reads_so(manifest, reread(), recipe):
+                return None
+            manifest["listed"] = _listed(reread())
+            _store(entry, manifest)
         if not _is_whole(entry, manifest, request.split):
             return None
-        ids = manifest["superclass_ids"]
+        listed = manifest.get("listed")
+        parents = _numbered(listed) if listed else manifest
+        ids = parents["superclass_ids"]
         images = ImageSet(
             name=request.name,
             split=request.split,
@@ -99,8 +100,9 @@ def _read(
             class_sizes=np.array(manifest["class_sizes"], np.int32),
             class_names=tuple(manifest["class_names"]),
             superclass_ids=None if ids is None else np.array(ids, np.int32),
-            superclass_names=tuple(manifest["superclass_names"]),
+            superclass_names=tuple(parents["superclass_names"]),
             fingerprint=manifest["fingerprint"],
+            grouping=_digest(listed) if listed else "",
         )
         return images, manifest["notes"]
     except InputError:
@@ -110,7 +112,7 @@ def _read(
 
 
 def _still_reads_so(manifest: Manifest, selection: Selection, recipe: Recipe) -> bool:
-    """An entry without checksums was made under earlier rules for layouts and for deep images."""
+    """An entry without "listed" was made under earlier rules for layouts and for deep images."""
     manifest["notes"] = list(selection.notes)
     pictures = selection.fetch([item for group in selection.groups for item in group.items])
     return _describe(selection, recipe).items() <= manifest.items() and not any(
@@ -132,9 +134,13 @@ def _is_whole(entry: Path, manifest: Manifest, split: str) -> bool:
     if known and known["blocks"] != blocks:
         return False
     manifest["checksums"] = {"digest": digest, "state": state, "blocks": blocks}
+    _store(entry, manifest)
+    return True
+
+
+def _store(entry: Path, manifest: Manifest) -> None:
     with contextlib.suppress(OSError):  # A cache that others share may be read-only.
         atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
-    return True
 
 
 def _fingerprint(split: str, manifest: Manifest, pixels: str) -> str:
@@ -164,6 +170,7 @@ def _make(
             "fingerprint": _fingerprint(request.split, manifest, digest),
             "format": FORMAT,
             "notes": list(selection.notes),
+            "listed": _listed(selection),
             "checksums": {"digest": digest, **sums},
         }
         atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
@@ -193,14 +200,22 @@ def _describe(selection: Selection, recipe: Recipe) -> Manifest:
     classes = [(group, suffix) for group in selection.groups for suffix in suffixes]
     sizes = [len(group.items) for group, _ in classes]
     parents = [group.superclass for group, _ in classes if group.superclass is not None]
-    ids = {name: index for index, name in enumerate(dict.fromkeys(parents))}
     return {
         "shape": [sum(sizes), *recipe.shape],
         "class_sizes": sizes,
         "class_names": [group.name + suffix for group, suffix in classes],
-        "superclass_ids": [ids[name] for name in parents] or None,
-        "superclass_names": list(ids),
+        **_numbered(parents),
     }
+
+
+def _listed(selection: Selection) -> list[str]:
+    parents = selection.listed_superclasses
+    return [parents[group.name] for group in selection.groups if parents]
+
+
+def _numbered(parents: list[str]) -> Manifest:
+    ids = {name: index for index, name in enumerate(dict.fromkeys(parents))}
+    return {"superclass_ids": [ids[one] for one in parents] or None, "superclass_names": list(ids)}
 
 
 def _discard_others(entry: Path) -> None:

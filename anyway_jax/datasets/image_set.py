@@ -23,6 +23,8 @@ class ImageSet:
         superclass_names: The alphabets, scripts or categories that occur in this split.
         fingerprint: A digest of the images, their classes, the split and the preprocessing. It
             does not depend on where the files lie, or on whether they are in an archive.
+        grouping: A digest of the super-classes if they come from a table, and else empty. The
+            fingerprint leaves those out, since they matter only to episodes that use them.
         mixture: If several data sets were joined, the number of classes from each in turn.
     """
 
@@ -34,6 +36,7 @@ class ImageSet:
     superclass_ids: Int[np.ndarray, " classes"] | None = None
     superclass_names: tuple[str, ...] = ()
     fingerprint: str
+    grouping: str = ""
     mixture: tuple[int, ...] = ()
 
     @property

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from anyway_jax.datasets import torchmeta
@@ -62,11 +62,13 @@ class Selection:
         groups: The classes, in their final order.
         fetch: Yields `(index, picture)` for each of the given items, in any order.
         notes: What the user should know about this copy; repeated at every load.
+        listed_superclasses: By class name, those from a table. See `ImageSet.grouping`.
     """
 
     groups: Sequence[Group[Any]]
     fetch: Callable[[Sequence[Any]], Iterable[tuple[int, Picture]]] = fetch_members
     notes: Sequence[str] = ()
+    listed_superclasses: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def by_class(

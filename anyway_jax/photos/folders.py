@@ -8,10 +8,11 @@ from pathlib import Path
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
 from anyway_jax.datasets.layouts.layout import Layout
 from anyway_jax.datasets.layouts.reading import read_layout
-from anyway_jax.datasets.names import as_label, composed, reading_order
+from anyway_jax.datasets.names import as_label, composed, reading_order, some
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
+from anyway_jax.photos.catch_alls import catch_alls
 from anyway_jax.photos.outputs.sorted_record import copies_among, placed_among
 
 _NOT_AN_IMAGE = "not an image"
@@ -96,16 +97,22 @@ def find_labelled(
         )
     used = [split] if split in layout.parts else list(layout.parts)
     groups = [group for part in used for group in layout.parts[part]]
-    labels = {member: as_label(group.name) for group in groups for member in group.items}
+    heaps = catch_alls(groups)
+    labels = {m: as_label(g.name) for g in groups if g.name not in heaps for m in g.items}
+    strays = [*layout.strays, *(m for g in groups if g.name in heaps for m in g.items)]
     members = _in_order(labels)
     found.images = [Path(member.host) for member in members]
     found.notes = [_summary(folder, layout, used), *sorted_note, *layout.notes]
+    if heaps:
+        found.notes.append(
+            f"These are no classes, but hold the other folders' photos again: {some(heaps)}."
+        )
 
     tables = {place for places in layout.places.values() for place in places}
     others = (m for m in _in_order(listing.members) if not m.is_image and m.path not in tables)
     for skipped, reason in (
         ((Path(member.host) for member in others), _NOT_AN_IMAGE),
-        ((Path(member.host) for member in layout.strays), _IN_NO_CLASS),
+        ((Path(member.host) for member in strays), _IN_NO_CLASS),
         ((folder.joinpath(*empty) for empty in layout.empty), "this class folder holds no images"),
         ((folder / lost for lost in layout.missing), "it is listed, but not there"),
     ):

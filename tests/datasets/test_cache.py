@@ -111,7 +111,7 @@ def edit_manifest(change):
 
 
 def as_released(manifest):
-    del manifest["checksums"]
+    del manifest["checksums"], manifest["listed"]
 
 
 @pytest.fixture

@@ -234,3 +234,44 @@ def test_classes_keep_the_order_that_fingerprints_were_made_in(names):
         return [(text, int(number or -1)) for text, number in pieces], name
 
     assert sorted(names, key=natural_order) == sorted(names, key=by_hand)
+
+
+@pytest.mark.parametrize("heap", ["Photos from {}", "{} 年の写真", "All photos"])
+@pytest.mark.parametrize("albums", [["Pets", "Boats"], ["Alps 2017", "Alps 2018", "Pets"]])
+def test_a_folder_that_repeats_the_albums_is_no_class(tmp_path, heap, albums):
+    files = {f"{heap.format(2019)}/loose.png": png(99)}
+    for number in range(4 * len(albums)):
+        for folder in (albums[number // 4], heap.format(2017 + number % 2)):
+            files[f"{folder}/{number}.png"] = png(number)
+    write(tmp_path / "Takeout" / "Google Photos", files)
+    classes, said = fitted(tmp_path)
+    assert classes == dict.fromkeys(albums, 4)
+    assert "These are no classes" in said and "loose.png: it is in no class" in said
+
+
+def test_dated_classes_and_a_stray_copy_are_no_export(tmp_path):
+    files = {f"Audi {2010 + number % 3}/{number}.png": png(number) for number in range(9)}
+    write(tmp_path, files | {"Fiat/copy.png": png(0)})
+    assert fitted(tmp_path)[0] == {"Audi 2010": 3, "Audi 2011": 3, "Audi 2012": 3, "Fiat": 1}
+
+
+def meta_album(root, parent):
+    rows = [f"{n}.png,c{n // 2},{parent(n // 2)}" for n in range(40)]
+    table = "\n".join(["FILE_NAME,CATEGORY,SUPER_CATEGORY", *rows]).encode()
+    return load(write(root, {f"images/{n}.png": png(n) for n in range(40)} | {"labels.csv": table}))
+
+
+def test_a_column_of_superclasses_leaves_the_fingerprint_as_it_was(tmp_path):
+    plain, two, three = (
+        meta_album(tmp_path, parent)
+        for parent in (lambda _: "NAN", lambda n: f"s{n % 2}", lambda n: f"s{n % 3}")
+    )
+    parents = [two.superclass_names[number] for number in two.superclass_ids]
+    assert parents == [f"s{int(name[1:]) % 2}" for name in two.class_names]
+    assert plain.superclass_ids is None and plain.fingerprint == two.fingerprint
+    assert two.grouping != three.grouping
+
+
+def test_superclasses_that_some_classes_lack_are_not_used(tmp_path, capsys):
+    assert meta_album(tmp_path, lambda n: "s" * (n != 7)).superclass_ids is None
+    assert "have none or several: c7" in capsys.readouterr().err

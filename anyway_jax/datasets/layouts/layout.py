@@ -17,6 +17,7 @@ class Layout:
         reading: How the tree was read, as a phrase that follows "Read <tree>".
         start: How many folders lie above the classes of train.
         strays: The images that belong to no class.
+        superclasses: Each class's, where a table's column gives them.
         empty: The class folders that hold no images.
         missing: The images that a list names, but the tree lacks.
         notes: What else the user should hear.
@@ -27,6 +28,7 @@ class Layout:
     reading: str
     start: int
     strays: list[Member]
+    superclasses: dict[str, str] = dataclasses.field(default_factory=dict)
     empty: list[Folder] = dataclasses.field(default_factory=list)
     missing: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from anyway_jax.datasets.layouts.layout import Layout
-from anyway_jax.datasets.names import some
+from anyway_jax.datasets.names import clean_label, some
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.splitting import SPLITS, split_in
 from anyway_jax.datasets.tables.columns import NoLabelsError
@@ -19,6 +19,7 @@ from anyway_jax.errors import InputError
 
 # What Hugging Face and Roboflow, among others, call the table inside each split's folder.
 _INNER_NAMES = ("metadata", "_classes", "labels", "annotations")
+_SUPERCLASSES = ("supercategory", "superclass")
 
 Lists = dict[Member, str | None]
 
@@ -70,6 +71,7 @@ def read_lists(
     images = [member for member in members if member.is_image]
     homes: dict[Member, tuple[str, str]] = {}
     places: dict[str, list[Folder]] = collections.defaultdict(list)
+    parents: dict[str, set[str]] = collections.defaultdict(set)
     notes, missing, reading = [], [], ""
     tables = sorted(lists, key=lambda table: SPLITS.index(lists[table] or "train"))
     for table in tables:
@@ -88,6 +90,7 @@ def read_lists(
             if row.label and not found:
                 missing.append(row.path)
             for image in found if row.label else ():
+                parents[row.label].add(_superclass(row))
                 if homes.setdefault(image, home) != home:
                     raise InputError(
                         f"Line {row.line} of {table} lists {row.path} as {home[1]} in {home[0]}, "
@@ -99,15 +102,32 @@ def read_lists(
     if not homes:
         lost = f" It lacks {some(missing)}." if missing else ""
         raise InputError(f"{root} has none of the labelled images in {names}.{lost}")
+    superclasses, said = _superclasses(parents, names)
     return Layout(
         parts=_parts(images, homes),
+        superclasses=superclasses,
         places=dict(places),
         reading=f"by {names}, with {reading}",
         start=len(os.path.commonprefix([image.folder for image in homes])),  # noqa: RUF071
         strays=[image for image in images if image not in homes],
         missing=missing,
-        notes=notes,
+        notes=notes + said,
     )
+
+
+def _superclass(row: Row) -> str:
+    """Meta-Album writes NAN where a data set has none."""
+    name = clean_label(next((row.cells[key] for key in _SUPERCLASSES if key in row.cells), ""))
+    return "" if name == "NAN" else name
+
+
+def _superclasses(parents: dict[str, set[str]], names: str) -> tuple[dict[str, str], list[str]]:
+    """Each class's super-class, or else why there are none although the tables name some."""
+    named = {label: found - {""} for label, found in parents.items()}
+    if unclear := [label for label, found in named.items() if len(found) != 1]:
+        note = f"{names} gives no super-classes, since these have none or several: {some(unclear)}."
+        return {}, [note] if any(named.values()) else []
+    return {label: found.pop() for label, found in named.items()}, []
 
 
 def _read_rows(

@@ -71,7 +71,7 @@ def _select(request: Request) -> Selection:
         notes.append(f"Left out images that are in no class: {some([*map(str, layout.strays)])}.")
     if layout.places and request.split not in layout.parts:
         notes.append(f"There are no {request.split} classes, so that split is taken out of train.")
-    return Selection(groups, notes=notes)
+    return Selection(groups, notes=notes, listed_superclasses=layout.superclasses)
 
 
 def _read(request: Request) -> Layout:
