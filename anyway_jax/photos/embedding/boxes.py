@@ -141,8 +141,11 @@ def _box_in(row: Row, file: Path) -> tuple[Box | None, tuple[str, ...]]:
     """The row's box, if the table has such columns and they are filled, and those columns."""
     for names in (*_CORNERS, *_SIZES):
         if all(name in row.cells for name in names) and any(row.cells[name] for name in names):
-            numbers = [row.cells[name].replace(",", ".") for name in names]
-            return _box(numbers, f"Line {row.line} of {file}", corners=names in _CORNERS), names
+            cells, where = [row.cells[name] for name in names], f"Line {row.line} of {file}"
+            if any(cell.isdigit() and len(cell) > 1 for cell in cells):
+                _require_pixels(None, cells, where)
+            numbers = [cell.replace(",", ".") for cell in cells]
+            return _box(numbers, where, corners=names in _CORNERS), names
     return crop_in(row, file), ()
 
 
@@ -159,9 +162,10 @@ def _require_pixels(box: Box | None, cells: list[str], where: str) -> None:
 def _frame(row: Row, taken: tuple[str, ...]) -> tuple[float, float] | None:
     """The photo's size, as TensorFlow's and Roboflow's tables state it beside the corners."""
     for names in _FRAMES:
-        cells = [row.cells.get(name, "") for name in names if name not in taken]
-        if len(cells) == 2 and all(re.fullmatch(r"[1-9]\d+(\.0)?", cell) for cell in cells):
-            return float(cells[0]), float(cells[1])
+        with contextlib.suppress(KeyError, ValueError):
+            width, height = (float(row.cells[name]) for name in names if name not in taken)
+            if 2 <= width < math.inf and 2 <= height < math.inf:
+                return width, height
     return None
 
 

@@ -60,6 +60,8 @@ def _of_detector(document: dict[str, Any], photos: str, path: str) -> Iterator[L
     stated = (info.get("detector_metadata") or {}).get("typical_detection_threshold")
     usual = _OF_VERSION_4 if is_version_4 else _LEAST_CONFIDENCE
     least = usual if stated is None else float(stated)
+    if not 0 <= least <= 1:
+        raise ValueError(f"its typical_detection_threshold is {stated}")
     categories = document.get("detection_categories") or _CATEGORIES
     for photo in document[photos]:
         boxes = []

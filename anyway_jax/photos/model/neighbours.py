@@ -1,6 +1,6 @@
 """A head that learns from the pile what varies within a class, when the labels are too few to say.
 
-The constants were chosen on the training and validation classes of mini-ImageNet and Cars.
+The constants were chosen on mini-ImageNet and Cars, without their test classes.
 """
 
 import numpy as np
