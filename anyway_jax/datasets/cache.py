@@ -102,7 +102,7 @@ def _read(
             superclass_ids=None if ids is None else np.array(ids, np.int32),
             superclass_names=tuple(parents["superclass_names"]),
             fingerprint=manifest["fingerprint"],
-            grouping=_digest(listed) if listed else "",
+            grouping=_digest(listed)[:16] if listed else "",
         )
         return images, manifest["notes"]
     except InputError:

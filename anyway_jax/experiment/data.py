@@ -34,6 +34,7 @@ class Split:
     class_names: tuple[str, ...]
     superclass_names: tuple[str, ...]
     pool: Pool
+    grouping: str = ""
 
 
 def load_split(
@@ -69,6 +70,7 @@ def load_split(
                 name for name in images.superclass_names if name not in without_superclasses
             ),
             pool=pool,
+            grouping=images.grouping,
         )
     _require_shape(f"the {split} split of {found.dataset}", found.pool.examples, input_shape)
     return found
@@ -80,6 +82,9 @@ def load_splits(settings: Settings, given: Pools | None = None) -> dict[str, Spl
     train = load_split(settings.data, "train", given, labelled_fraction=fraction)
     shape = train.pool.examples.shape[1:]
     held_out = {one: load_split(settings.data, one, given, shape) for one in ("val", "test")}
+    if settings.train.subclasses:  # Only then do super-classes from a table decide the run.
+        grouping = train.grouping + held_out["val"].grouping
+        train = dataclasses.replace(train, fingerprint=train.fingerprint + grouping)
     return {"train": train, **held_out}
 
 

@@ -78,6 +78,8 @@ class Evaluation:
     def request(self, weights: str) -> str:
         """A digest of all that decides the rows, by which a finished run finds its results."""
         sizes = {key: value for key, value in vars(self._test).items() if key != "fit_to_data"}
+        if self.split.grouping and (self._test.subclasses or self._test.within_superclass):
+            sizes["grouping"] = self.split.grouping
         sizes = {key: value for key, value in sizes.items() if value or key not in _ADDED_KEYS}
         text = json.dumps([sizes, self._changes, self.split.fingerprint, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]

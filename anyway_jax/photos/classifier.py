@@ -71,7 +71,8 @@ class FewShotClassifier(
         encoder: "dinov2-small", "dinov2-base", "resnet18", "resnet50", a Hugging Face repository,
             a folder with such a network, or a trained run. None takes embeddings.
         head: "linear" is `lda_head`, "centroid" the nearest class mean, and "bande" is
-            `looks_head`. "auto" chooses by cross-validation.
+            `looks_head`. "neighbours" learns from unlabelled rows what varies within a class.
+            "auto" chooses by cross-validation.
         use_unlabelled: Whether unlabelled rows move the prototypes, as in `refined_head`. "auto"
             decides from the data.
         reject_rate: The share of known images that `is_known` may call unknown.

@@ -142,13 +142,14 @@ class CorrectionReader:
             options.append([key for key in dict.fromkeys(keys) if key in self._features])
         figures = self._figures(model, [key for keys in options for key in keys])
         fitting = [
-            [key for key in keys if _repeats(row, *figures[key][1:])]
+            [key for key in keys if _repeats(row, *figures[key][1:3])]
             for keys, (_, row) in zip(options, table.rows, strict=True)
         ]
         wrote_it = sum(map(bool, fitting)) >= _MOST_ROWS * sum(map(bool, options))
         rows, doubtful = [], []
         for (path, row), keys, fit in zip(table.rows, options, fitting, strict=True):
-            meant = fit if wrote_it else keys
+            known = row.cells.get("known", "").lower()
+            meant = ([k for k in fit if figures[k][3] == known] or fit) if wrote_it else keys
             label = composed(row.cells.get("label", ""))
             if not row.label and label and keys and label not in [figures[k][0] for k in meant]:
                 if wrote_it and len(meant) == 1:
@@ -169,14 +170,17 @@ class CorrectionReader:
             )
         return rows
 
-    def _figures(self, model: PhotoModel, keys: list[bytes]) -> dict[bytes, tuple[str, float, str]]:
-        """The label, confidence and second class that the model gives each photo."""
+    def _figures(
+        self, model: PhotoModel, keys: list[bytes]
+    ) -> dict[bytes, tuple[str, float, str, str]]:
+        """The cells label, confidence, second and known, as the model fills them for each photo."""
         if not keys:
             return {}
         verdicts = model.sorter.judge(np.stack([self._features[key] for key in keys]))
         names = [composed(str(label)) for label in model.classes.tolist()]
         rows = zip(keys, verdicts.best, verdicts.confidence, verdicts.second, strict=True)
-        return {key: (names[best], p, names[second]) for key, best, p, second in rows}
+        known = dict(zip(keys, np.where(verdicts.known, "true", "false"), strict=True))
+        return {key: (names[best], p, names[second], known[key]) for key, best, p, second in rows}
 
 
 def _repeats(row: Row, confidence: float, second: str) -> bool:
