@@ -31,6 +31,8 @@ SCROLL = """async () => {
     return gaps;
 }"""
 ANSWER = """async (key) => {
+    await document.querySelector(".asked").decode();
+    await new Promise(requestAnimationFrame);
     const began = performance.now(), status = document.getElementById("status");
     document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
     await new Promise(requestAnimationFrame);
@@ -98,11 +100,12 @@ def main() -> None:
         page.goto(f"http://127.0.0.1:{ports.get(timeout=900)}/{TOKEN}/#questions")
         page.wait_for_selector(".asked")
         answer(page, "An answer", "1" * ANSWERS)
-        page.keyboard.press("p")
+        page.keyboard.press(">")
         report("A frame while scrolling", page.evaluate(SCROLL))
-        answer(page, "Accepting a whole class", "a")
-        page.keyboard.press("q")
-        answer(page, "An answer after that", "1" * 10)
+        page.keyboard.press("a")
+        page.get_by_role("button", name="Label them").click()
+        page.keyboard.press("<")
+        answer(page, "An answer after a whole class was accepted", "1" * 10)
 
 
 if __name__ == "__main__":

@@ -32,8 +32,8 @@ def visit(browser, command):
 
     def open_(address, width=1200):
         pages.append(page := browser.new_page(viewport={"width": width, "height": 800}))
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
+        page.on("pageerror", lambda fault: faults.append(fault))
+        page.on("dialog", lambda fault: faults.append(fault))
         page.on("request", lambda to: to.url.startswith((address, "data:")) or faults.append(to))
         page.goto(address)
         return Tab(page).saved()
@@ -215,8 +215,9 @@ def test_a_second_tab_and_a_command_are_followed_and_a_refusal_loses_nothing_els
     tab = start(4).open(ZEBRA)
     other = visit(tab.address).open(ZEBRA)
     with tab.saving:
-        tab.keys("x", "Tab", "Enter")
-        other.keys("x", "Tab", "Enter", "d", ["kept"], "Enter")
+        for one in (tab, other):
+            one.click("Remove class").click("Remove it")
+        other.keys("d", ["kept"], "Enter")
     assert "kept" in other.sections()
     tab.shows("#sections", "kept")
     refusals = [one.find("#error").inner_text() for one in (tab, other)]

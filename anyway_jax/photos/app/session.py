@@ -21,7 +21,7 @@ from anyway_jax.photos.model.examples import NO_EXAMPLES, Examples
 from anyway_jax.photos.model.log import QUESTION, Log
 from anyway_jax.photos.model.scorer import Space
 from anyway_jax.photos.model.suggestions import RECENT, has_settled
-from anyway_jax.photos.model.training import with_reject_rate
+from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
 from anyway_jax.photos.model.tree import grow_tree
 from anyway_jax.photos.model.versions import by_photo, recognise
 from anyway_jax.photos.outputs.delivery import Outputs
@@ -186,6 +186,7 @@ class Session:
     def _fitted(self, log: Log, rate: float) -> tuple[file.Stored, Sorting]:
         before, stored = self.sorting, self._stored
         settings = dataclasses.replace(stored.settings, reject_rate=rate)
+        model: PhotoModel | None
         if stored.model and log.labels() == before.log.labels():
             model, examples = with_reject_rate(stored.model, rate), stored.examples
         else:
@@ -196,8 +197,8 @@ class Session:
         sorting = Sorting(self.shown, log, model, rate, before.gone)
         notes = {**stored.notes, "moved": _moved(stored.notes.get("moved", []), before, sorting)}
         notes |= {"boxes": True} if any(self.pile.boxes) else {}
-        parts = {"settings": settings, "examples": examples, "notes": notes, "model": model}
-        return dataclasses.replace(stored, log=log, **parts), sorting
+        stored = dataclasses.replace(stored, settings=settings, examples=examples, notes=notes)
+        return dataclasses.replace(stored, log=log, model=model), sorting
 
     def _save(self, stored: file.Stored, sorting: Sorting) -> None:
         with writing(MODEL, self.path):
@@ -238,8 +239,10 @@ def _moved(recent: list[float], before: Sorting, after: Sorting) -> list[float]:
     """For each of the last answers to questions, the photos that it moved to another class."""
     new = after.log.entries[len(before.log.entries) :]
     answers = sum(entry.kind == "label" and entry.source == QUESTION for entry in new)
+    if len(after.numbers) != len(before.numbers):  # While classes are being found, answers help.
+        return []
     if not answers:
-        return recent if after.model else []
+        return recent
     now = [after.log.now(of) for of in before.ids]
     then = np.array([after.ids.index(of) if of else -1 for of in now] + [-1])[before.best]
     moved = int(np.sum((then != after.best) & after.open))

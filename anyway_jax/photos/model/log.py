@@ -80,7 +80,7 @@ class Log:
     def class_of(self, key: bytes) -> str | None:
         """The class of the photo in this file, if it has a label."""
         answer = self.answers.get(self.photo(key))
-        return answer and self.now(answer.of)
+        return self.now(answer.of) if answer else None
 
     def label_of(self, key: bytes) -> Any:
         """That class's name, or None."""

@@ -5,10 +5,13 @@ import { button, make, photoAddress, redraw } from "./dom.js";
 import { NameBox } from "./naming.js";
 import { act, catchUp, classes, examplesOf, fileName, say, store } from "./store.js";
 
+const DOUBLE_CLICK_MS = 300; // Not every browser counts a click on a new button as the second of two.
+
 export class Asking {
   row = null;
   #offered = [];
   #isAgain = false;
+  #timer = null; // While it runs, the buttons take no click.
   #unreadable = new Set();
 
   // `source` tells the server in which view an answer was given.
@@ -49,7 +52,7 @@ export class Asking {
     // A class that has gone leaves its place empty, so that the others keep their numbers.
     this.#offered = [...ids].filter((id) => names.has(id) || this.#offered.includes(id)).slice(0, 4);
     const offers = this.#offered.map((id) => names.has(id) && { id, name: names.get(id), rows: examplesOf(id, 6) });
-    redraw(this.answers, [offers, this.#isSeen], () => offers.map((offer, place) => offer && this.#button(offer, place)));
+    redraw(this.answers, [offers, this.#isSeen, this.#timer], () => offers.map((offer, place) => offer && this.#button(offer, place)));
     for (const next of open.slice(0, 3)) new Image().src = photoAddress(next, "medium");
   }
 
@@ -76,6 +79,11 @@ export class Asking {
     this.box.filter();
     if (this.element.contains(document.activeElement)) document.activeElement.blur();
     if (row === null) return;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      this.#timer = null;
+      store.onChange();
+    }, DOUBLE_CLICK_MS);
     const onerror = async () => {
       await catchUp();
       if (store.stopped) return;
@@ -91,7 +99,7 @@ export class Asking {
     const small = (row) => make("img", { src: photoAddress(row, "small"), alt: "" });
     return make(
       "button",
-      { className: "answer", title: name, disabled: !this.#isSeen, onclick: () => this.#answer({ id, name }) },
+      { className: "answer", title: name, disabled: !this.#isSeen || this.#timer !== null, onclick: () => this.#answer({ id, name }) },
       make("kbd", {}, String(place + 1)), " ", make("bdi", {}, name),
       make("div", { className: "examples" }, ...rows.map(small)),
     );

@@ -1,14 +1,14 @@
 // What to do next: answer questions until they no longer help, then check, then finish.
 
 import { figure } from "./check.js";
-import { photos } from "./dom.js";
+import { number, photos } from "./dom.js";
 import { store } from "./store.js";
 
 // The view to go to, the title of a button that leads there, and the reason.
 export function nextStep() {
   const { model, check, settled, recent, questions } = store.now;
   const answers = recent.answers === 1 ? "answer" : `${recent.answers} answers`;
-  const effect = recent.answers ? `Your last ${answers} moved ${photos(recent.moved)}.` : "";
+  const effect = recent.answers ? `Your last ${answers} made ${number(recent.moved)} change${recent.moved === 1 ? "" : "s"} to the sorting.` : "";
   const toQuestions = (text) => ["questions", "Go to the questions", text];
   if (!model) return toQuestions("Start by naming a few typical photos. The rest are sorted from those.");
   if (check?.rows.length) return ["check", "Go on with the check", `The check has ${photos(check.rows.length)} to go.`];
@@ -16,5 +16,5 @@ export function nextStep() {
   if (check?.answered) return ["finish", "Write the folders", `${figure(check)} If that is enough, finish.`];
   if (!questions.length) return ["finish", "Write the folders", "No question is left."];
   if (settled) return ["check", "Check the sorting", `More answers no longer help. ${effect}`];
-  return toQuestions(`Answer until this line says that it no longer helps. ${effect}`);
+  return toQuestions(`Answer until this line says that more answers will not help. ${effect}`);
 }

@@ -2,7 +2,7 @@
 
 import * as check from "./check.js";
 import { closer, open } from "./dialogs.js";
-import { byId, make, number, photos as countPhotos, redraw } from "./dom.js";
+import { button, byId, make, number, photos as countPhotos, redraw } from "./dom.js";
 import * as finish from "./finish.js";
 import { nextStep } from "./guide.js";
 import * as photos from "./photos.js";
@@ -42,8 +42,14 @@ function drawTrouble(reasons, unsaved) {
   redraw(byId("error"), [reasons, unsaved], () => [
     ...reasons.map((reason) => make("p", {}, reason)),
     store.stopped && make("p", {}, `The page takes no answers meanwhile. ${loss}`),
+    !store.stopped && button({ title: "OK", run: dismiss }),
     unsaved.length > 0 && make("ul", {}, ...unsaved.map((words) => make("li", {}, words))),
   ]);
+}
+
+function dismiss() {
+  store.refused = [];
+  draw();
 }
 
 function closeDialogs() {

@@ -21,6 +21,7 @@ export class NameBox {
   #chosen = -1;
 
   // `choices()` gives { id, name }s, and `done` gets one. With `newTitle`, it may be a new one.
+  // Without `listsAll`, an empty box lists them only while it has the focus.
   constructor({ label, choices, newTitle = null, listsAll = true, done }) {
     Object.assign(this, { choices, newTitle, listsAll, done });
     this.list = make("ul", { id: `names-${boxes++}`, className: "names", role: "listbox", ariaLabel: label });
@@ -28,9 +29,12 @@ export class NameBox {
       type: "text", autocomplete: "off", spellcheck: false, maxLength: 200, role: "combobox", ariaLabel: label,
       placeholder: newTitle ? "Type a name" : "Type to search",
       oninput: () => this.filter(),
+      onfocus: () => this.filter(),
+      onblur: () => listsAll || this.filter(),
       onkeydown: (event) => this.#press(event),
     });
     this.text.setAttribute("aria-controls", this.list.id);
+    this.list.onmousedown = (event) => event.preventDefault(); // The box keeps the focus, and so its list.
     this.hint = make("small", { role: "status" });
     this.element = make("div", { className: "name-box" }, this.text, this.hint, this.list);
     this.filter();
@@ -40,7 +44,7 @@ export class NameBox {
   filter() {
     const typed = this.text.value.trim().replace(/\s+/g, " ").normalize();
     const ranked = this.choices().map((one) => ({ ...one, rank: rank(one.name, typed) }));
-    const found = ranked.filter((one) => one.rank < 4 && (typed || this.listsAll)).sort((a, b) => a.rank - b.rank);
+    const found = ranked.filter((one) => one.rank < 4 && (typed || this.listsAll || document.activeElement === this.text)).sort((a, b) => a.rank - b.rank);
     const near = found.filter((one) => one.rank < 3 && one.rank === found[0].rank).length;
     const isNew = this.newTitle && typed && found[0]?.rank !== 0;
     this.#options = found.slice(0, MOST_LISTED);

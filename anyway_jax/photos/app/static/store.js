@@ -10,7 +10,7 @@ export const store = {
   previewRate: null, // The threshold's slider, while it moves.
   stopped: "", // Why nothing can be saved. No action is taken meanwhile.
   said: "", // What the last action did.
-  refused: [], // The actions that the server turned down since then, and why.
+  refused: [], // The actions that the server turned down, and why, until the user has read that.
   now: null, // `saved`, with the pending actions applied. A class is known by its id.
   onChange: () => {},
 };
@@ -47,7 +47,7 @@ export const catchUp = () => inTurn(sync);
 export function act(action, words) {
   if (store.stopped) return;
   store.pending.push({ id: newId(), words, ...action });
-  [store.said, store.refused] = [words, []];
+  store.said = words;
   refresh();
   catchUp();
 }
