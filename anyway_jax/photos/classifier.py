@@ -333,7 +333,7 @@ class FewShotClassifier(
         model, _ = fit_model(examples, encoder, settings)
         for same in copies.conflicts:
             listed = ", ".join(f"{name} ({label})" for name, label in same)
-            message = f"One image has conflicting labels, and counts as unlabelled: {listed}."
+            message = f"One image has conflicting labels, of which none counts: {listed}."
             warnings.warn(message, stacklevel=3)
         if model.summary.warning:
             warnings.warn(model.summary.warning, stacklevel=3)

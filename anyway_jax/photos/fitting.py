@@ -145,11 +145,14 @@ def _fit(
     kept = dict(base.notes) if base else {}
     stays = held if kept.get("boxes") and not boxes else NO_EXAMPLES  # No frame replaces a crop.
     examples = by_photo(log, [held, named, others, named, stays])
-    if lost := len(log.labels()) - len(examples.answers()):
+    lost = len(log.labels()) - len(examples.answers())
+    if lost and base and base.encoder != encoder:
         raise InputError(
             f"Another encoder must see the labelled photos again, and {lost:,} of those in "
             f"{request.model} have moved or changed. Name their folder with --unlabelled. {_AFRESH}"
         )
+    if base and not log.labels():
+        raise InputError(f"That would leave {request.model} without a label. {_AFRESH}")
     model, _ = fit_model(examples, encoder, settings)
 
     paths = [*pile, *(path for path, _ in sources.labelled)]

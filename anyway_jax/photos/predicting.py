@@ -19,7 +19,7 @@ from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
 from anyway_jax.photos.model.versions import recognise
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.outputs.replacing import PREDICTIONS, explaining_paths, require_replaceable
-from anyway_jax.photos.outputs.table import SortedPhoto, spent_digest
+from anyway_jax.photos.outputs.table import SortedPhoto
 from anyway_jax.photos.pile import (
     Pile,
     answered_in,
@@ -89,7 +89,10 @@ def predict_files(
 ) -> Predicted:
     """Sorts the images among `paths`, and writes the outputs, or only plans them."""
     model, image_encoder, log = photo_model(model_path, encoder, reject_rate)
-    outputs, step = dataclasses.replace(outputs, spent=spent_tables(log)), len(log.entries)
+    outputs, step = (
+        dataclasses.replace(outputs, spent=spent_tables(log, outputs.table)),
+        len(log.entries),
+    )
     found = find_images(paths)
     require_images(found, paths, "Check the path.")
     outputs.require_usable(found.images, model_path)
@@ -126,9 +129,7 @@ def require_no_hidden_edits(
 ) -> None:
     """A table of format 1 does not show edits, so it is replaced only if no label would be lost."""
     table = outputs.table
-    if table is None or not table.exists() or not table.stat().st_size:
-        return
-    if spent_digest(table) in outputs.spent:
+    if table is None or outputs.spent or not table.exists() or not table.stat().st_size:
         return
     require_replaceable(PREDICTIONS, table)
     pairs = zip(paths, verdicts.best, strict=False)

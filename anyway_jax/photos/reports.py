@@ -30,7 +30,7 @@ def fit_report(fitted: Fitted) -> Iterator[str]:
     yield from _skipped(fitted.skipped)
     yield from _section("Duplicates, counted once", map(" = ".join, fitted.copies.duplicates))
     yield from _section(
-        "Conflicting labels on one photo, which counts as unlabelled",
+        "Conflicting labels on one photo, of which none counts",
         (" = ".join(f"{name} ({y})" for name, y in same) for same in fitted.copies.conflicts),
     )
     yield from _section(

@@ -1,6 +1,7 @@
 """Reading folders and tables of labels into the log. Only what has changed in one counts again."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from anyway_jax.photos.model.examples import Copies, Examples, of_images, withou
 from anyway_jax.photos.model.log import EARLIER, EARLIER_PAGE, ON_PAGE, Log
 from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.model.versions import by_photo, recognise
-from anyway_jax.photos.outputs.table import spent_digest, step_in
+from anyway_jax.photos.outputs.table import digest_without_notes, is_as_written, key_in, step_in
 from anyway_jax.photos.spelling import meant_class
 
 _FOLDER, _TABLE, _CORRECTIONS = "folder", "table", "corrections"
@@ -31,7 +32,6 @@ class _Source:
     path: Path
     labelled: list[tuple[Path, str]]
     corrections: LabelTable | None = None
-    digest: bytes | None = None
 
     @property
     def name(self) -> str:
@@ -122,12 +122,11 @@ class Sources:
             self.skipped |= found.skipped
             self.notes += found.notes
             return _Source(path=path, labelled=list(zip(found.images, labels, strict=True)))
-        digest = spent_digest(path)  # Taken first, so that no later edit passes for read.
         table = read_label_table(path, images=self._images, **columns)
         self.notes += table.notes
         self.unlabelled += table.unlabelled
         if table.is_corrections:
-            return _Source(path=path, labelled=[], corrections=table, digest=digest)
+            return _Source(path=path, labelled=[], corrections=table)
         if not table.labelled:
             raise InputError(f"{path} has no filled label cell. Fill in some, and save it.")
         return _Source(path=path, labelled=table.labelled)
@@ -217,11 +216,9 @@ class Sources:
                 "--forget takes one back."
             )
         changes = {p: text for p, text in texts.items() if recorded.get(p) != text}
-        complete = source.digest and not self.failures and not self.copies.conflicts
-        spent = source.digest.hex() if source.digest and complete else None
-        if changes or gone or (spent and bytes.fromhex(spent) not in spent_tables(log)):
+        if changes or gone:
             value = {"edition": source.edition, "texts": [*changes.values(), *(None for _ in gone)]}
-            log.add(source.name, "read", [*changes, *sorted(gone)], value=value | {"spent": spent})
+            log.add(source.name, "read", [*changes, *sorted(gone)], value=value)
 
     def _meant(self, log: Log, source: _Source, texts: dict[bytes, str]) -> dict[str, Any]:
         """The class that each text means. Spreadsheets capitalise "cat" and shorten "007"."""
@@ -239,10 +236,18 @@ class Sources:
         return meant
 
 
-def spent_tables(log: Log) -> frozenset[bytes]:
-    """The digests of the prediction tables that hold nothing of the user's that the log lacks."""
-    spent = (entry.value["spent"] for entry in log.live if entry.kind == "read")
-    return frozenset(map(bytes.fromhex, filter(None, spent)))
+def spent_tables(log: Log, path: Path | None) -> frozenset[bytes]:
+    """The digest of this prediction table, if the log has all that the user has typed into it."""
+    if not path or not os.path.isfile(path) or is_as_written(path):  # noqa: PTH113
+        return frozenset()
+    if not (digest := digest_without_notes(path)):
+        return frozenset()
+    table = read_label_table(path)
+    edition = _Source(path=path, labelled=[], corrections=table).edition
+    read = {said for (_, of), texts in log.texts.items() if of == edition for said in texts.items()}
+    read |= log.labels().items()
+    typed = {(log.photo(key_in(row)), row.label) for _, row in table.rows if row.label}
+    return frozenset([digest] if typed and typed <= read else [])
 
 
 def _said_before(
@@ -258,14 +263,26 @@ def _said_before(
         is_copy = 2 * len(repeated) > len(said) and (edition == _FOLDER or not Path(name).exists())
         if edition == source.edition and (source.step or is_copy):
             before.update(repeated)
-    # A model from before the log does not say what it has read, but it names each photo's file.
-    # While that is where it was, a label that differs came later than the folder's.
-    earlier = {_FOLDER: (EARLIER, EARLIER_PAGE), _TABLE: (EARLIER_PAGE,)}.get(source.edition, ())
+    return before | _known_to_earlier(log, source, texts, files, held)
+
+
+def _known_to_earlier(
+    log: Log, source: _Source, texts: dict[bytes, str], files: dict[bytes, str], held: Examples
+) -> dict[bytes, str]:
+    """What a model from before the log has most likely read already, or has overruled."""
+    known = (EARLIER, EARLIER_PAGE) if source.edition == _FOLDER else (EARLIER_PAGE,)
+    texts = {p: y for p, y in texts.items() if p in log.answers and log.answers[p].source in known}
+    if source.corrections:  # A photo that had no label in the table has got its label since.
+        rows = (row for _, row in source.corrections.rows)
+        had_none = {key_in(row) for row in rows if row.cells.get("answered", "").lower() == "false"}
+        return {p: y for p, y in texts.items() if p in had_none and log.class_of(p)}
+    # It names the file that it learned from. Had the user moved that, it would be gone.
+    learned = {log.photo(key): Path(name) for key, name in zip(held.keys, held.names, strict=True)}
     is_first = not any(edition in (_FOLDER, _TABLE) for _, edition in log.texts)
-    for key, name in zip(held.keys, held.names, strict=True):
-        photo, learned = log.photo(key), Path(name)
-        if photo in texts and photo in log.answers and log.answers[photo].source in earlier:
-            is_this = learned.resolve() == Path(files[photo]).resolve()
-            if is_this or (is_first and log.class_of(photo) and learned.exists()):
-                before[photo] = texts[photo]
-    return before
+    return {
+        photo: text
+        for photo, text in texts.items()
+        if photo in learned
+        if learned[photo].resolve() == Path(files[photo]).resolve()
+        or (is_first and log.class_of(photo) and learned[photo].exists())
+    }

@@ -1,13 +1,17 @@
 """The page, folders and tables all give answers, and the latest one wins."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image, PngImagePlugin
 
 from anyway_jax import FewShotClassifier, InputError
+from anyway_jax.checksums import checksum
 from anyway_jax.photos.app.opening import open_session
 from anyway_jax.photos.model.file import read_labels
 from anyway_jax.photos.outputs.delivery import Outputs
@@ -179,6 +183,18 @@ def test_a_change_of_metadata_alone_keeps_the_label(page, command, orientation):
     assert counts() == dict.fromkeys(CLASSES, 7)
 
 
+def test_two_files_of_one_photo_never_have_two_labels(page, command):
+    command("fit labelled --encoder=NETWORK --model=m")
+    command(PREDICT)
+    edit_metadata(PILE / "3-20.PNG", 1)
+    edit_metadata(shutil.copy(PILE / "3-21.PNG", PILE / "rated.PNG"), 1)
+    opened = page()
+    correct("out.csv", {"3-20": "table"})
+    command("fit out.csv --model=m")
+    opened.label("3-20", "page").label("3-21", "first").label("rated", "page")
+    assert set(read_labels(Path("m")).log.labels().values()) == {*CLASSES, "page"}
+
+
 def test_our_own_copies_are_never_read_as_labels(page, command):
     page("labelled").do("rate", rate=0.02).session.finish(Outputs(folders=Path("labelled")))
     assert list(page("labelled").classes) == CLASSES
@@ -215,6 +231,32 @@ def test_a_class_outlasts_its_name_and_one_refusal_loses_no_other_action(page):
     opened.label("3-21", "hound").session.change(actions[-1:])  # Its reply was lost.
     assert counts() == {"hound": 9, CLASSES[1]: 7, "fox": 1}
     assert "fox" in opened.label("3-20", None).classes and "fox" in page().classes
+
+
+def as_format_2(page_notes):
+    """Writes the model as it was before it had a log."""
+    arrays = safetensors.numpy.load_file("m")
+    document = json.loads(arrays["document"].tobytes()) | {"notes": {"page": page_notes}}
+    del document["log"]
+    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
+    metadata = {"kind": "anyway_jax photo model", "format": "2", "sha256": checksum(arrays)}
+    safetensors.numpy.save_file(arrays, "m", metadata)
+
+
+def test_an_older_model_keeps_what_its_page_had_overruled(page, command):
+    command(FIT)
+    command(PREDICT)
+    write_table("out.csv", [dict(list(row.items())[:13]) for row in rows_of("out.csv")])
+    correct("out.csv", {"3-20": "Dog", "3-21": "Dog"})
+    opened = page().label("3-20", "fox").label("0-0", "fox").label("0-1", None)
+    key = opened.session.pile.keys[0].hex()
+    check = {"photos": [key], "verdicts": ["2"], "classes": CLASSES, "among": 9, "labels": 21}
+    as_format_2({"classes": ["empty"], "regroupings": [["split", key]], "check": check})
+    Path("labelled/2/0-2.png").rename("labelled/Dog/0-2.png")
+    assert command("fit labelled out.csv --model=m")[0] == 0
+    assert counts() == {"2": 4, CLASSES[1]: 7, "Dog": 9, "fox": 2}
+    again = page("labelled")
+    assert "empty" in again.classes and again.session.state()["check"]["rows"] == [0]
 
 
 def test_python_adds_to_the_same_log(page):

@@ -48,6 +48,6 @@ def open_session(
     notes = sources.notes + box_notes(stored.model if stored else None, pile, bool(boxes))
     for same in sources.copies.conflicts:
         listed = " = ".join(f"{name} ({label})" for name, label in same)
-        notes.append(f"One photo has conflicting labels, and neither counts: {listed}")
+        notes.append(f"One photo has conflicting labels, of which none counts: {listed}")
     skipped = describe_skipped(sources.skipped, sources.failures).lines + pile.skipped.lines
     return session, notes + [f"Skipped: {line}" for line in skipped]

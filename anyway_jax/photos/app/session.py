@@ -54,7 +54,7 @@ class Session:
         reject_rate: float | None = None,
     ) -> None:
         self.path, self.pile, self._encoder, self.revision = path, pile, encoder, 0
-        self._refitter = Refitter(encoder)
+        self._refitter, self._in_pile = Refitter(encoder), as_examples(pile)
         with file.changing(path):
             self._stamp, self._stored = self._read()
             stored, log = self._stored, Log(self._stored.log.entries)
@@ -62,8 +62,8 @@ class Session:
             if sources:
                 named = sources.read_into(log, held, encoder, boxes or {}, stored.model)
                 held = by_photo(log, [held, named])
-            recognise(log, held, as_examples(pile), encoder)
-            self._photos = by_photo(log, [held, as_examples(pile)])
+            recognise(log, held, self._in_pile, encoder)
+            self._photos = by_photo(log, [held, self._in_pile])
             self.shown = _shown(pile, self._photos)
             self.sorting = Sorting(
                 self.shown, stored.log, stored.model, stored.settings.reject_rate
@@ -93,7 +93,8 @@ class Session:
             )
         if file.stamp(self.path) != self._stamp:
             stamp, stored = self._read()
-            self._photos = by_photo(stored.log, [stored.examples, as_examples(self.pile)])
+            recognise(stored.log, stored.examples, self._in_pile, self._encoder)
+            self._photos = by_photo(stored.log, [stored.examples, self._in_pile])
             rate, gone = stored.settings.reject_rate, self.sorting.gone
             self._adopt(stamp, stored, Sorting(self.shown, stored.log, stored.model, rate, gone))
         self._notice_deletions()
@@ -119,6 +120,7 @@ class Session:
                 except InputError as error:
                     refused[number] = str(error)
             if len(log.entries) > len(self.sorting.log.entries):
+                recognise(log, self._photos, self._in_pile, None)
                 self._save(*self._fitted(log, _rate_after(log, self.sorting)))
         return refused
 
@@ -164,7 +166,7 @@ class Session:
         now = self.sorting
         if now.model is None or now.verdicts is None:
             raise InputError("No photo has a label yet. Name at least one class first.")
-        outputs = dataclasses.replace(outputs, spent=spent_tables(now.log))
+        outputs = dataclasses.replace(outputs, spent=spent_tables(now.log, outputs.table))
         outputs.require_usable(self.pile.paths, self.path)
         require_no_hidden_edits(outputs, now.model, self.pile.paths, now.verdicts)
         model = knowing(now.model, now.log, self.pile)

@@ -1,6 +1,7 @@
 """Knowing a photo again when its file has changed: a rating or a keyword leaves the pixels."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from anyway_jax.datasets.given_images import open_given
+from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.model.examples import Examples
@@ -18,11 +20,11 @@ _TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose
 _MOST_TURNED = 100  # A card that was filled again has another photo under every name.
 
 
-def recognise(log: Log, held: Examples, found: Examples, encoder: Encoder) -> None:
+def recognise(log: Log, held: Examples, found: Examples, encoder: Encoder | None) -> None:
     """Logs each file in `found` that is new to the log, but shows a photo that it knows.
 
     The same pixels give the same embedding. Only the orientation is metadata that changes them, so
-    a file that has taken a known photo's place is also tried turned.
+    with an encoder, a file that has taken a known photo's place is also tried turned.
     """
     held = held.take([row for row, key in enumerate(held.keys) if log.photo(key) in log.answers])
     found = found.take([r for r, key in enumerate(found.keys) if log.photo(key) not in log.answers])
@@ -34,21 +36,27 @@ def recognise(log: Log, held: Examples, found: Examples, encoder: Encoder) -> No
     is_twin = _distances(held.features[nearest], found.features) < _ROUNDING
     twins = {int(row): int(nearest[row]) for row in np.flatnonzero(is_twin)}
 
-    places = {Path(name).absolute(): row for row, name in enumerate(held.names)}
-    paths = [Path(name).absolute() for name in found.names]
-    replaced = [(r, places[path]) for r, path in enumerate(paths) if path in places]
-    replaced.sort(key=lambda pair: _distances(held.features[pair[1]], found.features[pair[0]]))
-    for row, old in [(r, old) for r, old in replaced if r not in twins][:_MOST_TURNED]:
-        if paths[row].is_file() and _is_turned(paths[row], held.features[old], encoder):
-            twins[row] = old
+    if encoder:
+        twins = _turned(held, found, encoder, but=twins) | twins
     if same := {found.keys[row]: held.keys[old] for row, old in twins.items()}:
         log.add("files", "same", [*same, *same.values()])
 
 
-def _is_turned(path: Path, features: np.ndarray, encoder: Encoder) -> bool:
-    image = open_given(path, str(path), (encoder.tiles + 1) * max(encoder.input_shape[:2]))
-    turned = embed_images(encoder, [image.transpose(turn) for turn in _TURNS]).features
-    return bool(_distances(features, turned).min() < _ROUNDING)
+def _turned(
+    held: Examples, found: Examples, encoder: Encoder, but: Collection[int]
+) -> dict[int, int]:
+    places = {Path(name).absolute(): row for row, name in enumerate(held.names)}
+    paths = {row: Path(name).absolute() for row, name in enumerate(found.names) if row not in but}
+    pairs = [(row, places[path]) for row, path in paths.items() if path in places]
+    pairs.sort(key=lambda pair: _distances(held.features[pair[1]], found.features[pair[0]]))
+    twins, side = {}, (encoder.tiles + 1) * max(encoder.input_shape[:2])
+    for row, old in pairs[:_MOST_TURNED]:
+        with contextlib.suppress(InputError):  # A correction may outlive its file.
+            image = open_given(paths[row], found.names[row], side)
+            turned = embed_images(encoder, [image.transpose(turn) for turn in _TURNS]).features
+            if _distances(held.features[old], turned).min() < _ROUNDING:
+                twins[row] = old
+    return twins
 
 
 def _distances(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -139,7 +139,7 @@ def is_as_written(table: Path) -> bool:
     )
 
 
-def spent_digest(table: Path) -> bytes | None:
+def digest_without_notes(table: Path) -> bytes | None:
     """The file's SHA-256, if it is a prediction CSV that holds no work but its corrections.
 
     A spreadsheet may have saved it, with another separator and its numbers spelt otherwise.
