@@ -19,13 +19,13 @@ def write(name, content=None):
     return path
 
 
-def photo(name, label, group=None, pile="pile", **more):
+def photo(name, label, group=None, pile="pile"):
     path = Path(pile, name)
     if not path.exists():
         write(path, name)
     plain = {"confidence": 1.0, "second": None, "label_next": None, "known": group is None}
     key = file_key(path, name)
-    return SortedPhoto(path=path, key=key, label=label, group=group, **plain, **more)
+    return SortedPhoto(path=path, key=key, label=label, group=group, **plain)
 
 
 def files(root="out", *, hidden=False):
@@ -51,15 +51,19 @@ class Killed(BaseException):
 
 @contextlib.contextmanager
 def killed_at(step):
-    """From that change to the disk on, none is made, not even to clean up. Yields their count."""
+    """After so many changes in the working folder, none is made, not even to clean up.
+
+    Yields a list that holds the number of those that were tried.
+    """
     count = [0]
 
     def guarded(function):
-        def call(*arguments, **options):
-            count[0] += 1
+        def call(target, *arguments, **options):
+            is_ours = isinstance(target, int) or Path(target).absolute().is_relative_to(Path.cwd())
+            count[0] += is_ours
             if count[0] > step:
                 raise Killed
-            return function(*arguments, **options)
+            return function(target, *arguments, **options)
 
         return call
 

@@ -264,6 +264,13 @@ def test_a_full_disk_stops_the_run_and_the_old_copy_stays(monkeypatch):
     assert files(hidden=True) == {"cat/a.jpg": b"a.jpg"}
 
 
+def test_a_photo_that_took_anothers_name_does_not_get_its_class():
+    photos = [photo("a.jpg", "cat")]
+    write("pile/a.jpg", "another photo")
+    assert "has changed" in sort(photos, xmp=True, complete=False)
+    assert not files() and files("pile").keys() == {"a.jpg"}
+
+
 def test_files_that_change_during_the_run_are_left_alone():
     sort([photo("a.jpg", "cat"), photo("b.jpg", "cat")])
 
@@ -393,12 +400,10 @@ def test_a_folder_of_nothing_but_guesses_gives_no_labels(link):
         find_labelled(Path("out"))
 
 
-def test_a_photo_that_the_user_has_filed_is_copied_only_after_an_answer():
+def test_a_photo_that_the_user_has_filed_is_left_alone():
     photos = [photo("a.jpg", "cat"), photo("cat/mine.jpg", "dog", pile="out")]
     assert "out/cat/mine.jpg: it is in the sorted folders already" in sort(photos)
     assert files().keys() == {"cat/a.jpg", "cat/mine.jpg"}
-    sort([photos[0], photo("cat/mine.jpg", "dog", pile="out", answered=True)])
-    assert files().keys() == {"cat/a.jpg", "cat/mine.jpg", "dog/mine.jpg"}
 
 
 @pytest.mark.parametrize("name", ["#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"])

@@ -21,7 +21,8 @@ def gather(plan: Plan, photos: Sequence[tuple[SortedPhoto, Path]]) -> Iterator[B
         for photo, folder in photos:
             files = companions.of(photo.path)
             try:
-                digests.of_file(photo.path)
+                if digests.of_file(photo.path) != photo.key.hex():  # It may be another photo.
+                    raise OSError(0, "The photo has changed. Start the command again")
             except OSError as error:
                 plan.problems += [f"{path}: {error.strerror}." for path in files.values()]
             else:

@@ -46,18 +46,13 @@ def plan_folders(plan: Plan, record: Record, photos: Sequence[SortedPhoto], *, l
 def _outside(
     plan: Plan, record: Record, pairs: Iterable[tuple[SortedPhoto, Path]]
 ) -> Iterator[tuple[SortedPhoto, Path]]:
-    """A photo in a class's folder is sorted already, unless the user has said otherwise."""
+    """A photo of the pile that lies in a class's folder would be in two, if it were copied."""
     pairs, root = list(pairs), record.root
     names = {UNKNOWN, *record.folders, *(folder.relative_to(root).parts[0] for _, folder in pairs)}
-    classes = {(root / name).resolve(): name for name in names}
+    classes = {(root / name).resolve() for name in names}
     for photo, folder in pairs:
         place = photo.path.parent.resolve()
-        name = classes.get(place)
-        if name is None or (
-            photo.answered
-            and place != folder.resolve()
-            and not record.wrote(f"{name}/{photo.path.name}")
-        ):
+        if place not in classes:
             yield photo, folder
         else:
             other = f", though it is sorted as {folder.name}" * (place != folder.resolve())
