@@ -43,6 +43,24 @@ brief_kills = st.sampled_from([NEVER] * 20 + list(range(10)))
 Said = collections.namedtuple("Said", "on_page kind subject name")
 
 
+def event(**strategies):
+    """A rule after which the user may sort. As a rule of its own, sorting would be too rare."""
+    flag, kills = st.booleans(), st.just(NEVER) | st.integers(0, 90)
+    sorting = st.fixed_dictionaries({"on_page": flag, "link": flag, "xmp": flag, "kill": kills})
+
+    def decorate(method):
+        def both(self, then_sort, **arguments):
+            method(self, **arguments)
+            if then_sort:
+                self.the_latest_answer_wins()
+                self.sort(**then_sort)
+
+        both.__name__ = method.__name__
+        return stateful.rule(then_sort=st.none() | sorting, **strategies)(both)
+
+    return decorate
+
+
 def pick(things, choice):
     things = sorted(things)
     return things[choice % len(things)] if things else None
@@ -136,7 +154,7 @@ class Story(stateful.RuleBasedStateMachine):
 
     def page(self):
         if self.session is None:
-            self.restart(False, NEVER)
+            self.restart(labelled=False, kill=NEVER, then_sort=None)
         self.session.follow_files()
         return self.session
 
@@ -164,9 +182,9 @@ class Story(stateful.RuleBasedStateMachine):
             FitRequest(model=MODEL, labelled=[LABELLED], encoder=self.network, settings=settings)
         )
         self.read(LABELLED)
-        self.sort(False, False, False, NEVER)
+        self.sort(on_page=False, link=False, xmp=False, kill=NEVER)
 
-    @stateful.rule(labelled=st.booleans(), kill=brief_kills)
+    @event(labelled=st.booleans(), kill=brief_kills)
     def restart(self, labelled, kill):
         def start():
             self.session, _ = open_session([PILE], MODEL, labelled=[LABELLED] * labelled)
@@ -174,7 +192,7 @@ class Story(stateful.RuleBasedStateMachine):
         if self.saves(start, kill) and labelled:
             self.read(LABELLED)
 
-    @stateful.rule(row=choices, name=choices, kill=brief_kills)
+    @event(row=choices, name=choices, kill=brief_kills)
     def answer(self, row, name, kill):
         keys = self.page().pile.keys
         name = pick({"", f"new{next(self.serial)}", *self.labels().values()}, name) or None
@@ -182,7 +200,7 @@ class Story(stateful.RuleBasedStateMachine):
             self.said.append(Said(True, "label", self.photo_of[keys[row % len(keys)].hex()], name))
 
     @stateful.precondition(lambda self: len(set(self.labels().values())) > 1)
-    @stateful.rule(kind=st.sampled_from(["rename", "merge", "remove"]), a=choices, b=choices)
+    @event(kind=st.sampled_from(["rename", "merge", "remove"]), a=choices, b=choices)
     def change_a_class(self, kind, a, b):
         ids = {one["name"]: one["id"] for one in self.page().state()["classes"]}
         old = pick(names := set(self.labels().values()), a)
@@ -191,7 +209,7 @@ class Story(stateful.RuleBasedStateMachine):
         self.said.append(Said(True, kind, old, new))
 
     @stateful.precondition(lambda self: any(one.on_page for one in self.said))
-    @stateful.rule(kill=brief_kills)
+    @event(kill=brief_kills)
     def undo(self, kill):
         if self.act({"do": "undo"}, kill):
             last = max(number for number, one in enumerate(self.said) if one.on_page)
@@ -199,7 +217,7 @@ class Story(stateful.RuleBasedStateMachine):
             back = {undone.name: undone.subject} if undone.kind == "rename" else {}
             self.said[last:] = [one._replace(name=back.get(one.name, one.name)) for one in later]
 
-    @stateful.rule(row=choices, name=choices, fit=st.booleans())
+    @event(row=choices, name=choices, fit=st.booleans())
     def edit_the_table(self, row, name, fit):
         rows = rows_of(TABLE)
         name = pick({"", f"new{next(self.serial)}", *self.labels().values()}, name)
@@ -209,11 +227,9 @@ class Story(stateful.RuleBasedStateMachine):
                 one["corrected"] = name
         write_table(TABLE, rows)
         if fit:
-            self.fit([TABLE], NEVER)
+            self.fit(sources=[TABLE], kill=NEVER, then_sort=None)
 
-    @stateful.rule(
-        sources=st.sampled_from([[TABLE], [LABELLED], [LABELLED, TABLE]]), kill=brief_kills
-    )
+    @event(sources=st.sampled_from([[TABLE], [LABELLED], [LABELLED, TABLE]]), kill=brief_kills)
     def fit(self, sources, kill):
         sources = [source for source in sources if self.texts(source)]
         request = FitRequest(model=MODEL, labelled=sources)
@@ -250,11 +266,11 @@ class Story(stateful.RuleBasedStateMachine):
         self.mine.pop(path, None)
         self.filed = {photo: other for photo, other in self.filed.items() if other != path}
 
-    @stateful.rule(name=st.sampled_from(["x/a", "x/b", "y/a", "y/b"]), photo=photos)
+    @event(name=st.sampled_from(["x/a", "x/b", "y/a", "y/b"]), photo=photos)
     def add_a_photo(self, name, photo):
         self.save(PILE / f"{name}.png", photo)
 
-    @stateful.rule(in_pile=st.booleans(), choice=choices, ending=endings)
+    @event(in_pile=st.booleans(), choice=choices, ending=endings)
     def add_a_companion(self, in_pile, choice, ending):
         files = self.pile() if in_pile else visible(self.out)
         if photo := pick((path for path in files if path.suffix == ".png"), choice):
@@ -262,7 +278,7 @@ class Story(stateful.RuleBasedStateMachine):
             if not in_pile:
                 self.own(path)
 
-    @stateful.rule(in_pile=st.booleans(), choice=choices, delete=st.booleans())
+    @event(in_pile=st.booleans(), choice=choices, delete=st.booleans())
     def edit_or_delete_a_file(self, in_pile, choice, delete):
         files = self.pile() if in_pile else visible(self.out)
         path = pick(files - {PILE / "z.png", self.filed[7]}, choice)
@@ -271,7 +287,7 @@ class Story(stateful.RuleBasedStateMachine):
         elif path and self.edit(path) and not in_pile:
             self.own(path)
 
-    @stateful.rule(in_labelled=st.booleans(), choice=choices, name=st.sampled_from(FOLDERS))
+    @event(in_labelled=st.booleans(), choice=choices, name=st.sampled_from(FOLDERS))
     def file_a_photo(self, in_labelled, choice, name):
         source = pick((path for path in self.pile() if path.suffix == ".png"), choice)
         root, photo = LABELLED if in_labelled else self.out, self.photo_in(source)
@@ -284,16 +300,11 @@ class Story(stateful.RuleBasedStateMachine):
 
     # Sorting.
 
-    @stateful.rule(link=st.booleans(), xmp=st.booleans(), kill=st.integers(0, 90))
-    def sort_and_be_killed(self, link, xmp, kill):
-        self.sort(False, link, xmp, kill)
-
-    @stateful.rule(
-        on_page=st.booleans(), link=st.booleans(), xmp=st.booleans(), kill=st.just(NEVER)
-    )
     def sort(self, on_page, link, xmp, kill):
         if not self.labels():
             return
+        if any(PILE in path.parents for path in self.mine):
+            xmp = False  # They are files of the pile too, and so may get a keyword.
         outputs = Outputs(table=TABLE, folders=self.out, link=link, xmp=xmp)
         typed, table = self.texts(TABLE), TABLE.read_bytes() if TABLE.exists() else b""
         session = self.page() if on_page else None
@@ -354,8 +365,8 @@ class Story(stateful.RuleBasedStateMachine):
 def test_no_order_of_events_loses_an_answer_or_a_file(network, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    stories = int(os.environ.get("ANYWAY_STORIES", "20"))
+    stories = int(os.environ.get("ANYWAY_STORIES", "30"))
     settings = hypothesis.settings(
-        max_examples=stories, stateful_step_count=40, phases=["generate"]
+        max_examples=stories, stateful_step_count=30, phases=["generate"]
     )
     stateful.run_state_machine_as_test(lambda: Story(tmp_path / "home", network), settings=settings)

@@ -49,6 +49,7 @@ def _outside(
     """A photo of the pile that lies in a class's folder would be in two, if it were copied."""
     pairs, root = list(pairs), record.root
     names = {UNKNOWN, *record.folders, *(folder.relative_to(root).parts[0] for _, folder in pairs)}
+    names |= {name.rpartition("/")[0] for name in record.files}
     classes = {(root / name).resolve() for name in names}
     for photo, folder in pairs:
         place = photo.path.parent.resolve()
