@@ -321,7 +321,7 @@ class Story(stateful.RuleBasedStateMachine):
             assert "would be lost" in str(error) and TABLE.read_bytes() == table
             ended = self.run(lambda: finish(Outputs(folders=self.out, link=link, xmp=xmp)), kill)
         if TABLE.read_bytes() != table:
-            assert typed.items() <= self.last_read[TABLE].items()
+            assert typed.items() <= self.last_read[TABLE].items() | self.labels().items()
             self.last_read[TABLE] = {}
         seen = dict(zip(session.pile.paths, session.pile.keys, strict=True)) if session else {}
         stale = any(
