@@ -66,3 +66,12 @@ def test_the_neighbours_head_takes_the_least_data(labels, spread):
     classifier = FewShotClassifier(None, head="neighbours").fit(x, labels)
     assert np.isfinite(classifier.predict_proba(x)).all()
     assert not spread or classifier.predict(x[:1]) == [0]
+
+
+def test_labels_that_look_alike_by_chance_do_not_make_the_rest_unknown():
+    x, y = posed(60, 2)
+    first = x[y == 0][0]
+    # Four labels share one pose and four the opposite one, so each has a close rival.
+    likeness = (x - x.mean(0)[None]) @ (first - x.mean(0)) * np.where(y < 4, 1, -1)
+    rows = [np.argmax(np.where(y == kind, likeness, -np.inf)) for kind in KINDS]
+    assert fit(x[rows], y[rows]).is_known(posed(40, 1)[0]).mean() > 0.9

@@ -116,9 +116,9 @@ def _turns(path: Path, frame: tuple[float, float]) -> tuple[str, ...]:
 def _of_table(content: bytes, file: Path) -> list[Listed]:
     """A table of boxes needs no labels, so a column of the boxes stands in for them."""
     rows: list[Row] = []
-    for names in (*_CORNERS, *_SIZES):
+    for first, *_ in (*_CORNERS, *_SIZES):
         with contextlib.suppress(NoLabelsError):
-            rows = parse_table(content, str(file), preferred=names[0]).rows
+            rows = parse_table(content, str(file), preferred=first).rows
             break
     found = [(row, *_box_in(row, file)) for row in rows]
     if not any(box for _, box, _ in found):

@@ -53,14 +53,17 @@ def threshold_for(
 
 
 def _from_other_classes(rate: float, head: StoredHead, points: Matrix, classes: Numbers) -> float:
-    """A known image is seldom less familiar than every label is to the classes other than its own.
+    """A known image is seldom less familiar than the labels are to classes other than their own.
 
     Nor is it as unfamiliar as a random direction, whose cosine has the deviation 1 / √d.
     """
-    guess = 2.25 / math.sqrt(max(points.shape[1], 32))
-    if classes.any():
+    guess, count = 2.25 / math.sqrt(max(points.shape[1], 32)), int(classes.max()) + 1
+    if count > 1:
+        if head.centre.any():  # The centre holds a share of each class, which its images lose.
+            guess *= (1 - 1 / count) ** 2
         cosines = np.concatenate(list(head.similarities(points)))
-        cosines[np.arange(len(classes)), classes] = -1
-        margin = 1 + 1 / cosines.shape[1] ** 2  # The least of few is not low enough.
-        guess = max(guess, 1 - margin * (1 - float(cosines.max(1).min())) - _ROUNDING)
+        wrong = cosines[classes[:, None] != np.arange(count)[None]].reshape(-1, count - 1)
+        low = float(min(wrong.mean(), wrong.max(1).min()))
+        margin = 1 + 2 / count**2  # Few labels may all look alike by chance.
+        guess = max(guess, 1 - margin * (1 - low) - _ROUNDING)
     return 1 - (1 - guess) * min(SorterOptions.reject_rate / rate, 1) ** 0.07
