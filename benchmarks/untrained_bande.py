@@ -25,10 +25,15 @@ from anyway_jax.clustering import dp_means
 EPISODES, SCALES, KEY = 200, (1.0, 0.01, 100.0), jax.random.key(0)
 Labelled = tuple[np.ndarray, np.ndarray]
 
+
+def _shots(count: int) -> str:
+    return f"{count} shot{'s' * (count > 1)}"
+
+
 TASKS = {  # Ways, classes under each label, shots of each, and unlabelled examples of each.
-    **{f"{shot} shots": (5, 1, shot, 0) for shot in (1, 2, 5, 10, 20, 50)},
+    **{_shots(shot): (5, 1, shot, 0) for shot in (1, 2, 5, 10, 20, 50)},
     "3 labels of three classes, 15 shots of each": (3, 3, 15, 0),
-    **{f"{shot} shots, with unlabelled": (5, 1, shot, 5) for shot in (1, 5, 10)},
+    **{f"{_shots(shot)}, with unlabelled": (5, 1, shot, 5) for shot in (1, 5, 10)},
 }
 
 

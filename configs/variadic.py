@@ -118,7 +118,10 @@ PRESETS: Presets = {
     "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),
     "cars": on_photos("cars", "cars", 200),
     # Cars is about the size of a collection of one's own.
-    "folder": (*on_photos("folder", "cars", 200), {"eval.fit_to_data": True}),
+    "folder": (
+        *on_photos("folder", "cars", 200),
+        {"eval.fit_to_data": True, "learner.threshold": None},
+    ),
     "arrays": (ON_ARRAYS, cosine_schedule(2000, 3e-3)),
 }
 

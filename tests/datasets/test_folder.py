@@ -70,11 +70,6 @@ def test_folders_that_share_classes_need_a_split_by_image(tmp_path):
     assert test["a"] == list(range(20, 30))
 
 
-def test_a_class_that_two_splits_spell_differently_gets_a_warning(tmp_path, capsys):
-    load(write(tmp_path, class_files(["train/Red fox", "val/owl", "test/red_fox"], 1)))
-    assert "red_fox in test and Red fox in train" in capsys.readouterr().err
-
-
 def test_names_come_back_as_given(tmp_path):
     names = ["2", "3", "7", "10", "42", "café noir", "猫"]
     as_on_macos = [unicodedata.normalize("NFD", f"test/{name}") for name in names]

@@ -81,10 +81,10 @@ def test_images_without_any_labels_are_refused(tmp_path, folders):
             read(tmp_path)
 
 
-def test_two_levels_are_explained_and_repeated_names_get_a_warning(tmp_path, capsys):
+def test_two_levels_are_explained(tmp_path, capsys):
     load(write(tmp_path, class_files(["day/ant", "day/bee", "night/ant", "night/bee"])))
     said = capsys.readouterr().err
-    assert "<super-class>/<class>/<image>" in said and "ant, bee occur under several" in said
+    assert "<super-class>/<class>/<image>" in said
     assert fitted(tmp_path) == (
         {"day": 4, "night": 4},
         f"Read {tmp_path} as <class>/<folder>/<image>. The upper folder is the class.",

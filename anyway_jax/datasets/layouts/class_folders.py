@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from anyway_jax.datasets.layouts.layout import Layout
-from anyway_jax.datasets.names import some
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.splitting import SPLITS, split_in, split_named
 from anyway_jax.datasets.tree import Listing, Member
@@ -43,8 +42,6 @@ def read_class_folders(listing: Listing, root: Path, *, superclasses: bool) -> L
         f"{root.joinpath(*folder)} is unsorted: it has no class folders, so it is left out."
         for folder in sorted(unsorted)
     ]
-    if depth == 2:
-        notes += _repeated_classes(classes, root)
     places = {split: [r for r in roots if roots[r] == split] for split in SPLITS if split in parts}
     above = ["/".join(place) for split in places for place in places[split]]
     inside = (
@@ -159,16 +156,3 @@ def _empty_classes(
     used = {folder[:length] for folder in filled for length in range(len(folder) + 1)}
     inside = ((folder, _root_of(folder, roots)) for folder in folders)
     return sorted({f[: len(root) + depth] for f, root in inside if root is not None} - used)
-
-
-def _repeated_classes(classes: list[Folder], root: Path) -> list[str]:
-    """Numbered names, such as Omniglot's character01, repeat without meaning the same."""
-    uses = collections.Counter(name for _, name in set(classes) if not name[-1].isdigit())
-    repeated = [name for name, count in uses.items() if count > 1]
-    if not repeated:
-        return []
-    return [
-        f"Warning: in {root}, the folders {some(repeated)} occur under several super-classes, and "
-        "count as a separate class under each. If they are the same classes, the test is not on "
-        "unseen ones: point data.dir at one of the upper folders, or call those train and test."
-    ]

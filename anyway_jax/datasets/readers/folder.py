@@ -4,7 +4,6 @@ import collections
 import functools
 import hashlib
 import itertools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,7 +58,6 @@ def _select(request: Request) -> Selection:
     classes, images = len(groups), count_images(groups)
     counts = f"{classes:,} class{'es' * (classes != 1)} and {images:,} image{'s' * (images != 1)}"
     notes = [f"Read {root} {layout.reading}: {request.split} has {counts}.", *layout.notes]
-    notes += _namesake_notes(layout) if request.split_by == "class" else []
     chosen = [image for group in groups for image in group.items]
     notes += duplicate_notes(
         chosen,
@@ -131,21 +129,6 @@ def _shared_classes(request: Request, layout: Layout) -> str | None:
                 "or set data.split_by=image to keep the splits as they are."
             )
     return None
-
-
-def _namesake_notes(layout: Layout) -> list[str]:
-    """No refusal, since a set of letters has both "A" and "a"."""
-    homes: dict[str, dict[str, str]] = collections.defaultdict(dict)
-    for split, groups in layout.parts.items():
-        for group in groups:
-            homes[re.sub(r"[\s_-]", "", group.name).casefold()][split] = f"{group.name} in {split}"
-    alike = [" and ".join(names.values()) for names in homes.values() if len(names) > 1]
-    if not alike:
-        return []
-    return [
-        f"Warning: these classes differ only in their spelling: {some(alike)}. "
-        "If they are the same, the test is not on unseen classes: keep each in one split."
-    ]
 
 
 FOLDER = Reader(
