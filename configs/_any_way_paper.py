@@ -23,6 +23,7 @@ SCHEDULE: Piece = {
 INNER_LOOP: Piece = {
     "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False},
     "learner.transductive": True,
+    "learner.head_start": "learned",
 }
 MIXUP: Piece = {"train.mixup": 0.5}
 

@@ -8,9 +8,9 @@ from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, task
 NEW_WAYS: tuple[int, ...] = paper.WAY_SWEEP["eval.ways"][1:]
 RETRAINING_STEPS = 5000
 LONG_RUN: Piece = {"train.log_every": 100, "val": {"every": 1000, "episodes": 200}}
-TRANSDUCTIVE: Piece = {"learner.transductive": True}
+TRANSDUCTIVE: Piece = {"learner.transductive": True, "learner.head_start": "learned"}
 """MAML and Reptile were published so."""
-MINI: Piece = {"data.name": "mini_imagenet", **TRANSDUCTIVE}
+MINI: Piece = {"data.name": "mini_imagenet"}
 MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 """Omniglot's stand-in for the shots of Figure 2 (b): a class has only 20 drawings."""
 
@@ -57,6 +57,7 @@ def gradient_based(
     omniglot: tuple[Piece, ...], mini: tuple[Piece, ...], random_head: Piece, converged: Piece
 ) -> Presets:
     """MAML's or Reptile's other tests: with a new head for every task, and on many shots."""
+    mini = (*mini, TRANSDUCTIVE)
     random = variadic((*omniglot, random_head))
     return {
         **{f"{name}_random_head": pieces for name, pieces in random.items()},

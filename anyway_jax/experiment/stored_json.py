@@ -20,11 +20,11 @@ def read_json(path: Path, newest: int, required: str) -> dict[str, Any]:
         ) from error
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise InputError(f"{path} was not written by anyway_jax. Move it, or choose another place.")
-    require_known_format(path, document["format"], newest)
     if required not in document:
         raise InputError(
             f"{path} has no {required!r}, so it is another kind of file. Move it away."
         )
+    require_known_format(path, document["format"], newest)
     return document
 
 

@@ -60,6 +60,7 @@ _BANDE: Conditions = {
     "learner.name": "bande",
     "learner.clustering": "hard-soft",
     "learner.threshold": None,
+    "learner.alpha": bool,
     "learner.unlabelled_variance": bool,
 }
 _PROTONET: Conditions = {"learner.name": "protonet", "learner.temperature": 2.0}
@@ -129,7 +130,8 @@ def _accumulation() -> Iterator[Published]:
 def _bande_paper() -> Iterator[Published]:
     columns = [_task("omniglot", way, shot) for way in (5, 20) for shot in (1, 5)]
     columns += [_task("mini_imagenet", 5, shot) for shot in (1, 5)]
-    soft_kmeans = {"learner.name": "soft_kmeans", "learner.distractor": True}
+    soft_kmeans: Conditions = {"learner.name": "soft_kmeans", "learner.distractor": True}
+    soft_kmeans["learner.variance"] = bool
     any_pile = {**_SEMI, "train.unlabelled": _anything}
     for table, method, figures in (
         (4, _BANDE, printed.BANDE_TABLE4["BANDE"]),

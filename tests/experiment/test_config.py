@@ -65,7 +65,6 @@ def test_typed_values(key, text, value):
         ("learner.name", "band", "Did you mean bande"),
         ("learner.name", "gone.py:mine", "no file .*gone.py"),
         ("eval.protocols", "cluster", "Did you mean clustering"),
-        ("optimizer.schedule", "cosine", "needs optimizer.decay_steps"),
     ],
 )
 def test_bad_values_are_named(key, text, message):

@@ -34,8 +34,9 @@ def statistics(model):
 
 
 def test_statistics_that_came_with_the_weights_move_by_the_momentum_or_stay_if_frozen(
-    tiny_run, tiny_data, tmp_path
+    tiny_run, tiny_data, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("anyway_jax.experiment.training.is_fine_tuning", lambda config: False)
     start = shutil.copytree(tiny_run.workdir, tmp_path / "start")
     weights = read_weights(start / "weights.safetensors")
     far = {"state/encoder/BatchNorm_0/mean": np.full(6, 1000, np.float32)}

@@ -69,6 +69,15 @@ def test_normalised_images_and_a_model_of_the_users_own_arrays_are_refused(model
     learner, spec = tiny.learner("protonet"), anyway_jax.Spec(input_shape=tiny.SHAPE)
     anyway_jax.save(tmp_path, learner, variables := learner.init(KEY, spec), spec)
     own, signals = anyway_jax.load(tmp_path), np.full((1, *tiny.SHAPE), 3, np.float32)
-    with pytest.raises(InputError, match="did not prepare"):
+    with pytest.raises(InputError, match="not known to be that of pixels"):
         own.prepare(glyphs)
     assert np.array_equal(own.learner.embed(variables, signals), learner.embed(variables, signals))
+
+
+def test_a_model_that_was_trained_on_a_pool_of_pixels_prepares_images(tmp_path):
+    splits = enumerate(("train", "val", "test"))
+    pools = {name: anyway_jax.make_pool(*tiny.arrays(seed=seed)) for seed, name in splits}
+    config = {"learner.name": "protonet", "encoder.name": "mlp", "train.steps": 0}
+    anyway_jax.train(config | {"eval.protocols": ()}, tmp_path, data=pools)
+    prepared = anyway_jax.load(tmp_path).prepare([np.full((9, 7, 3), 51, np.uint8)])
+    np.testing.assert_allclose(prepared, np.full((1, *tiny.SHAPE), 0.2))

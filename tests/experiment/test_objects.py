@@ -138,7 +138,7 @@ def test_a_head_scores_a_runs_embeddings(tiny_run, tiny_data, tmp_path):
     changes = {"eval.head": {"name": "cosine", "form": "simpleshot"}, "eval.shots": 2}
     [row] = anyway_jax.evaluate(tiny_run.workdir, changes, out=tmp_path / "rows.json")
     assert row["settings"] == {"head": "cosine", "head.form": "simpleshot"}
-    assert not row["transductive"] and tiny_run.results[0]["transductive"]
+    assert not row["transductive"]
 
     test = anyway_jax.datasets.load_split("folder", "test", directory=tiny_data, image_size=4)
     learner, variables = tiny_run.model

@@ -45,7 +45,7 @@ def test_a_run_folder_holds_what_the_docs_promise(tiny_run):
         "way": 3,
         "shot": 1,
     }
-    expected |= {"unlabelled": 0, "distractors": 0, "episodes": 8, "transductive": True}
+    expected |= {"unlabelled": 0, "distractors": 0, "episodes": 8, "transductive": False}
     assert row.items() >= expected.items()
     assert row["accuracy"] == pytest.approx(np.mean(row["scores"]), abs=1e-6)
     assert row["fingerprint"] == results(folder / "config.json")["fingerprints"]["test"]
@@ -134,8 +134,11 @@ def test_changed_data_is_refused_in_training_and_noted_in_evaluation(
     with pytest.raises(InputError, match="fingerprint of its test split differs"):
         anyway_jax.train(tiny.config(changed), run)
     assert tiny.contents(run) == before
+    (run / "classes.json").unlink()  # As in an earlier release's run, whose data is then gone.
+    stored = (run / "config.json").read_text()
+    (run / "config.json").write_text(stored.replace(str(tiny_data), str(tmp_path / "gone")))
     anyway_jax.evaluate(run, {"eval.data.dir": changed})
-    assert "may have been training classes" in capsys.readouterr().err
+    assert "nothing tells which classes it was trained on" in capsys.readouterr().err
 
 
 def test_a_live_folder_and_a_folder_without_checkpoints_are_refused(run, tiny_data):
@@ -240,7 +243,7 @@ def test_every_protocol_runs_from_a_config(tmp_path, tiny_data):
 
 def test_another_test_of_a_finished_run_leaves_its_model_as_it_was(run, tiny_data):
     changes = {"split": "all", "ways": (19,), "episodes": 1, "learner": {"inner_steps": 0}}
-    outcome = anyway_jax.train(tiny.config(tiny_data, eval=changes), run)
+    outcome = anyway_jax.train(tiny.config(tiny_data, eval=changes | {"keep_seen": True}), run)
     assert (outcome.results[0]["split"], outcome.results[0]["way"]) == ("all", 8 + 5 + 6)
     assert isinstance(outcome.model.variables["params"]["head"]["bias"], jax.Array)
     assert anyway_jax.load(run).config.eval == tiny.config(tiny_data).eval

@@ -57,7 +57,11 @@ def test_a_run_at_chance_is_named_before_its_first_validation_is_due(tmp_path, c
     noise = np.random.default_rng(0).random((400, *tiny.SHAPE), np.float32)
     data = dict.fromkeys(("train", "val", "test"), anyway_jax.make_pool(noise, np.arange(400) % 4))
     config = {"train": {"steps": 110, "ways": 2, "checkpoint_seconds": 0}, "eval.ways": 2}
-    config |= {"val": {"every": 10_000, "episodes": 50}, "eval.episodes": 2}
+    config |= {
+        "val": {"every": 10_000, "episodes": 50},
+        "eval.protocols": (),
+        "eval.keep_seen": True,
+    }
     anyway_jax.train(config, tmp_path, learner=tiny.learner("protonet"), data=data)
     said = capsys.readouterr().err
     assert "at update 100, validation is still at chance" in said
