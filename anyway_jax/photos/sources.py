@@ -25,6 +25,7 @@ from anyway_jax.photos.outputs.table import digest_without_notes, is_as_written,
 from anyway_jax.photos.spelling import meant_class
 
 _FOLDER, _TABLE, _CORRECTIONS = "folder", "table", "corrections"
+_MORE_THAN_CHANCE = 5  # Two tables that agree on fewer photos need not be copies of each other.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -204,7 +205,7 @@ class Sources:
         kept = set(map(log.class_of, log.answers))
         kept |= {log.now(entry.of) for entry in log.live if entry.source in ON_PAGE}
         for emptied in sorted(set(replaced.values()) - kept):  # Such as a misspelt class.
-            log.add(source.name, "remove", of=emptied)
+            log.add(source.name, "drop", of=emptied)
 
         recorded = log.texts.get((source.name, source.edition), {})
         gone = () if self.failures else recorded.keys() - texts.keys()
@@ -259,9 +260,11 @@ def _said_before(
     before: dict[bytes, str] = {}
     for (name, edition), said in log.texts.items():
         repeated = said.items() & texts.items()
-        # Two short tables may well agree by chance, so there the other one must be gone.
-        is_copy = 2 * len(repeated) > len(said) and (edition == _FOLDER or not Path(name).exists())
-        if edition == source.edition and (source.step or is_copy):
+        is_rare = edition == _FOLDER or len(repeated) >= _MORE_THAN_CHANCE
+        is_copy = 2 * len(repeated) > len(said) and (is_rare or not Path(name).exists())
+        if source.step:
+            is_copy = edition == source.edition
+        if is_copy and edition.split()[0] == source.edition.split()[0]:
             before.update(repeated)
     return before | _known_to_earlier(log, source, texts, files, held)
 

@@ -91,6 +91,30 @@ def test_a_table_that_is_read_again_leaves_newer_answers_alone(page, command, na
     assert "1 are new. For 1 of the others, your later answer stands" in text
 
 
+@pytest.mark.parametrize("step", ["{}.0", None], ids=["as a decimal", "column deleted"])
+def test_a_table_is_known_again_after_a_spreadsheet_has_changed_its_step(page, command, step):
+    command(FIT)
+    command(PREDICT)
+    rows = [row | {"corrected": "fox"} for row in rows_of("out.csv")]
+    write_table("out.csv", rows)
+    command("fit out.csv --model=m")
+    page().label("3-20", "cat")
+    for row in rows:
+        cell = row.pop("model_step")
+        row |= {"model_step": step.format(cell)} if step else {}
+    write_table("out.csv", rows)
+    assert command("fit out.csv --model=m")[0] == 0 and label("3-20") == "cat"
+
+
+@pytest.mark.parametrize(("count", "expected"), [(1, "fox"), (6, "cat")])
+def test_a_copy_of_a_table_of_labels_counts_once_unless_it_is_short(page, command, count, expected):
+    rows = "".join(f"{PILE}/3-{20 + number}.PNG,fox\n" for number in range(count))
+    for name in ("first.csv", "second.csv"):
+        Path(name).write_text(f"path,label\n{rows}", "utf-8")
+    page("first.csv").label("3-20", "cat")
+    assert page("second.csv") and label("3-20") == expected
+
+
 def test_finish_refreshes_a_table_once_the_model_has_its_corrections(page, command):
     opened = page("labelled")
     for _ in range(3):  # Each new table may give the same correction anew.
@@ -157,6 +181,19 @@ def test_undo_survives_a_restart_and_spares_what_a_table_has_said_since(page, co
     assert counts() == {"2": 7, CLASSES[1]: 7, "Dog": 8, "fox": 1} and label("3-20") is None
     assert page().classes.items() > before.items() and page().session.state()["rate"] == 0.05
     assert page().session.change([{"do": "undo"}]) == {0: "There is nothing to undo."}
+
+
+def test_undo_brings_a_photo_back_to_a_class_that_a_table_has_emptied(page, command):
+    def tell(**labels):
+        rows = "".join(f"{PILE}/3-{name[1:]}.PNG,{y}\n" for name, y in labels.items())
+        Path("c.csv").write_text(f"path,corrected\n{rows}", "utf-8")
+        command("fit labelled c.csv --encoder=NETWORK --model=m")
+
+    tell(p20="fox", p21="fox")
+    opened = page().label("3-20", "Dog")
+    tell(p20="fox", p21="Dog")
+    assert "fox" not in page().classes
+    assert "fox" in opened.do("undo").classes and label("3-20") == "fox"
 
 
 def edit_metadata(path, orientation):

@@ -21,6 +21,7 @@ class Entry:
     | name | | The class, which may be new | Its name |
     | merge | | The class that ends | The class that gets its photos |
     | remove | | The class | |
+    | drop | | The class, which is removed only if it has no photo | |
     | same | New files, then the photo of each | | |
     | read | Those whose text has changed | | The source's `edition`, and their `texts` |
     | undo | | The id of an entry | |
@@ -130,6 +131,8 @@ class Log:
     def _apply(self, entry: Entry) -> None:
         self.live.append(entry)
         kind, of = entry.kind, entry.of
+        if kind == "drop" and self.now(of) not in map(self.class_of, self.answers):
+            kind = "remove"
         if kind in ("label", "name") and of and not self.has_had(of):
             self._name(of, entry.value)
         elif kind in ("name", "merge", "remove") and (of := self.now(of)):

@@ -159,8 +159,8 @@ def digest_without_notes(table: Path) -> bytes | None:
 
 def step_in(row: Row) -> int:
     """The length of the model's log when the row was written, or 0 if the row does not give it."""
-    cell = row.cells.get("modelstep", "")
-    return int(cell) if cell.isdecimal() else 0
+    match = re.fullmatch(r"(\d{1,9})([.,]0+)?", row.cells.get("modelstep", ""))
+    return int(match[1]) if match else 0
 
 
 def correction_in(row: Row) -> str:
