@@ -155,6 +155,15 @@ def test_photos_of_two_classes_each_get_their_own_keyword_with_a_shared_raw_file
     assert [lists(f"out/{name}/1.xmp")[0] for name in ("cat", "dog")] == [["cat"], ["dog"]]
 
 
+def test_a_linked_sidecar_does_not_follow_the_photo_that_took_its_name():
+    sort([photo("1.jpg", "cat")], xmp=True, link=True)
+    write("pile/1.png"), write("pile/1.dng")
+    sort([photo("1.jpg", "cat")], xmp=True, link=True)
+    Path("pile/1.jpg").rename("pile/2.jpg")
+    sort([photo("2.jpg", "cat"), photo("1.png", "dog")], xmp=True, link=True)
+    assert [lists(f"out/{name}.xmp")[0] for name in ("cat/2", "dog/1")] == [["cat"], ["dog"]]
+
+
 def test_a_new_sidecar_does_not_push_aside_the_last_one_with_a_rating():
     write("pile/1.jpg.xmp", DARKTABLE.format("", ""))
     sort([photo("1.jpg", "cat")])

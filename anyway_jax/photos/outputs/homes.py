@@ -168,8 +168,11 @@ class Homes:
         entry = self._record.files[path.relative_to(self._record.root).as_posix()]
         kind, source = entry.kind, entry.source
         if path.is_symlink():
-            kind, source = "link" if content is None else "copy", str(path.resolve())
-        return dataclasses.replace(item, kind=kind, source=source, blank=blank)
+            source, own = str(path.resolve()), {one.source for one in bundle.items.values()}
+            if tail.endswith(".xmp") and source in self._sources and source not in own:
+                content = content or path.read_bytes()  # It may get another photo's keyword.
+            kind = "link" if content is None else "copy"
+        return dataclasses.replace(item, kind=kind, source=source, blank=blank, content=content)
 
     def _wrote(self, name: str) -> bool:
         """A copy that a link of the pile leads to is part of the pile."""
