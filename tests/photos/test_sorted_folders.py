@@ -194,13 +194,14 @@ def test_companions_travel_and_are_found_again_under_a_number(name, companions):
     assert set(files("out/bird").values()) == contents and len(files()) == len(contents) + 1
 
 
-def test_links_and_copies_take_each_others_place_and_an_emptied_copy_is_mended():
+def test_links_and_copies_take_each_others_place_and_a_cut_copy_is_mended():
     photos = [photo("a.jpg", "cat"), photo("b.jpg", "cat")]
     sort(photos)
     assert "2 linked, 0 already right" in sort(photos, link=True) and len(links()) == 2
     assert "2 copied, 0 already right" in sort(photos) and not links()
-    write("out/cat/a.jpg", "")
-    assert "1 copied, 1 already right" in sort(photos) and files()["cat/a.jpg"] == b"a.jpg"
+    for rest in ("", "a.j"):
+        write("out/cat/a.jpg", rest)
+        assert "1 copied, 1 already right" in sort(photos) and files()["cat/a.jpg"] == b"a.jpg"
 
 
 def test_a_dangling_link_is_named_or_follows_its_photo():

@@ -137,12 +137,12 @@ class Homes:
         photo = self._record.root / name
         files = {t: path for t, path in self._companions.of(photo).items() if os.path.lexists(path)}
         names = {t: path.relative_to(self._record.root).as_posix() for t, path in files.items()}
-        emptied = {tail for tail in files if self._is_emptied(names[tail])}
-        ours = {tail for tail in files if self._wrote(names[tail])} | emptied
+        cut = {tail for tail in files if self._is_cut_short(names[tail], bundle.items.get(tail))}
+        ours = {tail for tail in files if self._wrote(names[tail])} | cut
         stays, own = photo.parent == bundle.folder, photo.suffix.lower()
         items = {}
         for tail, path in files.items():
-            if tail not in emptied and (tail in ours or stays or own in ours or own not in files):
+            if tail not in cut and (tail in ours or stays or own in ours or own not in files):
                 with contextlib.suppress(OSError):
                     retag = tail in ours or not stays
                     items[tail] = self._item(photo, tail, path, bundle, tail in ours, retag)
@@ -180,11 +180,19 @@ class Homes:
         in_pile = not path.is_symlink() and str(path.resolve()) in self._sources
         return self._record.wrote(name) and not in_pile
 
-    def _is_emptied(self, name: str) -> bool:
+    def _is_cut_short(self, name: str, whole: Item | None) -> bool:
+        """Whether our copy is now empty or only the start of itself, as after a pulled cable."""
         path, entry = self._record.root / name, self._record.files.get(name)
-        nothing = digests.of_bytes(b"")
-        listed = entry is not None and entry.kind != "found" and entry.digest != nothing
-        return listed and not path.is_symlink() and digests.at(path) == nothing
+        if entry is None or entry.kind == "found" or path.is_symlink():
+            return False
+        if digests.at(path) in (None, entry.digest):
+            return False
+        if not (size := path.stat().st_size):
+            return True
+        if whole is None or whole.digest != entry.digest or whole.content is not None:
+            return False
+        with whole.path.open("rb") as file:
+            return digests.of_bytes(file.read(size)) == digests.at(path)
 
 
 def _picture(path: Path) -> str:

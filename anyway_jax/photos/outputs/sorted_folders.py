@@ -224,12 +224,8 @@ class _Difference:
     def _keep(self, home: Home, tail: str, successor: Item | None) -> Needs:
         """Sets an old file aside, unless its successor has all of it but our keyword."""
         old, path = home.items.get(tail), home.files[tail]
-        if (
-            not old
-            or old.blank
-            or path.is_symlink()
-            or (successor and old.digest == successor.digest)
-        ):
+        lasts = old and successor and old.digest == successor.digest
+        if not old or old.blank or lasts or path.is_symlink():
             return ()
         digest = digests.of_file(path)
         aside = self._record.root / SET_ASIDE / digest[:12] / path.name
