@@ -363,10 +363,14 @@ def test_files_of_format_1_follow_their_class_and_stay_real_files(link):
         assert not links() and len(list(Path("out").glob("[a-z]*"))) == 1
 
 
-def test_a_file_of_format_1_without_its_sources_time_is_the_users():
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_file_of_format_1_without_its_sources_time_is_the_users(alone):
     photos = [photo("ours.jpg", "dog"), photo("mine.jpg", "dog")]
     os.utime(write("out/cat/mine.jpg", "mine.jpg"), (0, 0))
-    shutil.copy2("pile/ours.jpg", "out/cat")
+    if alone:
+        os.utime("pile/mine.jpg", (60, 60))
+    else:
+        shutil.copy2("pile/ours.jpg", "out/cat")
     format_1(files())
     sort(photos)
     assert files().keys() == {"cat/mine.jpg", "dog/mine.jpg", "dog/ours.jpg"}

@@ -84,22 +84,28 @@ class Homes:
         return {name: pictures[one] for name, one in found.items() if one and one in pictures}
 
     def _disown(self, claims: dict[str, str]) -> None:
-        """Our copies keep their source's time. Where others show that, one without is the user's.
+        """Our copies keep their source's time, so a file with another may be the user's.
 
-        Only entries without a source are in doubt: see `upgrade_sorted`.
+        Only entries without a source are in doubt: see `upgrade_sorted`. A folder or a pile that
+        was copied has lost its times. Those count if another copy shows that they were kept, or if
+        both files are well older than the record.
         """
         root, files = self._record.root, self._record.files
 
+        def times(name: str) -> list[float]:
+            sources = (bundle.photo.path for bundle in self._by_digest[claims[name]])
+            return [path.stat().st_mtime for path in (root / name, *sources)]
+
         def looks_written(name: str) -> bool:
-            path, bundles = root / name, self._by_digest[claims[name]]
-            times = (bundle.photo.path.stat().st_mtime_ns for bundle in bundles)
-            own = path.lstat().st_mtime_ns
-            slack = 0 if own % 10**7 else 2 * 10**9  # FAT rounds to two seconds.
-            return path.is_symlink() or any(abs(own - time) <= slack + 1000 for time in times)
+            own, *sources = times(name)
+            slack = 2 if own.is_integer() else 1e-5  # FAT rounds to two seconds.
+            return any(abs(own - time) <= slack for time in sources)
 
         doubts = [name for name in claims if not files[name].source and self._wrote(name)]
-        theirs = [name for name in doubts if not looks_written(name)]
-        for name in theirs if len(theirs) < len(doubts) else ():
+        others = [n for n in doubts if not (root / n).is_symlink() and not looks_written(n)]
+        for name in others:
+            if len(others) == len(doubts) and max(times(name)) > self._record.upgraded_from - 1:
+                continue
             for path in self._companions.of(root / name).values():
                 inner = path.relative_to(root).as_posix()
                 if inner in files and not files[inner].source:

@@ -263,9 +263,10 @@ class _Difference:
         action = "link" if links else "copy"
         if old and tail in old[0].items and links == path.is_symlink():
             action = "update"
+        origin = leaving or (item.source if links and item.path == path else item.path)
         return Step(
             action="move" if leaving else action,
-            line=f"{leaving or item.path if item.path != path else item.source or path} -> {path}",
+            line=f"{path}: its keywords" if origin == path else f"{origin} -> {path}",
             path=path,
             replaces=state,
             entry=entry,

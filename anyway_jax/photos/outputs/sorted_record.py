@@ -53,6 +53,7 @@ class Record:
         pending: What a run is about to put there, or with None to remove.
         started: Whether every pending file has its scratch file. From then on one rename does each
             step, so the scratch files show exactly which steps a killed run has done.
+        upgraded_from: When it was written, if that was in format 1.
     """
 
     root: Path
@@ -60,6 +61,7 @@ class Record:
     folders: set[str] = dataclasses.field(default_factory=set)
     pending: dict[str, Entry | None] = dataclasses.field(default_factory=dict)
     started: bool = False
+    upgraded_from: float = 0.0
 
     def settle(self) -> None:
         """Enters the pending steps that were done."""
@@ -111,6 +113,7 @@ def read_record(root: Path) -> Record:
         raise InputError(
             f"{path} is damaged. Delete it; the folders' files then all stay, as your own."
         ) from None
+    record.upgraded_from = path.stat().st_mtime if document["format"] < 2 else 0.0
     record.settle()
     return record
 
