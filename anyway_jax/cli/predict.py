@@ -14,7 +14,9 @@ from anyway_jax.photos.reports import prediction_report, show
 SUMMARY = """Sorts photos with a model from fit: into its classes, or into groups of unknown photos.
 
 PATH is an image or a folder, searched at any depth. The photos are never moved or changed."""
-USAGE = "anyway-jax predict PATH... --model=FILE [--out=FILE.csv] [--folders=DIR] [--xmp]"
+USAGE = (
+    "anyway-jax predict PATH... --model=FILE [--out=FILE.csv] [--folders=DIR] [--xmp] [--dry-run]"
+)
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

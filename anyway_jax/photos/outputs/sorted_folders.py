@@ -6,7 +6,6 @@ then a removal, and no file is removed before all of its set has arrived.
 
 import collections
 import dataclasses
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,10 +13,10 @@ from pathlib import Path
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.photos.outputs import digests
 from anyway_jax.photos.outputs.bundles import Bundle, Home, Item
-from anyway_jax.photos.outputs.companions import Companions, folded, image_of, split
+from anyway_jax.photos.outputs.companions import Companions, folded
 from anyway_jax.photos.outputs.gathering import gather
 from anyway_jax.photos.outputs.homes import Homes
-from anyway_jax.photos.outputs.naming import UNKNOWN, fitted, folders_of, number_in, unnumbered
+from anyway_jax.photos.outputs.naming import UNKNOWN, Names, folders_of
 from anyway_jax.photos.outputs.plan import Part, Plan
 from anyway_jax.photos.outputs.sorted_record import Entry, Record
 from anyway_jax.photos.outputs.steps import Step, state_of
@@ -37,7 +36,7 @@ def plan_folders(plan: Plan, record: Record, photos: Sequence[SortedPhoto], *, l
     counts = collections.Counter(folder.relative_to(root).as_posix() for _, folder in pairs)
     plan.folders = dict(sorted(counts.items()))
     bundles = Homes(record, gather(plan, pairs), companions, link=link).bundles
-    names = _Names(record, companions)
+    names = Names(record, companions)
     kept = {bundle: names.keep(bundle) for bundle in bundles}
     places = {bundle: kept[bundle] or names.choose(bundle) for bundle in bundles}
     _Difference(plan, plan.files, record, companions, places, link).add_steps()
@@ -58,92 +57,6 @@ def _outside(
         else:
             other = f", though it is sorted as {folder.name}" * (place != folder.resolve())
             plan.left_out.append(f"{photo.path}: it is in the sorted folders already{other}")
-
-
-class _Names:
-    """Gives each set a stem at which it replaces nothing, and joins no other photo's set."""
-
-    def __init__(self, record: Record, companions: Companions) -> None:
-        self._companions = companions
-        self._sources: dict[tuple[Path, str], dict[Path, str]] = collections.defaultdict(dict)
-        for name, entry in record.files.items():
-            if is_image_name(name):
-                path = record.root / name
-                self._sources[path.parent, folded(path.stem)][path] = entry.source
-        self._planned: dict[tuple[Path, str], dict[Path, str]] = collections.defaultdict(dict)
-        self._numbers: dict[tuple[Path, str], Iterator[int]] = {}
-        self._stems: dict[tuple[Path, str], dict[str | None, str]] = {}
-        self._alike: dict[Path, dict[str, list[Path]]] = {}
-
-    def keep(self, bundle: Bundle) -> dict[str, Path] | None:
-        """The names that it has in the right folder, unless the pile's photo was renamed."""
-        for home in sorted(bundle.homes, key=lambda home: not home.fixed):
-            stem = home.photo.stem
-            stems = (fitted(bundle.photo.called[0], n, bundle.items) for n in (1, number_in(stem)))
-            if home.photo.parent == bundle.folder and (home.fixed or stem in stems):
-                paths = self._paths(bundle, stem)
-                paths |= {tail: home.files[tail] for tail in paths.keys() & home.files.keys()}
-                planned = self._planned[bundle.folder, folded(stem)]
-                wanted = {path: bundle.items[tail].digest for tail, path in paths.items()}
-                if all(planned.get(path, digest) == digest for path, digest in wanted.items()):
-                    return self._take(bundle, paths)
-        return None
-
-    def choose(self, bundle: Bundle) -> dict[str, Path]:
-        """Its own name, that of the same photo there, or the next number."""
-        own = bundle.photo.called[0]
-        key = bundle.folder, folded(own + bundle.tail)
-        numbers = self._numbers.setdefault(key, itertools.count(2))
-        stems = itertools.chain(
-            [fitted(own, 1, bundle.items)],
-            self._same_photo(bundle, key),
-            (fitted(own, number, bundle.items) for number in numbers),
-        )
-        stem = next(stem for stem in stems if self._is_free(bundle, stem))
-        return self._take(bundle, self._paths(bundle, stem))
-
-    def _same_photo(self, bundle: Bundle, key: tuple[Path, str]) -> Iterator[str]:
-        if bundle.folder not in self._alike:
-            self._alike[bundle.folder] = collections.defaultdict(list)
-            for path in itertools.chain(*self._companions.stems(bundle.folder).values()):
-                self._alike[bundle.folder][folded(unnumbered(path.name))].append(path)
-        if key not in self._stems:
-            alike = self._alike[bundle.folder][key[1]]
-            self._stems[key] = {digests.at(path): path.stem for path in alike}
-        if bundle.photo.digest in self._stems[key]:
-            yield self._stems[key][bundle.photo.digest]
-
-    def _is_free(self, bundle: Bundle, stem: str) -> bool:
-        paths = self._paths(bundle, stem)
-        spelt = {folded(path.name): (path, bundle.items[t].digest) for t, path in paths.items()}
-        there: dict[Path, str | None] = {}
-        for one in {folded(split(name)[0]) for name in spelt}:
-            there |= dict.fromkeys(self._companions.stems(bundle.folder).get(one, ()))
-            there |= self._planned[bundle.folder, one]
-        for path, digest in there.items():
-            mine = spelt.get(folded(path.name))
-            if mine and mine != (path, digest or digests.at(path)):
-                return False
-        if paths[bundle.tail] in there:
-            return True
-        photos = {path: "" for path in there if is_image_name(path.name)}
-        photos |= self._sources[bundle.folder, folded(stem)]
-        shot = bundle.photo.source.rpartition(".")[0]  # A JPEG and a HEIC of one shot may share.
-        if any(not shot or source.rpartition(".")[0] != shot for source in photos.values()):
-            return False
-        tails = {split(path.name)[1] for path in there if split(path.name)[0] == stem} - {""}
-        return {tail for tail in tails if image_of(tail) in ("", bundle.tail)} <= paths.keys()
-
-    def _paths(self, bundle: Bundle, stem: str) -> dict[str, Path]:
-        return {tail: bundle.folder / item.name(stem, tail) for tail, item in bundle.items.items()}
-
-    def _take(self, bundle: Bundle, paths: dict[str, Path]) -> dict[str, Path]:
-        for tail, path in paths.items():
-            key = bundle.folder, folded(split(path.name)[0])
-            self._planned[key][path] = bundle.items[tail].digest
-        photo = paths[bundle.tail]
-        self._sources[bundle.folder, folded(photo.stem)][photo] = bundle.photo.source
-        return paths
 
 
 class _Difference:
