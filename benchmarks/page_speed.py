@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from photos_data import photos
 from playwright.sync_api import Page, sync_playwright
+from threadpoolctl import threadpool_limits
 
 TOKEN, ANSWERS = "benchmark", 40
 SCROLL = """async () => {
@@ -71,7 +72,7 @@ def serve(count: int, folder: Path, ports: multiprocessing.Queue) -> None:
     print(f"Opening the pile: {time.perf_counter() - began:.1f} s", flush=True)
     starts = {f"class {n}": n * len(classes[0]) for n in range(len(classes))}
     session.change([{"do": "label", "name": y, "rows": [n, n + 1]} for y, n in starts.items()])
-    with server.listening(0) as listener:
+    with server.listening(0) as listener, threadpool_limits(1):  # As the command does.
         ports.put(port := listener.getsockname()[1])
         web.run_app(server.make_app(session, TOKEN, port), sock=listener, print=None)
 

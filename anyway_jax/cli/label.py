@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from absl import flags as absl_flags
+from threadpoolctl import threadpool_limits
 
 from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, paths_of
@@ -47,4 +48,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
             boxes=paths_of(flags, "boxes"),
         )
         show(notes)
-        server.serve(session, listener, open_browser=not flags["no-browser"].value)
+        # The fits are small, and on a busy machine BLAS's threads wait for each other.
+        with threadpool_limits(1):
+            server.serve(session, listener, open_browser=not flags["no-browser"].value)
