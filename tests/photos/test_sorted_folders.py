@@ -194,13 +194,14 @@ def test_companions_travel_and_are_found_again_under_a_number(name, companions):
     assert set(files("out/bird").values()) == contents and len(files()) == len(contents) + 1
 
 
-def test_links_and_copies_take_each_others_place_and_an_emptied_copy_is_mended():
+def test_links_and_copies_take_each_others_place_and_a_cut_copy_is_mended():
     photos = [photo("a.jpg", "cat"), photo("b.jpg", "cat")]
     sort(photos)
     assert "2 linked, 0 already right" in sort(photos, link=True) and len(links()) == 2
     assert "2 copied, 0 already right" in sort(photos) and not links()
-    write("out/cat/a.jpg", "")
-    assert "1 copied, 1 already right" in sort(photos) and files()["cat/a.jpg"] == b"a.jpg"
+    for rest in ("", "a.j"):
+        write("out/cat/a.jpg", rest)
+        assert "1 copied, 1 already right" in sort(photos) and files()["cat/a.jpg"] == b"a.jpg"
 
 
 def test_a_dangling_link_is_named_or_follows_its_photo():
@@ -362,10 +363,14 @@ def test_files_of_format_1_follow_their_class_and_stay_real_files(link):
         assert not links() and len(list(Path("out").glob("[a-z]*"))) == 1
 
 
-def test_a_file_of_format_1_without_its_sources_time_is_the_users():
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_file_of_format_1_without_its_sources_time_is_the_users(alone):
     photos = [photo("ours.jpg", "dog"), photo("mine.jpg", "dog")]
     os.utime(write("out/cat/mine.jpg", "mine.jpg"), (0, 0))
-    shutil.copy2("pile/ours.jpg", "out/cat")
+    if alone:
+        os.utime("pile/mine.jpg", (60, 60))
+    else:
+        shutil.copy2("pile/ours.jpg", "out/cat")
     format_1(files())
     sort(photos)
     assert files().keys() == {"cat/mine.jpg", "dog/mine.jpg", "dog/ours.jpg"}

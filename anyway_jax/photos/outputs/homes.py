@@ -84,22 +84,28 @@ class Homes:
         return {name: pictures[one] for name, one in found.items() if one and one in pictures}
 
     def _disown(self, claims: dict[str, str]) -> None:
-        """Our copies keep their source's time. Where others show that, one without is the user's.
+        """Our copies keep their source's time, so a file with another may be the user's.
 
-        Only entries without a source are in doubt: see `upgrade_sorted`.
+        Only entries without a source are in doubt: see `upgrade_sorted`. A folder or a pile that
+        was copied has lost its times. Those count if another copy shows that they were kept, or if
+        both files are well older than the record.
         """
         root, files = self._record.root, self._record.files
 
+        def times(name: str) -> list[float]:
+            sources = (bundle.photo.path for bundle in self._by_digest[claims[name]])
+            return [path.stat().st_mtime for path in (root / name, *sources)]
+
         def looks_written(name: str) -> bool:
-            path, bundles = root / name, self._by_digest[claims[name]]
-            times = (bundle.photo.path.stat().st_mtime_ns for bundle in bundles)
-            own = path.lstat().st_mtime_ns
-            slack = 0 if own % 10**7 else 2 * 10**9  # FAT rounds to two seconds.
-            return path.is_symlink() or any(abs(own - time) <= slack + 1000 for time in times)
+            own, *sources = times(name)
+            slack = 2 if own.is_integer() else 1e-5  # FAT rounds to two seconds.
+            return any(abs(own - time) <= slack for time in sources)
 
         doubts = [name for name in claims if not files[name].source and self._wrote(name)]
-        theirs = [name for name in doubts if not looks_written(name)]
-        for name in theirs if len(theirs) < len(doubts) else ():
+        others = [n for n in doubts if not (root / n).is_symlink() and not looks_written(n)]
+        for name in others:
+            if len(others) == len(doubts) and max(times(name)) > self._record.upgraded_from - 1:
+                continue
             for path in self._companions.of(root / name).values():
                 inner = path.relative_to(root).as_posix()
                 if inner in files and not files[inner].source:
@@ -137,12 +143,12 @@ class Homes:
         photo = self._record.root / name
         files = {t: path for t, path in self._companions.of(photo).items() if os.path.lexists(path)}
         names = {t: path.relative_to(self._record.root).as_posix() for t, path in files.items()}
-        emptied = {tail for tail in files if self._is_emptied(names[tail])}
-        ours = {tail for tail in files if self._wrote(names[tail])} | emptied
+        cut = {tail for tail in files if self._is_cut_short(names[tail], bundle.items.get(tail))}
+        ours = {tail for tail in files if self._wrote(names[tail])} | cut
         stays, own = photo.parent == bundle.folder, photo.suffix.lower()
         items = {}
         for tail, path in files.items():
-            if tail not in emptied and (tail in ours or stays or own in ours or own not in files):
+            if tail not in cut and (tail in ours or stays or own in ours or own not in files):
                 with contextlib.suppress(OSError):
                     retag = tail in ours or not stays
                     items[tail] = self._item(photo, tail, path, bundle, tail in ours, retag)
@@ -168,8 +174,11 @@ class Homes:
         entry = self._record.files[path.relative_to(self._record.root).as_posix()]
         kind, source = entry.kind, entry.source
         if path.is_symlink():
-            kind, source = "link" if content is None else "copy", str(path.resolve())
-        return dataclasses.replace(item, kind=kind, source=source, blank=blank)
+            source, own = str(path.resolve()), {one.source for one in bundle.items.values()}
+            if tail.endswith(".xmp") and source in self._sources and source not in own:
+                content = content or path.read_bytes()  # It may get another photo's keyword.
+            kind = "link" if content is None else "copy"
+        return dataclasses.replace(item, kind=kind, source=source, blank=blank, content=content)
 
     def _wrote(self, name: str) -> bool:
         """A copy that a link of the pile leads to is part of the pile."""
@@ -177,11 +186,19 @@ class Homes:
         in_pile = not path.is_symlink() and str(path.resolve()) in self._sources
         return self._record.wrote(name) and not in_pile
 
-    def _is_emptied(self, name: str) -> bool:
+    def _is_cut_short(self, name: str, whole: Item | None) -> bool:
+        """Whether our copy is now empty or only the start of itself, as after a pulled cable."""
         path, entry = self._record.root / name, self._record.files.get(name)
-        nothing = digests.of_bytes(b"")
-        listed = entry is not None and entry.kind != "found" and entry.digest != nothing
-        return listed and not path.is_symlink() and digests.at(path) == nothing
+        if entry is None or entry.kind == "found" or path.is_symlink():
+            return False
+        if digests.at(path) in (None, entry.digest):
+            return False
+        if not (size := path.stat().st_size):
+            return True
+        if whole is None or whole.digest != entry.digest or whole.content is not None:
+            return False
+        with whole.path.open("rb") as file:
+            return digests.of_bytes(file.read(size)) == digests.at(path)
 
 
 def _picture(path: Path) -> str:
