@@ -58,6 +58,7 @@ setup(
         "scipy>=1.11",
         "tabulate>=0.9",
         "tensorboardx>=2.6",
+        "threadpoolctl>=3.1",
         # It needs array_record, which has no build for newer Pythons. Only `tfds:` data uses it.
         "tensorflow-datasets>=4.9.10; python_version < '3.15'",
     ],

@@ -152,7 +152,7 @@ def _crp(
 
 def _mean_variance(counts: Array, sigma: Array, sigma0: Array) -> Array:
     """Equation 4."""
-    return sigma * sigma0 / (sigma + sigma0 * counts)
+    return sigma / (sigma / sigma0 + counts)
 
 
 def _posterior(seating: _Seating, sigma: Array, sigma0: Array) -> Clusters:

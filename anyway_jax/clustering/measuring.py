@@ -4,6 +4,7 @@ Every distance is squared. The constants were chosen on DINOv2's features of the
 of Cars and mini-ImageNet, on embeddings of Omniglot's, and on scikit-learn's digits.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -85,7 +86,7 @@ def measured_dp_means(
     clusters = one_pass(0, looks) if passes == 1 else jax.lax.fori_loop(0, passes, one_pass, looks)
     clusters = drop_empty(clusters, must_win=True)
     if sigma_l is None:
-        sigma_l = _SCORING * _between_classes(clusters, sample, points)
+        sigma_l = scoring_variance(clusters, points)
     if sigma_u is not None:
         return with_variances(clusters, sigma_l, sigma_u)
     clusters = _wary(with_variances(clusters, sigma_l, sigma_l), sample)
@@ -175,6 +176,12 @@ def _left_out(sample: Points, slots: Array, clusters: Clusters) -> Float[Array, 
     return jnp.where(own, jnp.maximum(distances, 1e-30) * growth[:, None], distances)
 
 
+def scoring_variance(clusters: Clusters, points: Points) -> Float[Array, ""]:
+    """The σ under which the classes' probabilities are about right."""
+    labelled = _sample(_only(points, points.labels != UNLABELLED))
+    return _SCORING * _between_classes(clusters, labelled, points)
+
+
 def _between_classes(clusters: Clusters, sample: Points, points: Points) -> Float[Array, ""]:
     """How far a labelled point lies from the nearest other class, or else from any point."""
     others = (clusters.labels != UNLABELLED)[None] & (
@@ -209,20 +216,21 @@ def _wary(clusters: Clusters, labelled: Points) -> Clusters:
 def threshold_without_labels(points: Points) -> Float[Array, ""]:
     """The λ under which a sample's clusters have the best silhouette.
 
-    One ladder of candidates spans all distances, and a second the best rung's neighbourhood.
+    One ladder of candidates spans all distances, and a second the best rung's neighbourhood. It is
+    infinite if a single Gaussian would cluster nearly as well.
     """
     sample, spread = jax.lax.stop_gradient((_sample(points), spread_of(points)))
     start = class_clusters(sample, way=0, capacity=len(sample.mask) // 2 + 1)
 
-    def silhouette(threshold: Array) -> Array:
+    def silhouette(points: Points, threshold: Array) -> Array:
         def one_pass(_: int, clusters: Clusters) -> Clusters:
-            return hard_update(open_clusters(clusters, sample, threshold), sample)
+            return hard_update(open_clusters(clusters, points, threshold), points)
 
-        return _silhouette(sample, jax.lax.fori_loop(0, 3, one_pass, start))
+        return _silhouette(points, jax.lax.fori_loop(0, 3, one_pass, start))
 
     def narrow(_: int, ends: Array) -> Array:
         ladder = jnp.linspace(ends[0], ends[1], _RUNGS)
-        scores = jax.lax.map(silhouette, jnp.exp(ladder))
+        scores = jax.lax.map(partial(silhouette, sample), jnp.exp(ladder))
         best = scores >= jnp.max(scores) - 1e-4
         # Of rungs that give the same clusters, a middle one leaves room for the other points.
         rung = jnp.argmax(jnp.cumsum(best) > 0.6 * jnp.sum(best))
@@ -231,15 +239,34 @@ def threshold_without_labels(points: Points) -> Float[Array, ""]:
 
     neighbours = _nearest_classmates(sample, jnp.arange(len(sample.mask)))
     least = jnp.minimum(_quantile(neighbours, sample.mask & (neighbours > 0), 0.5), spread / 4)
-    return jnp.exp(
+    best = jnp.exp(
         jnp.mean(jax.lax.fori_loop(0, 2, narrow, jnp.log(jnp.stack([least, 3 * spread]))))
     )
+    blob = _as_one_gaussian(sample)
+
+    def scores(trial: tuple[Array, Array]) -> Array:
+        values = jnp.where(trial[0], sample.values, blob.values)
+        return silhouette(replace(sample, values=values), trial[1] * best)
+
+    found = jax.lax.map(scores, (jnp.arange(5) == 0, jnp.array([1, 0.7, 0.85, 1, 1.2])))
+    by_chance = 1.15 * jnp.max(found[1:]) + 0.4 / jnp.sqrt(jnp.sum(sample.mask))
+    return jnp.where(found[0] > jnp.minimum(by_chance, 1), best, jnp.inf)
+
+
+def _as_one_gaussian(points: Points) -> Points:
+    """Random points with the same covariance, whatever the padding."""
+    count, real = len(points.mask), jnp.maximum(jnp.sum(points.mask), 1)
+    ranks = jnp.cumsum(points.mask) - 1
+    draws = jax.random.normal(jax.random.key(0), (_SAMPLE, _SAMPLE), points.values.dtype)
+    weights = draws[:count, :count][ranks][:, ranks] / jnp.sqrt(real)
+    return _only(replace(points, values=weights @ _centred(points)), points.mask)
 
 
 def _silhouette(points: Points, clusters: Clusters) -> Float[Array, ""]:
     """Rousseeuw's score, from root mean squares of distances. A point on its own scores 0.
 
-    If every cluster is clean, their number is added, so that groups of them do not win.
+    If every cluster is clean, their number is added, so that groups of them do not win. Very many
+    add only 1, since they may be near-duplicates inside larger clusters.
     """
     slots, counts = clusters.assignments, clusters.counts
     own = jnp.sum((points.values - clusters.means[slots]) ** 2, 1)
@@ -253,7 +280,8 @@ def _silhouette(points: Points, clusters: Clusters) -> Float[Array, ""]:
     counted = points.mask & (counts[slots] > 1) & jnp.isfinite(b) & (b > 0)
     scores = jnp.where(counted, (b - a) / jnp.maximum(a, b), 0)
     clean = jnp.all(jax.ops.segment_sum(scores, slots, len(counts)) >= _CLEAN * counts)
-    return jnp.sum(scores) / jnp.sum(points.mask) + clean * jnp.sum(counts > 0)
+    number, real = jnp.sum(counts > 0), jnp.sum(points.mask)
+    return jnp.sum(scores) / real + clean * jnp.where(number**2 <= 2 * real, number, 1)
 
 
 def variance_at(threshold: Any, points: Points) -> Float[Array, ""]:
@@ -267,16 +295,23 @@ def variance_around(clusters: Clusters, points: Points) -> Float[Array, ""]:
     """The points' variance around their clusters, widened to take in an uneven cluster's edge."""
     gaps = jnp.where(points.mask[:, None], points.values - clusters.means[clusters.assignments], 0)
     free, spread = jnp.sum(points.mask) - jnp.sum(clusters.mask), spread_of(points)
-    each = jnp.where(free > 0, jnp.sum(gaps**2) / jnp.maximum(free, 1), _SCORING * spread)
-    return _WIDENING * jnp.maximum(each, _SAME * spread) / gaps.shape[1]
+    each = jnp.sum(gaps**2) / jnp.maximum(free, 1)
+    has_scatter = (free > 0) & (each > math.sqrt(_SAME) * spread)
+    return _WIDENING * jnp.where(has_scatter, each, _SCORING * spread) / gaps.shape[1]
 
 
 def spread_of(points: Points) -> Float[Array, ""]:
     """The mean distance between two points, or 1 if all are the same."""
-    count = jnp.maximum(jnp.sum(points.mask), 1)
-    centred = points.values - jnp.sum(points.values, 0, keepdims=True) / count
-    spread = 2 * jnp.sum(jnp.where(points.mask[:, None], centred, 0) ** 2) / count
+    spread = 2 * jnp.sum(_centred(points) ** 2) / jnp.maximum(jnp.sum(points.mask), 1)
     return jnp.where(spread > 0, spread, 1)
+
+
+def _centred(points: Points) -> Float[Array, "n d"]:
+    """By way of the first point, so that equal points come to zero exactly."""
+    real = points.mask[:, None]
+    moved = jnp.where(real, points.values - points.values[jnp.argmax(points.mask)][None], 0)
+    mean = jnp.sum(moved, 0, keepdims=True) / jnp.maximum(jnp.sum(real), 1)
+    return jnp.where(real, moved - mean, 0)
 
 
 def _distances(points: Points, clusters: Clusters) -> Float[Array, "n slots"]:

@@ -87,8 +87,11 @@ def encode_batch(
     return _apply(encoder, params, running, x, mask, True, dropout_key, _features)
 
 
-def require_company(queries: Array, mask: Bool[Array, " n"] | None) -> None:
-    """Refuses a lone query where batch norm is to use the queries' own statistics."""
+def require_company(queries: Array, mask: Bool[Array, " n"] | None) -> Bool[Array, ""]:
+    """Refuses a lone query where batch norm is to use the queries' own statistics.
+
+    Returns whether the mask leaves only one, which compiled code can tell but not raise.
+    """
     unknown = mask is None or isinstance(mask, jax.core.Tracer)
     if (len(queries) if unknown else np.asarray(mask).sum()) == 1:
         raise InputError(
@@ -96,6 +99,7 @@ def require_company(queries: Array, mask: Bool[Array, " n"] | None) -> None:
             "statistics, and one query has none. Pass a task's queries together, or use the "
             "support's statistics, by transductive=False or eval.learner.transductive=False."
         )
+    return jnp.array(False) if mask is None else jnp.sum(mask) == 1
 
 
 def encode_each(

@@ -28,7 +28,7 @@ from anyway_jax.experiment.data import Pools, Split, evaluation_data, load_split
 from anyway_jax.experiment.factories import OBJECT, find_factory, short
 from anyway_jax.experiment.loading import Model, Run, find_run, open_run
 from anyway_jax.experiment.objects import MODEL_KEYS, with_objects
-from anyway_jax.experiment.seen_classes import marks_of, read_marks, trained_on
+from anyway_jax.experiment.seen_classes import among, read_marks, trained_on
 from anyway_jax.experiment.settings import Settings
 from anyway_jax.experiment.small_data import fitted
 from anyway_jax.experiment.typed import settings_of
@@ -81,9 +81,11 @@ class Evaluation:
         self._test, self._learner, self._load = settings.eval, learner, load
         self._left_out = self._test.without_superclasses if self._test.subclasses else ()
         self.split = load(self._test.split, without_superclasses=self._left_out)
-        own = seen(self.split)
-        self._seen = parallel.from_leader(np.array([mark in own for mark in marks_of(self.split)]))
         by_image = evaluation_data(settings).split_by == "image"
+        # The splits by image have the same classes, but no example in common.
+        shown = load("train") if by_image else self.split
+        shown = shown if shown.class_names == self.split.class_names else self.split
+        self._seen = parallel.from_leader(among(shown, seen(self.split)))
         if self._seen.any() and not (
             by_image or self._test.keep_seen or self._test.split == "train"
         ):

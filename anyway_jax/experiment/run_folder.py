@@ -23,6 +23,9 @@ CONFIG, WEIGHTS, RESULTS = "config.json", "weights.safetensors", "results.json"
 START = "start"
 """Among a run's fingerprints, the digest of the weights in `train.init_from`."""
 
+RESCHEDULED = "rescheduled"
+"""Among them too, where a change of `train.steps` has stretched the run's schedule."""
+
 _FREE = (
     "train.steps",
     "train.log_every",
@@ -80,7 +83,16 @@ def kept_values(folder: Path, config: Flat) -> Flat:
             old = stored.config.get(stage + key, defaults[key])
             if config.get(stage + key, old) == defaults[key] != old:
                 kept[stage + key] = old
-    return dict(sorted(kept.items()))
+    tested = {f"eval.{key}" for key in kept} & stored.config.keys() - config.keys()
+    return dict(sorted((kept | {key: stored.config[key] for key in tested}).items()))
+
+
+def reschedules(stored: Flat, config: Flat) -> bool:
+    """Whether going on under the config would stretch a schedule that ends with the run."""
+    falls = stored.get("optimizer.schedule") in ("cosine", "linear")
+    lengths = {stored["train.steps"], config["train.steps"]}
+    follows = falls and stored.get("optimizer.decay_steps") is None
+    return follows and len(lengths) > 1 and stored["train.steps"] > 0
 
 
 def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
@@ -175,6 +187,14 @@ def _continued(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Stor
             "if the former is not there."
         )
     _require_reachable(folder, config["train.steps"])
+    if reschedules(stored, config):
+        reached = max(Checkpoints(folder / "checkpoints").steps(), default=0)
+        earlier = f"{stored_fingerprints.get(RESCHEDULED, '')} {reached}/{stored['train.steps']}"
+        stored_fingerprints[RESCHEDULED] = earlier.strip()
+        notice(
+            f"Note: the first {reached} updates followed a schedule of {stored['train.steps']}. "
+            "So this run will differ from one that had its new length from the start."
+        )
     for key in changed:  # No refusal, since the edit may be to a comment or to train.steps.
         notice(
             f"Warning: the file of {config[key]} has changed since this run was started. What was "

@@ -2,11 +2,12 @@
 
 import json
 import re
+import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from anyway_jax.checksums import checksum
 from anyway_jax.datasets.loading import whereabouts
 from anyway_jax.errors import InputError
 from anyway_jax.experiment import run_folder, shipped
@@ -19,22 +20,43 @@ FILE = "classes.json"
 
 _NUMBERED = re.compile(r"[^\W\d]*\W*\d{1,5}(\.0)?")
 _TURN = re.compile(r"/rot\d{3}$")
-_EXAMPLES = 3
+_EXAMPLES = 16
 
 
-def marks_of(split: Split) -> list[str]:
-    """What each class is known by in any data set: its name, or its first examples.
+def marks_of(split: Split) -> set[str]:
+    """What its classes are known by in any data set: a name, or "name#CRC" of some examples.
 
     The examples stand in where a name such as "7" or "class_07" would be another class's elsewhere.
+    They are those with the lowest CRC, so their order does not matter.
     """
-    index = split.pool.index
+    marks = set()
+    for number, name in enumerate(split.class_names):
+        if _NUMBERED.fullmatch(name):
+            marks |= {f"{name}#{crc}" for crc in sorted(_examples(split, number))[:_EXAMPLES]}
+        else:
+            marks.add(_plain(name))
+    return marks
 
-    def content(number: int) -> str:
-        rows = np.asarray(index.rows)[int(index.starts[number]) :][: int(index.sizes[number])]
-        return "#" + checksum({"": np.asarray(split.pool.examples[np.sort(rows)[:_EXAMPLES]])})[:16]
 
-    names = enumerate(split.class_names)
-    return [content(n) if _NUMBERED.fullmatch(name) else _plain(name) for n, name in names]
+def among(split: Split, marks: Collection[str]) -> np.ndarray:
+    """Which of its classes have those marks."""
+    known = {mark.rpartition("#")[2] for mark in marks if "#" in mark}
+
+    def has_marks(number: int, name: str) -> bool:
+        if not _NUMBERED.fullmatch(name):
+            return _plain(name) in marks
+        own = _examples(split, number) if known else set()
+        # Two classes may share an example, so under another number it takes many.
+        many = max(min(len(own), _EXAMPLES) // 2, 2)
+        return len(own & known) >= many or any(f"{name}#{crc}" in marks for crc in own)
+
+    return np.array([has_marks(*pair) for pair in enumerate(split.class_names)])
+
+
+def _examples(split: Split, number: int) -> set[str]:
+    index, examples = split.pool.index, np.asarray(split.pool.examples)
+    rows = np.asarray(index.rows)[int(index.starts[number]) :][: int(index.sizes[number])]
+    return {f"{zlib.crc32(examples[row].tobytes()):08x}" for row in rows}
 
 
 def _plain(name: str) -> str:
@@ -77,7 +99,7 @@ def trained_on(run: str | Path) -> set[str] | None:
         return None
     if split.fingerprint != stored.fingerprints.get("train"):
         return None
-    return set(marks_of(split)) | ancestral(stored.config["train.init_from"], folder)
+    return marks_of(split) | ancestral(stored.config["train.init_from"], folder)
 
 
 def ancestral(init_from: str | None, heir: Path) -> set[str]:

@@ -135,7 +135,7 @@ def train(
         notice("There is nothing to train: every weight is frozen. The run goes on to its test.")
         flat["train.steps"] = max(Checkpoints(folder / "checkpoints").steps(), default=0)
         settings = settings_from(flat)
-    seen = {*seen_classes.marks_of(splits["train"]), *(seen_classes.read_marks(folder) or ())}
+    seen = seen_classes.marks_of(splits["train"]) | (seen_classes.read_marks(folder) or set())
     seen |= seen_classes.ancestral(settings.train.init_from, folder)
     tested = build_tested_learner(settings, spec, learner)
     optimizer = with_plain_state(optimizer) if optimizer else settings.optimizer.build()

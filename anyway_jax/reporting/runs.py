@@ -117,7 +117,7 @@ def _is_logged(row: dict[str, Any]) -> bool:
 _SEED = re.compile(r"[-_, ]*seed[-_=]?\d+")
 _DIGEST = re.compile(r"-[0-9a-f]{8}$")
 _MOST_KEYS_IN_LABEL = 3
-_SHARED = ("train", run_folder.START)
+_SHARED = ("train", run_folder.START, run_folder.RESCHEDULED)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

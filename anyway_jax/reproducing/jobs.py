@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import shutil
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from anyway_jax.experiment.presets import load_config
 from anyway_jax.experiment.training import train
 from anyway_jax.experiment.warm_start import start_fingerprint
 from anyway_jax.experiment.weights import read_weights
+from anyway_jax.progress import notice
 from anyway_jax.reproducing.layout import Changes
 from anyway_jax.training.metrics_log import read_metrics
 
@@ -84,6 +86,7 @@ class Job:
 
     def finish(self) -> None:
         """Trains or resumes, and runs the missing tests."""
+        self._set_trial_aside()
         first = self.starts_from
         if first and not self.config["train.init_from"] and not (self.folder / PRETRAIN).exists():
             shutil.copytree(first.folder, self.folder / PRETRAIN)
@@ -96,9 +99,28 @@ class Job:
             results.add_to_run(self.folder / run_folder.RESULTS, rows, outcome.model.digest)
         jax.clear_caches()
 
+    def _set_trial_aside(self) -> None:
+        """A run on a shorter schedule, or from a trial's weights, cannot become this one."""
+        if not (self.folder / run_folder.CONFIG).exists():
+            return
+        stored, start = run_folder.read_stored(self.folder), self._start
+        stale = run_folder.changed_fingerprints(stored.fingerprints, start)
+        if stale or run_folder.reschedules(stored.config, self.config):
+            names = (f"{self.folder.name}-{number}" for number in itertools.count(1))
+            places = (self.folder.parent.with_name("earlier_runs") / name for name in names)
+            place = next(place for place in places if not place.exists())
+            place.parent.mkdir(exist_ok=True)
+            with run_folder.locked(self.folder):
+                self.folder.rename(place)
+            notice(f"{self.folder.name} had another schedule or start, and has moved to {place}.")
+
+    @property
+    def _start(self) -> dict[str, str]:
+        return start_fingerprint(self.config["train.init_from"]) | {run_folder.RESCHEDULED: ""}
+
     def _is_current(self, test: Changes, rows: results.Results) -> bool:
         """Whether the rows are of today's data and starting weights, as far as those are here."""
-        now = start_fingerprint(self.config["train.init_from"]) | self._splits
+        now = self._start | self._splits
         if run_folder.changed_fingerprints(run_folder.read_stored(self.folder).fingerprints, now):
             return False
         settings = settings_from(self.test_config(test))

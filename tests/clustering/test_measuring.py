@@ -1,6 +1,7 @@
 """The defaults: λ and σ come from the data, in whatever units."""
 
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -47,6 +48,20 @@ def test_neither_an_outlier_nor_a_far_group_of_blobs_joins_the_others():
     assert adjusted_rand_score(which, dp_means(points).assignments) == 1
 
 
+@pytest.mark.parametrize("dimensions", [2, 32])
+def test_chance_seldom_divides_one_blob(dimensions):
+    counts = [dp_means(blobs(seed, 1, dimensions)[0]).mask.sum() for seed in range(50)]
+    assert counts.count(1) >= 45
+
+
+@pytest.mark.parametrize("dimensions", [2, 32])
+@given(st.integers(0, 99))
+def test_near_duplicates_are_no_clusters_of_their_own(dimensions, seed):
+    points, which = (np.concatenate([x[:60]] * 2) for x in blobs(seed, 4, dimensions))
+    points[:60] += np.float32(0.001)
+    assert adjusted_rand_score(which, dp_means(points).assignments) == 1
+
+
 def test_more_passes_at_a_given_threshold_leave_no_empty_cluster():
     points, which = blobs(0, 8, 32)
     found = dp_means(points / 1000, threshold=1e-3, passes=5)
@@ -54,9 +69,9 @@ def test_more_passes_at_a_given_threshold_leave_no_empty_cluster():
 
 
 def test_points_that_are_all_alike_are_one_cluster():
-    for labels in (None, [0, 0, 0, -1]):
-        found = dp_means(np.ones((4, 2)), labels, way=bool(labels) * 1)
-        assert found.assignments.tolist() == [0] * 4
+    for cluster, labels in itertools.product((dp_means, crp), (None, [0] * 6 + [-1])):
+        found = cluster(np.full((7, 2), 0.3), labels, way=bool(labels) * 1)
+        assert found.assignments.tolist() == [0] * 7 and np.isfinite(found.means).all()
         assert 0 < found.variances[0] < np.inf
 
 
@@ -110,10 +125,11 @@ def test_unlabelled_examples_of_other_classes_cost_less_than_a_point(shot):
     assert on_digits(aj.bande_head, 5, 1, shot, 5) > on_digits(aj.protonet_head, 5, 1, shot) - 1
 
 
-def test_the_probabilities_do_not_depend_on_the_units():
+@pytest.mark.parametrize("head", [aj.bande_head, aj.soft_kmeans_head])
+def test_the_probabilities_do_not_depend_on_the_units(head):
     x, y = (array[:40] for array in load_digits(return_X_y=True))
     small, large = (
-        answers(aj.bande_head, aj.make_support(k * x[:30], y[:30]), np.float32(k * x[30:]))[1]
+        answers(head, aj.make_support(k * x[:30], y[:30]), np.float32(k * x[30:]))[1]
         for k in (0.01, 100)
     )
     np.testing.assert_allclose(small, large, rtol=1e-3, atol=1e-3)

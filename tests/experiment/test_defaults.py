@@ -10,6 +10,8 @@ import pytest
 
 import anyway_jax as aj
 from anyway_jax.experiment.config import complete, settings_from
+from anyway_jax.reporting.runs import find_runs, group_by_seed
+from anyway_jax.reproducing.jobs import Job
 from tests import tiny
 
 KEY = jax.random.key(0)
@@ -29,6 +31,11 @@ def test_a_query_is_scored_alone_or_refused(name):
     np.testing.assert_allclose(alone, together, atol=1e-5)
     with pytest.raises(aj.InputError, match="one query"):
         scores(tiny.learner(name, transductive=True), episode.queries[:1])
+    learner = tiny.learner(name, transductive=True)
+    task = learner.adapt(variables := learner.init(KEY, spec), KEY, episode.support)
+    for real in (1, 2):
+        found = jax.jit(learner.predict)(variables, task, episode.queries, np.arange(6) < real)
+        assert found.rejected[0] == (real == 1)
 
 
 def test_only_the_papers_presets_are_transductive():
@@ -124,12 +131,17 @@ def test_the_same_command_resumes_a_run_under_the_defaults_that_it_began_with(
     shutil.copytree(RELEASED / commit / run, folder)
     shutil.unpack_archive(RELEASED / "images.zip")
     stored = aj.load(folder, {"data.dir": "classes"}).config.to_dict()
+    tested = {"unlabelled_variance": None} if run == "bande" else {}  # As `variadic` had it.
+    document = json.loads((folder / "config.json").read_bytes())
+    document["eval"]["learner"] = tested
+    (folder / "config.json").write_text(json.dumps(document))
     before = dict(stored["learner"])
     del stored["features"]
     stored["learner"] = {k: v for k, v in before.items() if k in ("name", "outputs")}
     for steps in (5, 6):
         outcome = aj.train(aj.make_config(stored, {"train.steps": steps}))
         assert outcome.workdir == folder and outcome.model.config.learner.to_dict() == before
+        assert outcome.model.config.eval.learner.to_dict() == tested
     assert json.loads((folder / "config.json").read_bytes())["format"] == 2
 
 
@@ -137,6 +149,24 @@ def test_a_new_run_is_not_resumed_under_another_setting(tiny_data, tmp_path):
     aj.train(tiny.config(tiny_data, learner__transductive=True, train__steps=1), tmp_path)
     with pytest.raises(aj.InputError, match="transductive is True there and False now"):
         aj.train(tiny.config(tiny_data), tmp_path)
+
+
+def test_a_trial_on_a_shorter_schedule_does_not_pass_for_the_full_run(tiny_data, tmp_path):
+    def config(steps):
+        return tiny.config(tiny_data, optimizer__schedule="cosine", train__steps=steps)
+
+    whole = aj.train(config(6), tmp_path / "seed0").model.digest
+    for steps in (2, 6):
+        stretched = aj.train(aj.make_config(config(steps), {"seed": 1}), tmp_path / "seed1")
+    assert len(group_by_seed(find_runs([tmp_path / "seed0", stretched.workdir]))) == 2
+    for steps in (2, 6):
+        job = Job(
+            preset=str(tiny.write_config(tmp_path / "c.py", config(steps))),
+            folder=tmp_path / "runs/a",
+        )
+        job.finish()
+    assert job.rows({})[0]["weights"] == whole
+    assert aj.load(tmp_path / "earlier_runs/a-1").step == 2
 
 
 def test_a_stored_config_keeps_what_it_left_unsaid(tmp_path):

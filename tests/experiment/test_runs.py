@@ -50,7 +50,8 @@ def test_a_run_folder_holds_what_the_docs_promise(tiny_run):
     assert row["accuracy"] == pytest.approx(np.mean(row["scores"]), abs=1e-6)
     assert row["fingerprint"] == results(folder / "config.json")["fingerprints"]["test"]
     assert (
-        results(folder / "results.json")["format"] == results(folder / "config.json")["format"] == 1
+        results(folder / "results.json")["format"] == 1
+        and results(folder / "config.json")["format"] == 2
     )
     logged = [(row["split"], row["step"]) for row in tiny.history(folder)]
     assert sorted(logged) == [("train", n) for n in (4, 8, 12, 16, 20)] + [

@@ -68,6 +68,24 @@ def test_the_same_numbers_for_other_classes_are_no_leak(tmp_path):
     assert set(row["per_class"]["names"]) == classes(other, "test", 3)
 
 
+@pytest.mark.parametrize("renumbered", [0, 100])
+def test_numbered_classes_are_known_in_any_order_and_under_other_numbers(tmp_path, renumbered):
+    data = save(tmp_path / "a.npz", 0)
+    run, (examples, labels) = train(tmp_path / "run", data).workdir, tiny.arrays(60, 4, 0)
+    np.savez(tmp_path / "b.npz", examples=examples[::-1], labels=labels[::-1] + renumbered)
+    test = {"data.dir": str(tmp_path / "b.npz"), "split": "all", "keep_seen": True}
+    assert aj.evaluate(run, {"eval": test})[0]["seen_classes"] == len(classes(data, "train"))
+
+
+def test_a_split_by_image_has_trained_on_every_class(tmp_path):
+    examples, labels = tiny.arrays(12, 40)
+    np.savez(data := str(tmp_path / "a.npz"), examples=examples, labels=labels)
+    first = train(tmp_path / "first", data, data__split_by="image")
+    assert first.results[0]["seen_classes"] == 12
+    with pytest.raises(aj.InputError, match="have trained this model"):
+        train(tmp_path / "second", data, train__init_from=str(first.workdir))
+
+
 def test_a_test_of_the_training_pool_is_refused(tmp_path):
     pools = dict.fromkeys(("train", "val", "test"), aj.make_pool(*tiny.arrays()))
     with pytest.raises(aj.InputError, match=r"12 of the 12 classes .* have trained"):

@@ -117,12 +117,12 @@ class AnyWay:
     def predict(
         self, variables: Variables, task: list[Adapted], queries: Array, mask: Array | None = None
     ) -> Prediction:
-        if self.transductive:
-            require_company(queries, mask)
+        lone = self.transductive and require_company(queries, mask)
         logits = jnp.concatenate(
             [self._logits(variables, one, queries, mask, None) for one in task]
         )
-        return self._vote(logits[: self.ensemble_size], task[0].way)
+        found = self._vote(logits[: self.ensemble_size], task[0].way)
+        return dataclasses.replace(found, rejected=found.rejected | lone)
 
     def loss(self, variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
         support, labels, mask = episode.support, episode.query_labels, episode.query_mask

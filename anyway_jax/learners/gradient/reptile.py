@@ -142,13 +142,14 @@ class _Reptile:
     def predict(
         self, variables: Variables, task: Tuned, queries: Array, mask: Array | None = None
     ) -> Prediction:
+        lone = self.transductive and require_company(queries, mask)
         if self.transductive:
-            require_company(queries, mask)
             features, _ = self._encode(variables, task.weights, queries, mask)
         else:
             queries = blank_padding(queries, mask)
             features = encode_each(self.encoder, task.weights["encoder"], task.batch_stats, queries)
-        return from_logits(apply_linear(task.weights["head"], features))
+        found = from_logits(apply_linear(task.weights["head"], features))
+        return dataclasses.replace(found, rejected=found.rejected | lone)
 
     def loss(self, variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
         start, adam, columns = self._start(variables, key, episode.support.way)

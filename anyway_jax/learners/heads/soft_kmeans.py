@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from anyway_jax.clustering import Clusters, Prior
 from anyway_jax.clustering.means import class_clusters, soft_update, with_variances
-from anyway_jax.clustering.measuring import for_unlabelled
+from anyway_jax.clustering.measuring import for_unlabelled, scoring_variance
 from anyway_jax.clustering.points import UNLABELLED, Points, require_count
 from anyway_jax.learners.heads.prototypes import ClusterMethod, Params, Positive, cluster_head
 from anyway_jax.learners.learner import Learner, built_in
@@ -53,7 +53,8 @@ def soft_kmeans_head(
         clusters = class_clusters(points, way=way, capacity=int(distractor))
         if measured:
             refined = _refined(clusters, points, steps)
-            return with_variances(refined, narrow.read(params), wide.read(params))
+            sigma = narrow.read(params) if learn_variance else scoring_variance(refined, points)
+            return with_variances(refined, sigma, sigma)
         is_distractor = clusters.labels == UNLABELLED
         has_unlabelled = jnp.any(points.mask & (points.labels == UNLABELLED))
         clusters = with_variances(clusters, narrow.read(params), wide.read(params))

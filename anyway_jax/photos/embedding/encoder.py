@@ -97,8 +97,8 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
     """
     if tiles not in (None, stored.tiles):
         raise InputError(
-            f"The model was fitted with --tiles={stored.tiles}. Leave that out, or fit afresh from "
-            "the labelled photos, naming the encoder."
+            f"The model was fitted with --tiles={stored.tiles}. Leave that out, or fit the "
+            "labelled photos with --afresh, naming the encoder."
         )
     if source is not None:
         return require_same(stored, tiled(open_encoder(source), stored.tiles))
@@ -129,7 +129,7 @@ def require_same(fitted: Encoder, given: Encoder) -> Encoder:
     if given.digest != fitted.digest:
         raise InputError(
             f"The model was fitted with the encoder {fitted.name}, and {given.name} has other "
-            "weights. Leave the encoder out, or fit afresh from the labelled photos."
+            "weights. Leave the encoder out, or fit the labelled photos with --afresh."
         )
     return given
 

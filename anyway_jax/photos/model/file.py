@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import atomic, locks
+from anyway_jax import atomic, locks, migrations
 from anyway_jax.checksums import checksum
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
@@ -21,7 +21,6 @@ from anyway_jax.photos.model.examples import Examples, number_classes
 from anyway_jax.photos.model.log import Entry, Log
 from anyway_jax.photos.model.scorer import Sorter, Space, StoredHead
 from anyway_jax.photos.model.training import FitSummary, PhotoModel
-from anyway_jax.photos.upgrade_model import model_with_log
 
 FORMAT = 3
 """Formats 1 and 2 have no log. Format 1 also has no tiles and no held-out familiarity."""
@@ -107,7 +106,7 @@ def _read(path: Path) -> Stored:
     try:
         arrays, number = _read_arrays(path)
         document = _unpacked(json.loads(arrays["document"].tobytes()), arrays)
-        return _stored(document if number == FORMAT else model_with_log(document))
+        return _stored(document if number == FORMAT else migrations.model(document))
     except InputError:
         raise
     except OSError as error:

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from anyway_jax import atomic
+from anyway_jax import atomic, migrations
 from anyway_jax.errors import InputError
 from anyway_jax.experiment.stored_json import read_json
 from anyway_jax.photos.outputs import digests
-from anyway_jax.photos.upgrade_sorted import sorted_record_2
 
 NAME = ".anyway-jax-sorted.json"
 FORMAT = 2
@@ -108,7 +107,9 @@ def read_record(root: Path) -> Record:
         return Record(root)
     document = read_json(path, FORMAT, required="files")
     try:
-        record = _parsed(root, sorted_record_2(document) if document["format"] < 2 else document)
+        record = _parsed(
+            root, migrations.sorted_record(document) if document["format"] < 2 else document
+        )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is damaged. Delete it; the folders' files then all stay, as your own."
