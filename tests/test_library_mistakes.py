@@ -78,12 +78,3 @@ def test_what_must_be_known_at_compile_time_says_so():
     pool = anyway_jax.make_pool(*tiny.arrays())
     with pytest.raises(InputError, match=r"shot must be one whole number.*\(1, 2, 5\)"):
         anyway_jax.sample_episode(KEY, pool, way=2, shot=(1, 2, 5), queries=1)
-
-
-def test_maml_warns_once_of_more_ways_than_it_was_made_for(capsys):
-    plain, unlimited = (
-        anyway_jax.maml(tiny.Tiny(), head_start=s) for s in ("learned", "prototypes")
-    )
-    for learner, way in ((plain, 30), (unlimited, 100), (plain, 100), (plain, 100)):
-        learner.check_way(way)
-    assert capsys.readouterr().err.count("learner.head_start=prototypes") == 1

@@ -131,7 +131,7 @@ def _bande_paper() -> Iterator[Published]:
     columns = [_task("omniglot", way, shot) for way in (5, 20) for shot in (1, 5)]
     columns += [_task("mini_imagenet", 5, shot) for shot in (1, 5)]
     soft_kmeans: Conditions = {"learner.name": "soft_kmeans", "learner.distractor": True}
-    soft_kmeans["learner.variance"] = bool
+    soft_kmeans = {**soft_kmeans, "learner.variance": bool}
     any_pile = {**_SEMI, "train.unlabelled": _anything}
     for table, method, figures in (
         (4, _BANDE, printed.BANDE_TABLE4["BANDE"]),

@@ -11,6 +11,7 @@ import jax
 from anyway_jax import atomic
 from anyway_jax.experiment import run_folder
 from anyway_jax.experiment.config import Flat, complete
+from anyway_jax.experiment.derived import with_derived
 from anyway_jax.experiment.presets import load_config
 from anyway_jax.experiment.results import Results, render
 from anyway_jax.experiment.stored_json import read_json, write_json
@@ -50,8 +51,11 @@ class Record:
     @property
     def schedule(self) -> str:
         """Its length and its device, and all in which it differs from today's preset."""
-        today = _recipe(complete(load_config(self.preset)))
-        changes = {key: value for key, value in self.recipe.items() if today.get(key) != value}
+        config = complete(load_config(self.preset))
+        today = _recipe(config)
+        meant = _recipe(with_derived(config | {"train.steps": self.recipe["train.steps"]}))
+        meant["train.steps"] = today["train.steps"]
+        changes = {k: v for k, v in self.recipe.items() if v not in (today.get(k), meant.get(k))}
         whole = f" of the preset's {today['train.steps']:,}" * ("train.steps" in changes)
         others = [f"`{key}={value}`" for key, value in changes.items() if key != "train.steps"]
         length = f"{self.recipe['train.steps']:,}{whole} updates on {self.device}"
@@ -94,8 +98,6 @@ def _file(folder: Path, preset: str) -> Path:
 
 def _recipe(config: Flat) -> Flat:
     recipe = run_folder.identity(config) | {"train.steps": config["train.steps"]}
-    if recipe["optimizer.decay_steps"] == recipe["train.steps"]:
-        recipe["optimizer.decay_steps"] = None  # which means the same
     del recipe["train.init_from"]  # A path on the machine that trained.
     return _as_stored(recipe)
 

@@ -114,7 +114,7 @@ def test_evaluate_prints_a_table_and_a_quick_start_says_what_it_is(tiny_run, tmp
     assert cli.main(words) == 0
     printed = capsys.readouterr().out
     assert f"{100 * tiny_run.results[0]['accuracy']:.2f}" in printed
-    assert "transductive" in printed and "quick start" not in printed
+    assert "inductive" in printed and "quick start" not in printed
     assert cli.main([*words, "--config.eval.data.name=glyphs", "--config.eval.episodes=1"]) == 0
     printed = capsys.readouterr().out
     assert "undefined" in printed and "quick start" in printed and "amaml:omniglot" in printed

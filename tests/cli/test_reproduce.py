@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import anyway_jax
 from anyway_jax import InputError, cli
 from anyway_jax.experiment.results import read_results
 from anyway_jax.reproducing import page, plan, recorded
@@ -132,7 +133,7 @@ def test_a_cell_is_never_of_other_data_or_of_other_starting_weights(tmp_path):
     changes |= {"train.ways": 3, "eval.ways": 3, "train.meta_batch": 1}
 
     def job(name, more, first=None):
-        folder = tmp_path / name
+        folder = tmp_path / "runs" / name
         return Job(preset="protonet", folder=folder, changes=changes | more, starts_from=first)
 
     first, fine_tuning = job("first", {}), {"train.init_from": "first"}
@@ -145,7 +146,10 @@ def test_a_cell_is_never_of_other_data_or_of_other_starting_weights(tmp_path):
     job("first", {"train.steps": 2}).finish()
     assert not job("second", fine_tuning, first).rows({})
     with pytest.raises(InputError, match="first holds other weights"):
-        job("second", fine_tuning, first).finish()
+        anyway_jax.train(job("second", fine_tuning, first).config, tmp_path / "runs" / "second")
+    job("second", fine_tuning, first).finish()
+    assert job("second", fine_tuning, first).rows({})
+    assert (tmp_path / "earlier_runs" / "second-1" / "results.json").exists()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell script")

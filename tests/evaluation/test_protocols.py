@@ -61,7 +61,7 @@ def test_scores_match_a_numpy_loop_over_the_same_episodes():
 
 
 def test_order_does_not_matter_and_nothing_grows_or_changes():
-    evaluator = facing(anyway_jax.maml(tiny.Tiny(), outputs=6), *tiny.arrays())
+    evaluator = facing(anyway_jax.maml(tiny.Tiny(), outputs=6, transductive=True), *tiny.arrays())
     before = jax.tree.map(np.array, evaluator.variables)
     shapes = [SHAPE, dataclasses.replace(SHAPE, way=4)]
     first = [evaluation.episodic(evaluator, shape, episodes=20, seed=0) for shape in shapes]

@@ -61,7 +61,7 @@ def bande_head(
         >>> from anyway_jax import Spec, bande_head, make_support
         >>> key, head = jax.random.key(0), bande_head()
         >>> variables = head.init(key, Spec(input_shape=(1,)))
-        >>> support = make_support([[0], [1], [20], [21], [10], [11]], [0, 0, 0, 0, 1, 1])
+        >>> support = make_support(np.float32([[0, 1, 20, 21, 10, 11]]).T, [0, 0, 0, 0, 1, 1])
         >>> clusters = jax.jit(head.adapt)(variables, key, support)
         >>> prediction = jax.jit(head.predict)(variables, clusters, np.array([[19.0], [11.0]]))
         >>> prediction.log_probs.argmax(1).tolist()

@@ -44,7 +44,7 @@ def laplacian_shot_head(
         >>> import jax
         >>> import numpy as np
         >>> from anyway_jax import Spec, laplacian_shot_head, make_support
-        >>> key, head = jax.random.key(0), laplacian_shot_head()
+        >>> key, head = jax.random.key(0), laplacian_shot_head(centre=False)
         >>> variables = head.init(key, Spec(input_shape=(2,)))
         >>> task = head.adapt(variables, key, make_support(np.eye(2), [0, 1]))
         >>> queries = np.array([[0.2, 1.0], [0.4, 1.0], [1.0, 0.95]])

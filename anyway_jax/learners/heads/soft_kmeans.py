@@ -112,7 +112,7 @@ def soft_kmeans(
         >>> import jax
         >>> import numpy as np
         >>> from anyway_jax import MLP, Spec, make_support, soft_kmeans
-        >>> key, learner = jax.random.key(0), soft_kmeans(MLP(hidden=()))
+        >>> key, learner = jax.random.key(0), soft_kmeans(MLP(hidden=()), distractor=False)
         >>> variables = learner.init(key, Spec(input_shape=(2,)))
         >>> support = make_support(9 * np.eye(2), [0, 1], unlabelled=8 * np.eye(2))
         >>> jax.jit(learner.adapt)(variables, key, support).counts.round(2).tolist()

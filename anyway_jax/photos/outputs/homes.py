@@ -86,7 +86,7 @@ class Homes:
     def _disown(self, claims: dict[str, str]) -> None:
         """Our copies keep their source's time, so a file with another may be the user's.
 
-        Only entries without a source are in doubt: see `migrations.sorted_record`. A folder or a pile that
+        Only entries without a source are in doubt: see `migrations`. A folder or a pile that
         was copied has lost its times. Those count if another copy shows that they were kept, or if
         both files are well older than the record.
         """
