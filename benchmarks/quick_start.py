@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--commit", default="78ef2d9", help="what HEAD is compared with")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    ours = ["-m", "anyway_jax.main", "--config=amaml"]
+    ours = ["-m", "anyway_jax.main", "--config=amaml", "--config.learner.transductive=True"]
     with tempfile.TemporaryDirectory() as folder:
         now, then = (
             installed("HEAD", Path(folder, "now")),

@@ -139,6 +139,7 @@ def _learner(case: Case) -> Learner:
         return pretraining(encoder, loss="linear")
     if case.method == "maml":
         return maml(
+            transductive=True,  # as its peers are
             encoder, outputs=case.outputs, inner_steps=case.inner_steps, inner_rate=cases.INNER_RATE
         )
     if case.method == "bande":
