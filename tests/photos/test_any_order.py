@@ -40,7 +40,7 @@ choices = st.integers(0, 59)  # Of whatever there is to choose from by then.
 photos = st.integers(0, 5)
 endings = st.sampled_from([".dng", ".xmp", ".png.xmp"])
 brief_kills = st.sampled_from([NEVER] * 20 + list(range(10)))
-Said = collections.namedtuple("Said", "on_page kind subject name")
+Said = collections.namedtuple("Said", "on_page kind subject name then", defaults=[None])
 
 
 def event(**strategies):
@@ -101,7 +101,7 @@ class Story(stateful.RuleBasedStateMachine):
 
     def labels(self):
         labels = {}
-        for _, kind, subject, name in self.said:
+        for _, kind, subject, name, _ in self.said:
             changed = [subject] if kind == "label" else [p for p in labels if labels[p] == subject]
             labels |= dict.fromkeys(changed, name)
         return {photo: name for photo, name in labels.items() if name}
@@ -122,7 +122,7 @@ class Story(stateful.RuleBasedStateMachine):
     def read(self, source):
         texts = self.texts(source)
         new = {p: self.meant(y) for p, y in texts.items() if self.last_read[source].get(p) != y}
-        self.said += [Said(False, "label", photo, name) for photo, name in new.items()]
+        self.said += [Said(False, "label", photo, name, name) for photo, name in new.items()]
         self.last_read[source] = texts
 
     def photo_in(self, path):
@@ -215,6 +215,9 @@ class Story(stateful.RuleBasedStateMachine):
             last = max(number for number, one in enumerate(self.said) if one.on_page)
             undone, *later = self.said[last:]
             back = {undone.name: undone.subject} if undone.kind == "rename" else {}
+            if undone.kind == "label" and all(one.name != undone.name for one in self.said[:last]):
+                # It made the class, which is now called what the next answer called it then.
+                back = {one.name: one.then for one in later[::-1] if one.name == undone.name}
             self.said[last:] = [one._replace(name=back.get(one.name, one.name)) for one in later]
 
     @event(row=choices, name=choices, fit=st.booleans())
