@@ -34,8 +34,11 @@ SCROLL = """async () => {
 ANSWER = """async (key) => {
     await document.querySelector(".asked").decode();
     await new Promise(requestAnimationFrame);
+    const box = document.querySelector("#question input");
+    box.value = key;
+    box.oninput();
     const began = performance.now(), status = document.getElementById("status");
-    document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+    box.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" }));
     await new Promise(requestAnimationFrame);
     const shown = performance.now() - began;
     while (status.textContent !== "Saved") await new Promise((done) => setTimeout(done, 10));
@@ -101,11 +104,11 @@ def main() -> None:
         page.goto(f"http://127.0.0.1:{ports.get(timeout=900)}/{TOKEN}/#questions")
         page.wait_for_selector(".asked")
         answer(page, "An answer", "1" * ANSWERS)
-        page.keyboard.press(">")
+        page.keyboard.press("Alt+p")
         report("A frame while scrolling", page.evaluate(SCROLL))
-        page.keyboard.press("a")
+        page.keyboard.press("Alt+a")
         page.get_by_role("button", name="Label them").click()
-        page.keyboard.press("<")
+        page.keyboard.press("Alt+q")
         answer(page, "An answer after a whole class was accepted", "1" * 10)
 
 

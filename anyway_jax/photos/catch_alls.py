@@ -20,11 +20,12 @@ def catch_alls(groups: Sequence[Group[Member]]) -> set[str]:
     """The names of those folders. Their contents tell, so that the export's language is no matter.
 
     Folders whose names differ only in a year count together. They are no class if they hold
-    copies of most of the photos of two other folders, or for years, of one.
+    copies of most of the photos of two other folders, or for the years of a Takeout, of one.
     """
     contents, names = _contents(groups), {group.name for group in groups}
     found = set(filter(_TAKEOUT_YEAR.fullmatch, names))
-    while widest := _widest({name: contents[name] for name in sorted(names - found)}):
+    is_export = any("Takeout" in Path(m.host).absolute().parts for g in groups for m in g.items[:1])
+    while widest := _widest({name: contents[name] for name in sorted(names - found)}, is_export):
         found |= widest
     if any(map(_YEAR.search, found)):
         found |= names.intersection(_TAKEOUT_OTHERS)
@@ -50,7 +51,7 @@ def _contents(groups: Sequence[Group[Member]]) -> dict[str, set[object]]:
     return contents
 
 
-def _widest(contents: dict[str, set[object]]) -> set[str]:
+def _widest(contents: dict[str, set[object]], is_export: bool) -> set[str]:
     """The folders of the family that repeats the most photos of others, if any one does."""
     families, homes = collections.defaultdict(set), collections.defaultdict(list)
     for name, photos in contents.items():
@@ -62,7 +63,7 @@ def _widest(contents: dict[str, set[object]]) -> set[str]:
         photos = set().union(*(contents[name] for name in family))
         held = collections.Counter(n for photo in photos for n in homes[photo] if n not in family)
         repeated = [count for name, count in held.items() if 2 * count > len(contents[name])]
-        if len(repeated) > 1 or (pattern not in family and sum(repeated) > 2):
+        if len(repeated) > 1 or (is_export and pattern not in family and sum(repeated) > 2):
             ranked.append(((sum(repeated), len(photos), pattern not in family), family))
     ranked.sort(key=lambda one: one[0], reverse=True)
     is_clear = ranked and (len(ranked) == 1 or ranked[0][0] > ranked[1][0])

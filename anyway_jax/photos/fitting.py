@@ -175,7 +175,7 @@ def _fit(
 
 
 def _earlier_model(request: FitRequest, sources: Sources) -> Stored | None:
-    """The model in the file, if there is one. Labelled photos may replace a damaged one."""
+    """The model in the file, if there is one. Only starting afresh replaces a damaged one."""
     path = request.model
     if not path.exists() and not request.labelled:
         raise InputError(f"There is no model file {path}. Make one with anyway-jax fit.")
@@ -184,7 +184,7 @@ def _earlier_model(request: FitRequest, sources: Sources) -> Stored | None:
     try:
         return read_labels(path)
     except DamagedModelError:
-        if not sources.labelled and not request.afresh:
+        if not request.afresh:
             raise
         sources.notes.append(f"{path} was damaged, so none of its answers could be kept.")
         return None

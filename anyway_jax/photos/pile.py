@@ -89,6 +89,7 @@ def sorted_photos(
     verdicts: Verdicts,
     groups: Sequence[int] | Numbers,
     advice: Advice,
+    step: int,
 ) -> list[SortedPhoto]:
     """The model's verdicts, except that a photo which the user has labelled keeps that label.
 
@@ -98,6 +99,7 @@ def sorted_photos(
         verdicts: For each row.
         groups: Each unknown row's group, and -1 for the others.
         advice: What is worth asking about the rows.
+        step: The length of the model's log.
     """
     answers, photos = model.examples.answers(), []
     asked = {one.row: (rank, one) for rank, one in enumerate(advice.questions[:SUGGESTIONS], 1)}
@@ -118,6 +120,7 @@ def sorted_photos(
             familiarity=float(verdicts.familiarity[row]),
             in_second_group=bool(advice.second_groups[row]),
             box=pile.boxes[row],
+            step=step,
         )
         photos.append(photo)
     return photos

@@ -76,6 +76,13 @@ def knowing(model: PhotoModel, log: Log, pile: Pile) -> PhotoModel:
     return dataclasses.replace(model, examples=extended(model.examples, more))
 
 
+def usable(outputs: Outputs, log: Log, paths: list[Path], model_path: Path) -> Outputs:
+    """The outputs, checked. They may replace a table whose corrections are in the log."""
+    outputs = dataclasses.replace(outputs, spent=spent_tables(log, outputs.table))
+    outputs.require_usable(paths, model_path)
+    return outputs
+
+
 @explaining_paths()
 def predict_files(
     paths: Sequence[Path],
@@ -89,13 +96,9 @@ def predict_files(
 ) -> Predicted:
     """Sorts the images among `paths`, and writes the outputs, or only plans them."""
     model, image_encoder, log = photo_model(model_path, encoder, reject_rate)
-    outputs, step = (
-        dataclasses.replace(outputs, spent=spent_tables(log, outputs.table)),
-        len(log.entries),
-    )
     found = find_images(paths)
     require_images(found, paths, "Check the path.")
-    outputs.require_usable(found.images, model_path)
+    outputs, step = usable(outputs, log, found.images, model_path), len(log.entries)
 
     pile = embed_pile(image_encoder, found, read_boxes(boxes))
     recognise(log, model.examples, as_examples(pile), image_encoder)
@@ -104,8 +107,7 @@ def predict_files(
     require_no_hidden_edits(outputs, model, pile.paths, verdicts)
     groups = group_unknown(model.sorter, pile.features, verdicts.known | answered)
     advice = advise_with(model, pile.features, ~answered, SUGGESTIONS)
-    rows = sorted_photos(model, pile, verdicts, groups, advice)
-    rows = [dataclasses.replace(row, step=step) for row in rows]
+    rows = sorted_photos(model, pile, verdicts, groups, advice, step)
 
     photos = labelled_photos(model.examples) if outputs.page else {}
     examples = {str(label): list(photos.get(label, ())) for label in model.classes.tolist()}

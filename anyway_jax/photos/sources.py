@@ -1,5 +1,6 @@
 """Reading folders and tables of labels into the log. Only what has changed in one counts again."""
 
+import collections
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -8,23 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from anyway_jax.datasets.names import some
+from anyway_jax.datasets.names import composed, some
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
 from anyway_jax.photos.corrections import CorrectionReader
+from anyway_jax.photos.earlier import overruled_corrections, read_before
 from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.boxes import Boxes
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.folders import find_labelled
 from anyway_jax.photos.label_table import LabelTable, read_label_table
 from anyway_jax.photos.model.examples import Copies, Examples, of_images, without_copies
-from anyway_jax.photos.model.log import EARLIER, EARLIER_PAGE, ON_PAGE, Log
+from anyway_jax.photos.model.log import ON_PAGE, Log
 from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.model.versions import by_photo, recognise
 from anyway_jax.photos.outputs.table import digest_without_notes, is_as_written, key_in, step_in
 from anyway_jax.photos.spelling import meant_class
 
 _FOLDER, _TABLE, _CORRECTIONS = "folder", "table", "corrections"
+_TYPED_OVER = "typed over"  # The log's entry for the photos whose label cell was changed.
 _MORE_THAN_CHANCE = 5  # Two tables that agree on fewer photos need not be copies of each other.
 
 
@@ -50,6 +53,20 @@ class _Source:
         if self.corrections:
             return f"{_CORRECTIONS} {self.step}" if self.step else _CORRECTIONS
         return _FOLDER if self.path.is_dir() else _TABLE
+
+    def typed_over(self, log: Log) -> set[bytes]:
+        """The photos whose label cell had been changed at an earlier reading."""
+        entries = (e for e in log.live if e.kind == _TYPED_OVER and e.value == self.edition)
+        return {p for e in entries if self.step or e.source == self.name for p in e.photos}
+
+    def with_typed_back(self, log: Log, table: LabelTable) -> LabelTable:
+        """Such a cell is the user's word, even when it holds the original label again."""
+        over, rows = self.typed_over(log), []
+        for path, row in table.rows:
+            is_back = not row.label and log.photo(key_in(row)) in over
+            label = composed(row.cells.get("label", "")) if is_back else row.label
+            rows.append((path, row._replace(label=label)))
+        return dataclasses.replace(table, rows=rows)
 
 
 class Sources:
@@ -141,17 +158,21 @@ class Sources:
     def _corrected(
         self, log: Log, source: _Source, table: LabelTable, reader: CorrectionReader
     ) -> Examples:
-        found, failures, notes = reader.read(table)
+        found, failures, notes = reader.read(source.with_typed_back(log, table))
         self.failures += failures
         self.notes += notes
         if failures and not found.keys:
             raise InputError(f"None of the corrected images could be read. {failures[0]}")
-        was_cleared = log.texts.get((source.name, source.edition))
-        if not found.keys and len(self._sources) == 1 and not was_cleared:
-            raise InputError(
-                f"{source.path} has no filled corrected cell, and no label that was typed over. "
-                + " ".join([*notes, "Fill in some, and save it."])
-            )
+        if not found.keys:
+            empty = f"{source.path} has no filled corrected cell, and no label that was typed over."
+            if len(self._sources) == 1 and all(name != source.name for name, _ in log.texts):
+                raise InputError(" ".join([empty, *notes, "Fill in some, and save it."]))
+            self.notes.append(empty)
+        over = (
+            key_in(row) for _, row in table.rows if row.label and not row.cells.get("corrected")
+        )
+        if new := set(map(log.photo, filter(None, over))) - source.typed_over(log):
+            log.add(source.name, _TYPED_OVER, sorted(new), value=source.edition)
         return found
 
     def _read_together(
@@ -183,12 +204,45 @@ class Sources:
             ]
             log.add_labels(source.name, dict.fromkeys(disputed))
             own = {photo: texts[photo] for photo in photos if photo in texts}
-            changes.append((source, own, _said_before(log, source, own, photos, held)))
+            before = self._said_before(log, source, own, photos, held)
+            changes.append((source, own, before, _unreadable(log, source, found)))
         for change in changes:
             self._read(log, *change)
 
+    def _said_before(
+        self,
+        log: Log,
+        source: _Source,
+        texts: dict[bytes, str],
+        files: dict[bytes, str],
+        held: Examples,
+    ) -> dict[bytes, str]:
+        """What the source said when it was last read, even if it had another name then."""
+        if (source.name, source.edition) in log.texts:
+            return log.texts[source.name, source.edition]
+        before = _said_by_copies(log, source, texts)
+        if source.corrections:
+            read, doubtful = overruled_corrections(log, source.corrections), set[bytes]()
+        else:
+            read, doubtful = read_before(log, source.path, texts, files, held)
+        if doubtful and not before:
+            read |= doubtful
+            for text in sorted({texts[photo] for photo in doubtful}):
+                names = [files[photo] for photo in doubtful if texts[photo] == text]
+                self.notes.append(
+                    f"Warning: the label {text} was not given to {some(names, 10)}. The model is "
+                    "from an older version, and cannot tell whether you had overruled it. "
+                    "To give it, fit once without those photos, and then with them."
+                )
+        return before | {photo: text for photo, text in texts.items() if photo in read}
+
     def _read(
-        self, log: Log, source: _Source, texts: dict[bytes, str], before: dict[bytes, str]
+        self,
+        log: Log,
+        source: _Source,
+        texts: dict[bytes, str],
+        before: dict[bytes, str],
+        unreadable: set[bytes],
     ) -> None:
         meant = self._meant(log, source, texts)
         new = {photo: meant[text] for photo, text in texts.items() if before.get(photo) != text}
@@ -208,7 +262,7 @@ class Sources:
             log.add(source.name, "drop", of=emptied)
 
         recorded = log.texts.get((source.name, source.edition), {})
-        gone = () if self.failures else recorded.keys() - texts.keys()
+        gone = recorded.keys() - texts.keys() - unreadable
         if stay := sum(
             log.label_of(photo) == meant.get(recorded[photo], recorded[photo]) for photo in gone
         ):
@@ -244,19 +298,24 @@ def spent_tables(log: Log, path: Path | None) -> frozenset[bytes]:
     if not (digest := digest_without_notes(path)):
         return frozenset()
     table = read_label_table(path)
-    edition = _Source(path=path, labelled=[], corrections=table).edition
+    source = _Source(path=path, labelled=[], corrections=table)
+    table, edition = source.with_typed_back(log, table), source.edition
     read = {said for (_, of), texts in log.texts.items() if of == edition for said in texts.items()}
     read |= log.labels().items()
     typed = {(log.photo(key_in(row)), row.label) for _, row in table.rows if row.label}
     return frozenset([digest] if typed and typed <= read else [])
 
 
-def _said_before(
-    log: Log, source: _Source, texts: dict[bytes, str], files: dict[bytes, str], held: Examples
-) -> dict[bytes, str]:
-    """What the source said when it was last read, even if it had another name then."""
-    if (source.name, source.edition) in log.texts:
-        return log.texts[source.name, source.edition]
+def _unreadable(log: Log, source: _Source, found: Examples) -> set[bytes]:
+    """The photos that are missed, but may be in one of the source's files that failed."""
+    listed = source.corrections.labelled if source.corrections else source.labelled
+    failed = collections.Counter(label for _, label in listed) - collections.Counter(found.labels)
+    recorded = log.texts.get((source.name, source.edition), {})
+    return {p for p, text in recorded.items() if text in failed} - set(map(log.photo, found.keys))
+
+
+def _said_by_copies(log: Log, source: _Source, texts: dict[bytes, str]) -> dict[bytes, str]:
+    """What has been read of the source under other names."""
     before: dict[bytes, str] = {}
     for (name, edition), said in log.texts.items():
         repeated = said.items() & texts.items()
@@ -266,26 +325,4 @@ def _said_before(
             is_copy = edition == source.edition
         if is_copy and edition.split()[0] == source.edition.split()[0]:
             before.update(repeated)
-    return before | _known_to_earlier(log, source, texts, files, held)
-
-
-def _known_to_earlier(
-    log: Log, source: _Source, texts: dict[bytes, str], files: dict[bytes, str], held: Examples
-) -> dict[bytes, str]:
-    """What a model from before the log has most likely read already, or has overruled."""
-    known = (EARLIER, EARLIER_PAGE) if source.edition == _FOLDER else (EARLIER_PAGE,)
-    texts = {p: y for p, y in texts.items() if p in log.answers and log.answers[p].source in known}
-    if source.corrections:  # A photo that had no label in the table has got its label since.
-        rows = (row for _, row in source.corrections.rows)
-        had_none = {key_in(row) for row in rows if row.cells.get("answered", "").lower() == "false"}
-        return {p: y for p, y in texts.items() if p in had_none and log.class_of(p)}
-    # It names the file that it learned from. Had the user moved that, it would be gone.
-    learned = {log.photo(key): Path(name) for key, name in zip(held.keys, held.names, strict=True)}
-    is_first = not any(edition in (_FOLDER, _TABLE) for _, edition in log.texts)
-    return {
-        photo: text
-        for photo, text in texts.items()
-        if photo in learned
-        if learned[photo].resolve() == Path(files[photo]).resolve()
-        or (is_first and log.class_of(photo) and learned[photo].exists())
-    }
+    return before

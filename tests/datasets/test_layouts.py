@@ -255,6 +255,16 @@ def test_dated_classes_and_a_stray_copy_are_no_export(tmp_path):
     assert fitted(tmp_path)[0] == {"Audi 2010": 3, "Audi 2011": 3, "Audi 2012": 3, "Fiat": 1}
 
 
+@pytest.mark.parametrize(("home", "classes"), [("cars", {"Show 2019"}), ("Takeout", set())])
+def test_a_dated_folder_that_repeats_one_class_is_a_class_outside_an_export(
+    tmp_path, home, classes
+):
+    files = {f"Show 2019/{number}.png": png(number) for number in range(9)}
+    files |= {f"van/{number}.png": png(number) for number in range(6, 10)}
+    write(tmp_path / home, files | {"Fiat/1.png": png(20)})
+    assert fitted(tmp_path / home)[0].keys() == {"van", "Fiat"} | classes
+
+
 def meta_album(root, parent):
     rows = [f"{n}.png,c{n // 2},{parent(n // 2)}" for n in range(40)]
     table = "\n".join(["FILE_NAME,CATEGORY,SUPER_CATEGORY", *rows]).encode()

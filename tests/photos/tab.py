@@ -53,12 +53,12 @@ class Tab:
         return self.find(".tile.cursor img").get_attribute("alt")
 
     def answer(self):
-        """Answers truthfully, with one key if the class is offered."""
+        """Answers truthfully, by its number if the class is offered."""
         name = NAMES[int(self.asked()[0])]
         offered = self.find(".answer:visible bdi").all_inner_texts()
         if name in offered:
-            return self.keys(str(offered.index(name) + 1))
-        return self.keys("Space", [name], "Enter")
+            return self.keys(str(offered.index(name) + 1), "Enter")
+        return self.keys([name], "Enter")
 
     def write(self):
         self.go("finish").click("Show the plan").click("Write these")

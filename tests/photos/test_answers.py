@@ -16,7 +16,7 @@ from anyway_jax.photos.app.opening import open_session
 from anyway_jax.photos.model.file import read_labels
 from anyway_jax.photos.outputs.delivery import Outputs
 from tests.encoders.tiny_networks import write_dinov2
-from tests.photos.commands import CLASSES, FIT, PREDICT, correct, rows_of, write_table
+from tests.photos.commands import CLASSES, FIT, PREDICT, correct, rows_of, type_over, write_table
 from tests.photos.pictures import picture, save_pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
@@ -270,10 +270,10 @@ def test_a_class_outlasts_its_name_and_one_refusal_loses_no_other_action(page):
     assert "fox" in opened.label("3-20", None).classes and "fox" in page().classes
 
 
-def as_format_2(page_notes):
+def as_format_2(**notes):
     """Writes the model as it was before it had a log."""
     arrays = safetensors.numpy.load_file("m")
-    document = json.loads(arrays["document"].tobytes()) | {"notes": {"page": page_notes}}
+    document = json.loads(arrays["document"].tobytes()) | {"notes": notes}
     del document["log"]
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     metadata = {"kind": "anyway_jax photo model", "format": "2", "sha256": checksum(arrays)}
@@ -288,12 +288,86 @@ def test_an_older_model_keeps_what_its_page_had_overruled(page, command):
     opened = page().label("3-20", "fox").label("0-0", "fox").label("0-1", None)
     key = opened.session.pile.keys[0].hex()
     check = {"photos": [key], "verdicts": ["2"], "classes": CLASSES, "among": 9, "labels": 21}
-    as_format_2({"classes": ["empty"], "regroupings": [["split", key]], "check": check})
+    as_format_2(page={"classes": ["empty"], "regroupings": [["split", key]], "check": check})
     Path("labelled/2/0-2.png").rename("labelled/Dog/0-2.png")
     assert command("fit labelled out.csv --model=m")[0] == 0
     assert counts() == {"2": 4, CLASSES[1]: 7, "Dog": 9, "fox": 2}
     again = page("labelled")
     assert "empty" in again.classes and again.session.state()["check"]["rows"] == [0]
+
+
+def test_an_older_model_names_a_class_that_its_page_may_have_removed(page, command):
+    Path("labelled/Dog").rename("Dog")  # That page kept nothing of a removed class.
+    page("labelled")
+    as_format_2(page={})
+    Path("Dog").rename("labelled/Dog")
+    save_pictures(Path("labelled/2"), 0, [50])
+    assert "the label Dog was not given to labelled/Dog/2-0" in command(FIT)[1]
+    assert page("labelled") and counts() == {"2": 8, CLASSES[1]: 7}
+    for old, new in (("labelled/Dog", "Dog"), ("Dog", "labelled/Dog")):
+        Path(old).rename(new)
+        command(FIT)
+    assert counts()["Dog"] == 7
+
+
+def test_an_older_model_keeps_its_answers_in_a_copy_of_its_folder(page, command):
+    command(f"fit {Path('labelled').absolute()} --encoder=NETWORK --model=m")
+    page().do("rename", "Dog", name="hound").label("0-0", None)
+    as_format_2(page={})
+    shutil.copytree("labelled", "copy")
+    assert "the label 2 was not given to copy/2/0-0.png" in command("fit copy --model=m")[1]
+    assert counts() == {"2": 6, CLASSES[1]: 7, "hound": 7}
+
+
+def test_an_older_model_keeps_its_answers_from_another_working_folder(command, monkeypatch):
+    shutil.copy("labelled/2/0-2.png", "copy.png")
+    Path("c.csv").write_text("path,corrected\nlabelled/2/0-0.png,Dog\ncopy.png,Dog\n", "utf-8")
+    command("fit labelled c.csv --encoder=NETWORK --model=m --forget=labelled/2/0-1.png")
+    as_format_2()
+    Path("labelled/2/0-3.png").rename("labelled/Dog/0-3.png")
+    with monkeypatch.context() as patch:
+        patch.chdir("pile")
+        text = command("fit ../labelled --model=../m")[1]
+    assert "the label 2 was not given to ../labelled/2/0-2.png. " in text
+    assert counts() == {"2": 3, CLASSES[1]: 7, "Dog": 10}
+
+
+def test_a_broken_file_neither_keeps_a_conflict_nor_revives_its_label(page, command):
+    page("labelled").label("0-1", "Dog")
+    broken = Path("labelled/2/0-1.png")
+    content = broken.read_bytes()
+    broken.write_bytes(b"broken")
+    copy = Path(shutil.copy("labelled/2/0-0.png", "labelled/Dog"))
+    assert command(FIT)[0] == 0 and label(copy) is None
+    copy.unlink()
+    assert "later answer" not in command(FIT)[1] and label("labelled/2/0-0.png") == "2"
+    broken.write_bytes(content)
+    assert command(FIT)[0] == 0 and label(broken) == "Dog"
+
+
+def test_a_label_that_is_typed_over_and_back_is_the_original_again(page, command):
+    command(FIT)
+    command(PREDICT)
+    for name in ("Dog", "2"):
+        type_over("out.csv", {"0-20": name})
+        assert command("fit out.csv --model=m")[0] == 0 and label("0-20") == name
+    page().label("0-20", "fox")
+    assert command("fit out.csv --model=m")[0] == 0 and label("0-20") == "fox"
+
+
+def test_the_page_starts_again_from_a_table_that_its_finish_has_refreshed(page, command):
+    page("labelled").session.finish(TABLE)
+    correct("out.csv", {"3-20": "fox"})
+    page("out.csv").session.finish(TABLE)
+    assert "fox" in page("out.csv").classes
+
+
+def test_a_mistyped_class_that_is_undone_leaves_the_count_of_answers(page):
+    opened = page("labelled").do("label", "Dog", rows=[12], **{"in": "question"})
+    before = opened.session.state()["recent"]
+    opened.do("label", name="Dgo", rows=[13], **{"in": "question"})
+    assert opened.session.state()["recent"]["answers"] == 0 < before["answers"]
+    assert page().do("undo").session.state()["recent"] == before
 
 
 def test_python_adds_to_the_same_log(page):

@@ -203,11 +203,13 @@ def test_fitting_afresh_keeps_the_encoder_or_names_the_change(command, network):
     assert f"changes from {network} to" in command("fit labelled --encoder=other --model=m")[1]
 
 
-def test_labelled_photos_replace_a_damaged_model_but_corrections_do_not(command):
+def test_only_starting_afresh_replaces_a_damaged_model(command):
     command(FIT)
     command(PREDICT)
     correct("out.csv", {"3-20": "new"})
     Path("m").write_bytes(Path("m").read_bytes()[:-1] + b"!")
-    status, text = command("fit out.csv --model=m")
-    assert status == 2 and "checksum" in text
-    assert command(FIT)[0] == 0
+    damaged = Path("m").read_bytes()
+    for line in ("fit out.csv --model=m", FIT):
+        status, text = command(line)
+        assert status == 2 and "checksum" in text and "--afresh" in text
+    assert Path("m").read_bytes() == damaged and command(f"{FIT} --afresh")[0] == 0

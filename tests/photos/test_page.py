@@ -95,9 +95,9 @@ def test_a_new_user_is_led_from_questions_to_the_check_to_the_folders(start, com
 def test_groups_are_merged_split_and_named_and_match_their_folders(start):
     tab = start()
     assert list(tab.sections().values()) == [12] * 4
-    assert sorted(tab.keys("g", "ArrowDown", "Enter").sections().values()) == [12, 12, 24]
-    assert list(tab.keys("s").sections().values()) == [12] * 4
-    assert tab.keys("n", ["owl"], "Enter").sections()["owl"] == 12 == len(labels())
+    assert sorted(tab.keys("Alt+g", "ArrowDown", "Enter").sections().values()) == [12, 12, 24]
+    assert list(tab.keys("Alt+s").sections().values()) == [12] * 4
+    assert tab.keys("Alt+n", ["owl"], "Enter").sections()["owl"] == 12 == len(labels())
     groups = {name: tab.open(name).cursor() for name in tab.sections() if name != "owl"}
     tab.write()
     assert len(groups) == 3
@@ -111,15 +111,15 @@ def test_groups_are_merged_split_and_named_and_match_their_folders(start):
 
 def test_photos_are_moved_confirmed_unlabelled_accepted_and_viewed(start):
     tab = start(4).open(ZEBRA)
-    tab.keys("Shift+ArrowRight", "Shift+ArrowRight", "m", ["foal"])
+    tab.keys("Shift+ArrowRight", "Shift+ArrowRight", "Alt+m", ["foal"])
     assert tab.find("#dialog img").count() == 3
     assert tab.keys("Enter").sections()["foal"] >= 3 == list(labels().values()).count("foal")
-    photo = tab.keys("z").saved().open(ZEBRA).cursor()
-    assert tab.keys("y").saved().cursor() != photo and labels()[photo] == ZEBRA
-    assert tab.keys("ArrowLeft", "u").saved() and photo not in labels()
-    tab.keys("a", "Enter").saved()
+    photo = tab.keys("Control+z").saved().open(ZEBRA).cursor()
+    assert tab.keys("Alt+y").saved().cursor() != photo and labels()[photo] == ZEBRA
+    assert tab.keys("ArrowLeft", "Alt+u").saved() and photo not in labels()
+    tab.keys("Alt+a", "Enter").saved()
     assert len(labels()) == 8
-    tab.keys("a", "Tab", "Enter").saved().shows("#said", "Labelled 10 photos as zebra.")
+    tab.keys("Alt+a", "Tab", "Enter").saved().shows("#said", "Labelled 10 photos as zebra.")
     assert len(labels()) == 18
     expect(tab.find(".tile").first).to_have_attribute("title", re.compile("your label"))
     tab.keys("Home", "Enter")
@@ -128,19 +128,19 @@ def test_photos_are_moved_confirmed_unlabelled_accepted_and_viewed(start):
 
 def test_classes_are_added_renamed_merged_and_removed_only_on_purpose(start):
     tab = start(4).open(LAYSAN)
-    assert tab.keys("d", ["empty"], "Enter").sections()["empty"] == 0
-    tab.keys("n", "Enter").shows("#dialog", "A class has that name")
+    assert tab.keys("Alt+d", ["empty"], "Enter").sections()["empty"] == 0
+    tab.keys("Alt+n", "Enter").shows("#dialog", "A class has that name")
     tab.keys("Control+a", [ZEBRA], "Enter").shows("#dialog", "A class has that name")
     with tab.saving:
         photo = tab.keys("Control+a", ["Black"], "Enter").cursor()
-        tab.keys("y")
+        tab.keys("Alt+y")
     assert tab.sections() == dict.fromkeys(["Black", *NAMES[1:]], 12) | {"empty": 0}
     assert labels()[photo] == "Black"
-    assert tab.keys("g", "Enter", ["foot"], "Enter").sections()[BLACK] == 24
-    assert BLACK in tab.keys("x", "Enter").sections()
-    assert BLACK not in tab.keys("x", "Tab", "Enter").sections()
+    assert tab.keys("Alt+g", "Enter", ["foot"], "Enter").sections()[BLACK] == 24
+    assert BLACK in tab.keys("Alt+x", "Enter").sections()
+    assert BLACK not in tab.keys("Alt+x", "Tab", "Enter").sections()
     tab.page.reload()
-    assert tab.saved().go("photos").keys("z", "z").sections()["Black"] == 12
+    assert tab.saved().go("photos").keys("Control+z", "Control+z").sections()["Black"] == 12
 
 
 def test_the_cursor_and_the_selection_stay_with_their_photo_through_a_new_sorting(start):
@@ -148,11 +148,11 @@ def test_the_cursor_and_the_selection_stay_with_their_photo_through_a_new_sortin
     tab = start(3, wrong).open(LAYSAN)
     with tab.saving:
         tab.find(".tile img[alt='3-0.png']").click()
-        tab.keys("m", [ZEBRA], "Enter").find(".tile:has(img[alt^='3-'])").last.click()
+        tab.keys("Alt+m", [ZEBRA], "Enter").find(".tile:has(img[alt^='3-'])").last.click()
         photo = tab.cursor()
     tab.saved().shows(".tile.cursor", "now in zebra")
     assert tab.cursor() == photo and tab.find(".tile img[alt^='3-']").count() == 1
-    tab.keys("m", ["mine"], "Enter").saved()
+    tab.keys("Alt+m", ["mine"], "Enter").saved()
     assert [name for name, label in labels().items() if label == "mine"] == [photo]
 
 
@@ -164,6 +164,28 @@ def test_typing_names_the_photo_and_enter_takes_only_an_obvious_match(start):
     given[tab.asked()] = "Albatross"
     tab.keys(["Albatross"], "Enter").shows("#question", "Several match").keys("Shift+Enter").saved()
     assert labels().items() > given.items() and len(labels()) == 6 + 4
+
+
+@pytest.mark.parametrize("view", ["questions", "photos"])
+def test_a_typed_name_labels_the_one_photo_whatever_it_starts_with(start, view):
+    tab = start(4).keys("Alt+f", f"Alt+{view[0]}")
+    for name in ("4x4 truck", "2012 Audi", "hummer", "mazda", "<5 cm"):
+        before, photo = labels(), tab.asked() if view == "questions" else tab.cursor()
+        assert tab.keys([name], "Enter").saved() and labels() == before | {photo: name}
+
+
+def test_a_number_is_a_name_where_classes_are_called_by_numbers(start):
+    tab = start(3, {"do": "label", "name": "3", "rows": [36]})
+    for name in ("3", "4"):
+        photo = tab.asked()
+        assert tab.keys(name, "Enter").saved() and labels()[photo] == name
+
+
+def test_photos_opens_on_some_and_asks_before_it_takes_back_several_labels(start):
+    tab = start(4, {"do": "add", "name": "000 empty"})
+    tab.go("photos").shows("#section-title", LAYSAN)
+    assert tab.keys("Control+a", "Alt+u", "Enter").saved() and len(labels()) == 8
+    assert tab.keys("Alt+u", "Tab", "Enter").saved() and len(labels()) == 6
 
 
 def test_one_gesture_gives_one_answer_and_undo_shows_the_photo_again(start):
@@ -187,7 +209,7 @@ def test_a_check_is_skipped_in_goes_stale_and_is_cancelled(start):
     Path("photos", tab.keys("ArrowRight").saved().asked()).unlink()
     tab.shows("#check-question", "of 39").answer().saved()
     tab.shows("#check-result", re.compile("2 of 2 .* the 1 photo that you skipped"))
-    tab.open(ZEBRA).keys("a", "Tab", "Enter", "+").saved().go("check")
+    tab.open(ZEBRA).keys("Alt+a", "Tab", "Enter", "+").saved().go("check")
     tab.shows("#check-result", re.compile("Out of date, since the threshold has moved .* 2 of 2"))
     tab.click("Cancel the check").saved().click("Check 30").shows("#check-question", "Photo 1 of")
 
@@ -202,11 +224,14 @@ def test_the_finish_keeps_its_settings_and_writes_only_the_plan_on_show(start):
     tab = start()
     photo = tab.open(ZEBRA).cursor()
     tab.go("finish").click("Show the plan").shows("#plan", "Nothing has been written")
-    tab.open(ZEBRA).keys("m", ["foal"], "Enter").saved().go("finish")
+    tab.open(ZEBRA).keys("Alt+m", ["foal"], "Enter").saved().go("finish")
     expect(tab.find("#write")).to_be_hidden()
     tab.write()
     sidecar = Path("out", "foal", f"{photo}.xmp").read_text("utf-8")
     assert "foal" in sidecar and ZEBRA not in sidecar
+    tab.shows("#guide", "The results are written").go("photos").keys("+").saved().go("finish")
+    tab.shows("#written", "has changed since it was written")
+    expect(tab.find("#guide")).not_to_contain_text("are written")
 
 
 def test_a_second_tab_and_a_command_are_followed_and_a_refusal_loses_nothing_else(
@@ -217,7 +242,7 @@ def test_a_second_tab_and_a_command_are_followed_and_a_refusal_loses_nothing_els
     with tab.saving:
         for one in (tab, other):
             one.click("Remove class").click("Remove it")
-        other.keys("d", ["kept"], "Enter")
+        other.keys("Alt+d", ["kept"], "Enter")
     assert "kept" in other.sections()
     tab.shows("#sections", "kept")
     refusals = [one.find("#error").inner_text() for one in (tab, other)]
@@ -248,7 +273,9 @@ def test_the_page_stops_while_its_model_is_away_and_then_saves(start):
     with tab.saving:
         tab.answer()
         Path("work").rename("moved")
-    tab.shows("#error", "has been moved or deleted").shows("#status", "Not saved").keys("1")
+    tab.shows("#error", "has been moved or deleted").shows("#status", "Not saved").keys(
+        "1", "Enter"
+    )
     Path("moved").rename("work")
     assert tab.saved() and len(labels("work/m")) == 8 + 1
 
@@ -263,7 +290,7 @@ def test_after_a_kill_the_page_says_what_to_repeat_and_undo_goes_on(visit, netwo
         server.kill()
         server.wait()
         tab.page.unroute("**/change")
-        tab.shows("#error", re.compile(f"repeat this 1 action:Labelled {photo}")).keys("1", "1")
+        tab.shows("#error", re.compile(f"repeat this 1 action:Labelled {photo}")).keys("1", "Enter")
         assert tab.find("#error li").count() == 1 == len(labels())
     with serving(*arguments) as (_, address):
         tab = visit(address).keys("Control+z").saved()

@@ -23,13 +23,13 @@ from anyway_jax.photos.model.scorer import Space
 from anyway_jax.photos.model.suggestions import RECENT, has_settled
 from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
 from anyway_jax.photos.model.tree import grow_tree
-from anyway_jax.photos.model.versions import by_photo, recognise
+from anyway_jax.photos.model.versions import by_photo, joined, recognise
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, writing
 from anyway_jax.photos.outputs.table import SortedPhoto
 from anyway_jax.photos.pile import Pile, labelled_photos, sorted_photos
-from anyway_jax.photos.predicting import as_examples, knowing, require_no_hidden_edits
-from anyway_jax.photos.sources import Sources, spent_tables
+from anyway_jax.photos.predicting import as_examples, knowing, require_no_hidden_edits, usable
+from anyway_jax.photos.sources import Sources
 
 
 class Session:
@@ -62,8 +62,7 @@ class Session:
             if sources:
                 named = sources.read_into(log, held, encoder, boxes or {}, stored.model)
                 held = by_photo(log, [held, named])
-            recognise(log, held, self._in_pile, encoder)
-            self._photos = by_photo(log, [held, self._in_pile])
+            self._photos = joined(log, held, self._in_pile, encoder)
             self.shown = _shown(pile, self._photos)
             self.sorting = Sorting(
                 self.shown, stored.log, stored.model, stored.settings.reject_rate
@@ -93,8 +92,7 @@ class Session:
             )
         if file.stamp(self.path) != self._stamp:
             stamp, stored = self._read()
-            recognise(stored.log, stored.examples, self._in_pile, self._encoder)
-            self._photos = by_photo(stored.log, [stored.examples, self._in_pile])
+            self._photos = joined(stored.log, stored.examples, self._in_pile, self._encoder)
             rate, gone = stored.settings.reject_rate, self.sorting.gone
             self._adopt(stamp, stored, Sorting(self.shown, stored.log, stored.model, rate, gone))
         self._notice_deletions()
@@ -166,12 +164,11 @@ class Session:
         now = self.sorting
         if now.model is None or now.verdicts is None:
             raise InputError("No photo has a label yet. Name at least one class first.")
-        outputs = dataclasses.replace(outputs, spent=spent_tables(now.log, outputs.table))
-        outputs.require_usable(self.pile.paths, self.path)
+        outputs = usable(outputs, now.log, self.pile.paths, self.path)
         require_no_hidden_edits(outputs, now.model, self.pile.paths, now.verdicts)
-        model = knowing(now.model, now.log, self.pile)
-        rows = sorted_photos(model, self.pile, now.verdicts, now.unknown_groups(), now.advice)
-        return outputs, [dataclasses.replace(row, step=len(now.log.entries)) for row in rows]
+        model, groups = knowing(now.model, now.log, self.pile), now.unknown_groups()
+        step = len(now.log.entries)
+        return outputs, sorted_photos(model, self.pile, now.verdicts, groups, now.advice, step)
 
     def _read(self) -> tuple[str | None, file.Stored]:
         stamp, stored = file.stamp(self.path), file.read_labels(self.path)
@@ -197,7 +194,7 @@ class Session:
             kept = {key for key in photos.keys if log.photo(key) in log.answers}
             model, examples = self._refitter.fit(photos, kept | {*stored.examples.keys}, settings)
         sorting = Sorting(self.shown, log, model, rate, before.gone)
-        notes = {**stored.notes, "moved": _moved(stored.notes.get("moved", []), before, sorting)}
+        notes = {**stored.notes, **_moved(stored.notes, before, sorting)}
         notes |= {"boxes": True} if any(self.pile.boxes) else {}
         stored = dataclasses.replace(stored, settings=settings, examples=examples, notes=notes)
         return dataclasses.replace(stored, log=log, model=model), sorting
@@ -237,18 +234,26 @@ def _rate_after(log: Log, before: Sorting) -> float:
     return rate
 
 
-def _moved(recent: list[float], before: Sorting, after: Sorting) -> list[float]:
-    """For each of the last answers to questions, the photos that it moved to another class."""
-    new = after.log.entries[len(before.log.entries) :]
-    answers = sum(entry.kind == "label" and entry.source == QUESTION for entry in new)
-    if len(after.numbers) != len(before.numbers):  # While classes are being found, answers help.
-        return []
+def _moved(notes: Mapping[str, Any], before: Sorting, after: Sorting) -> dict[str, Any]:
+    """For each of the last answers to questions, the photos that it moved to another class.
+
+    While classes are being found, answers help, so the count starts again. If that change of
+    classes is taken back, the count goes on from where it was.
+    """
+    recent, known = notes.get("moved", []), {entry.id for entry in before.log.entries}
+    old, new = (sorted(one.ids[number] for number in one.numbers) for one in (before, after))
+    if len(new) != len(old):
+        classes, earlier = notes.get("moved_before", (None, []))
+        return {"moved": earlier if classes == new else [], "moved_before": [old, recent]}
+    answers = sum(
+        e.kind == "label" and e.source == QUESTION and e.id not in known for e in after.log.live
+    )
     if not answers:
-        return recent
+        return {}
     now = [after.log.now(of) for of in before.ids]
     then = np.array([after.ids.index(of) if of else -1 for of in now] + [-1])[before.best]
     moved = int(np.sum((then != after.best) & after.open))
-    return [*recent, *[moved / answers] * answers][-RECENT:]
+    return {"moved": [*recent, *[moved / answers] * answers][-RECENT:]}
 
 
 def _shown(pile: Pile, examples: Examples) -> Shown:

@@ -30,7 +30,7 @@ _ARRAY = "$array"
 
 
 class DamagedModelError(InputError):
-    """A model file from which nothing can be saved, so that a new one may take its place."""
+    """A model file that cannot be read, and that the user may choose to replace."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,7 +113,8 @@ def _read(path: Path) -> Stored:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedModelError(
-            f"{path} is damaged, or is not a model file ({error}). Copy it again, or fit again."
+            f"{path} is damaged, or is not a model file ({error}). Put back a copy of it. "
+            "Or replace it, and lose any answers that it holds, with anyway-jax fit --afresh."
         ) from error
 
 

@@ -63,6 +63,12 @@ def _distances(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     return np.linalg.norm(old - new, axis=-1) / (np.linalg.norm(old, axis=-1) + 1e-30)
 
 
+def joined(log: Log, held: Examples, found: Examples, encoder: Encoder | None) -> Examples:
+    """Recognises the files in `found`, and gives one row for each photo of both."""
+    recognise(log, held, found, encoder)
+    return by_photo(log, [held, found])
+
+
 def by_photo(log: Log, parts: Sequence[Examples]) -> Examples:
     """One row for each photo, from its last file among these, with the label that the log gives."""
     rows = {log.photo(key): (part, row) for part in parts for row, key in enumerate(part.keys)}

@@ -126,13 +126,8 @@ def is_as_written(table: Path) -> bool:
 
     In format 1, a label that was typed over does not show.
     """
-    try:
-        text, _ = decode(read_bytes(table), str(table))
-        header, *lines = [cells for _, cells in split_rows(text, ",")]
-        rows = [dict(zip(header, cells, strict=True)) for cells in lines]
-    except (InputError, csv.Error, ValueError):
-        return False
-    return tuple(header) in (COLUMNS, _THIRD, _SECOND, _FIRST) and all(
+    header, rows = _parsed(table, ",")
+    return header in (COLUMNS, _THIRD, _SECOND, _FIRST) and all(
         row.get("original_label", row["label"]) == row["label"]
         and all(re.fullmatch(form, row[name]) for name, form in _WRITTEN.items() if name in row)
         for row in rows
@@ -144,17 +139,21 @@ def digest_without_notes(table: Path) -> bytes | None:
 
     A spreadsheet may have saved it, with another separator and its numbers spelt otherwise.
     """
-    try:
-        content = table.read_bytes()
-        text, _ = decode(read_bytes(table), str(table))
-        header, *lines = [cells for _, cells in split_rows(text, re.findall("[,;\t]", text)[0])]
-        rows = [dict(zip(header, cells, strict=True)) for cells in lines]
-    except (InputError, OSError, csv.Error, ValueError, IndexError):
-        return None
+    header, rows = _parsed(table, "[,;\t]")
     plain = (row.get(name, "") for row in rows for name in ("confidence", "group", "label_next"))
-    is_ours = tuple(header) in (COLUMNS, _THIRD, _SECOND)
+    is_ours = header in (COLUMNS, _THIRD, _SECOND)
     has_notes = not all(re.fullmatch(r"[\d.,]*", cell) for cell in plain)
-    return hashlib.sha256(content).digest() if is_ours and not has_notes else None
+    return hashlib.sha256(table.read_bytes()).digest() if is_ours and not has_notes else None
+
+
+def _parsed(table: Path, separator: str) -> tuple[tuple[str, ...], list[dict[str, str]]]:
+    """The header and the rows, split at the first match of `separator`. Empty if it is no table."""
+    try:
+        text, _ = decode(read_bytes(table), str(table))
+        header, *lines = [cells for _, cells in split_rows(text, re.findall(separator, text)[0])]
+        return tuple(header), [dict(zip(header, cells, strict=True)) for cells in lines]
+    except (InputError, OSError, csv.Error, ValueError, IndexError):
+        return (), []
 
 
 def step_in(row: Row) -> int:

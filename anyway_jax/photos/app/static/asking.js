@@ -2,10 +2,13 @@
 
 import { view } from "./dialogs.js";
 import { button, make, photoAddress, redraw } from "./dom.js";
-import { NameBox } from "./naming.js";
+import { NameBox, startsName } from "./naming.js";
 import { act, catchUp, classes, examplesOf, fileName, say, store } from "./store.js";
 
 const DOUBLE_CLICK_MS = 300; // Not every browser counts a click on a new button as the second of two.
+
+// Where classes are called by numbers, a number is a name.
+const hasNumbers = () => !classes().some(({ name }) => /^\d+$/.test(name));
 
 export class Asking {
   row = null;
@@ -18,7 +21,9 @@ export class Asking {
   constructor(element, source) {
     Object.assign(this, { element, source });
     const done = (option) => this.#answer(option);
-    this.box = new NameBox({ label: "Its class", choices: classes, newTitle: "New class", listsAll: false, done });
+    const short = (typed) => hasNumbers() && /^[1-4]$/.test(typed) && this.#offered[typed - 1];
+    this.box = new NameBox({ label: "Its class", choices: classes, newTitle: "New class", listsAll: false, short, done });
+    this.box.text.placeholder = "A name or number, then Enter";
     this.reason = make("small");
     this.frame = make("div", { className: "frame" });
     this.answers = make("div", { className: "answers" });
@@ -52,20 +57,18 @@ export class Asking {
     // A class that has gone leaves its place empty, so that the others keep their numbers.
     this.#offered = [...ids].filter((id) => names.has(id) || this.#offered.includes(id)).slice(0, 4);
     const offers = this.#offered.map((id) => names.has(id) && { id, name: names.get(id), rows: examplesOf(id, 6) });
-    redraw(this.answers, [offers, this.#isSeen, this.#timer], () => offers.map((offer, place) => offer && this.#button(offer, place)));
+    redraw(this.answers, [offers, hasNumbers(), this.#isSeen, this.#timer], () => offers.map((offer, place) => offer && this.#button(offer, place)));
     for (const next of open.slice(0, 3)) new Image().src = photoAddress(next, "medium");
   }
 
-  // Every letter goes to the name box, so none is a shortcut here.
+  // Every character goes to the name box, since any may start a name. Only Enter answers.
   press(event, key) {
     if (this.row === null) return false;
-    const id = /^[1-4]$/.test(key) && this.#offered[key - 1];
     if (key === "ArrowRight") this.#skip();
     else if (key === "ArrowUp") view(this.row);
-    else if (store.now.names.has(id)) this.#answer({ id, name: store.now.names.get(id) });
     else {
-      if ([...key].length === 1 || ["Dead", "Process", "Ctrl+V"].includes(key)) this.box.text.focus();
-      return key === " ";
+      if (startsName(key)) this.box.text.focus();
+      return false;
     }
     return true;
   }
@@ -100,7 +103,7 @@ export class Asking {
     return make(
       "button",
       { className: "answer", title: name, disabled: !this.#isSeen || this.#timer !== null, onclick: () => this.#answer({ id, name }) },
-      make("kbd", {}, String(place + 1)), " ", make("bdi", {}, name),
+      hasNumbers() && make("kbd", {}, String(place + 1)), " ", make("bdi", {}, name),
       make("div", { className: "examples" }, ...rows.map(small)),
     );
   }

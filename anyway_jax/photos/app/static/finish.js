@@ -8,6 +8,14 @@ const fields = [...form.querySelectorAll("input")];
 const property = (field) => (field.type === "checkbox" ? "checked" : "value");
 const settings = () => Object.fromEntries(fields.map((field) => [field.name, field[property(field)]]));
 let plan = null; // The one on show, with the revision of the sorting that it is for.
+let written = null; // The sorting that the message of the last writing is about, and whether all went well.
+
+function sorting() {
+  const { names, label, rate, group } = store.now;
+  return JSON.stringify([[...names], label, rate, group]);
+}
+
+export const isWritten = () => written?.complete && written.sorting === sorting();
 
 export function fill() {
   const chosen = store.saved.outputs ?? store.pile.outputs;
@@ -23,17 +31,17 @@ function folded(title, lines) {
 }
 
 async function working(text, work) {
-  [plan, byId("written").textContent, byId("settings").disabled] = [null, text, true];
+  [plan, written, byId("written").textContent, byId("settings").disabled] = [null, null, text, true];
   draw();
   byId("written").textContent = await work().catch((error) => `Not done. ${error.message}`);
   byId("settings").disabled = false;
-  draw();
+  store.onChange();
   byId(plan ? "write" : "written").scrollIntoView({ block: "nearest" });
 }
 
 form.oninput = () => {
-  [plan, byId("written").textContent] = [null, ""];
-  draw();
+  [plan, written, byId("written").textContent] = [null, null, ""];
+  store.onChange();
 };
 
 form.onsubmit = (event) => {
@@ -51,7 +59,7 @@ form.onsubmit = (event) => {
 };
 
 byId("write").onclick = () => {
-  const request = { ...settings(), plan: plan.id };
+  const [request, shown] = [{ ...settings(), plan: plan.id }, sorting()];
   working("Writing…", async () => {
     let isWriting = true;
     const timer = setInterval(async () => {
@@ -62,6 +70,7 @@ byId("write").onclick = () => {
       isWriting = false;
       clearInterval(timer);
     });
+    written = { sorting: shown, complete };
     return [complete ? "Done." : "Some files were not written.", ...lines].join("\n");
   });
 };
@@ -69,6 +78,9 @@ byId("write").onclick = () => {
 export function draw() {
   if (plan && (store.pending.length || plan.revision !== store.saved.revision)) {
     [plan, byId("written").textContent] = [null, "The sorting has changed. Show the plan again."];
+  }
+  if (written && written.sorting !== sorting()) {
+    [written, byId("written").textContent] = [null, "The sorting has changed since it was written. Show the plan again."];
   }
   byId("plan").hidden = !plan;
   byId("show-plan").classList.toggle("main", !plan);

@@ -85,7 +85,10 @@ function press(event) {
   const { target } = event;
   const isAltGr = event.ctrlKey && event.altKey;
   const control = (event.ctrlKey || event.metaKey) && !isAltGr;
-  const key = (control ? "Ctrl+" : "") + (event.key.length === 1 ? event.key.toUpperCase() : event.key);
+  const isAlt = event.altKey && !isAltGr;
+  // With Option, a Mac gives another character than the one on the key.
+  const name = isAlt && !/^[a-z]$/i.test(event.key) ? event.code.replace("Key", "") : event.key;
+  const key = (control ? "Ctrl+" : "") + (isAlt ? "Alt+" : "") + name.replace(/^[a-z]$/, (letter) => letter.toUpperCase());
   if (store.stopped || document.querySelector("dialog[open]")) return;
   if (key === "Escape" && target.role === "combobox") {
     target.value = "";
@@ -93,15 +96,15 @@ function press(event) {
     return target.blur();
   }
   const isTyping = target.type === "text" && (key !== "Ctrl+Z" || target.value || target.role !== "combobox");
-  if (isTyping || (event.altKey && !isAltGr)) return;
+  if (isTyping || (isAlt && !/^Alt\+[A-Z]$/.test(key))) return;
   // A key that is held down must not answer question after question.
-  const moves = shown === "photos" && /^(Arrow|Page|[JK]$)/.test(key);
+  const moves = shown === "photos" && /^(Arrow|Page|Alt\+[JK]$)/.test(key);
   if (event.repeat && !moves && key !== "Tab") return event.preventDefault();
   if (target.matches("button, input, summary") && [" ", "Enter"].includes(key)) return;
-  const turn = { "<": -1, ">": 1 }[key];
-  if (turn) go(names[names.indexOf(shown) + turn] ?? shown);
+  const step = names.find((one) => key === `Alt+${one[0].toUpperCase()}`);
+  if (step) go(step);
   else if (key === "?") byId("help").showModal();
-  else if (key === "Ctrl+Z" || (key === "Z" && shown === "photos")) undo();
+  else if (key === "Ctrl+Z") undo();
   else if (!views[shown].press(event, key)) return;
   event.preventDefault();
 }

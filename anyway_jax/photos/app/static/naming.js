@@ -16,14 +16,17 @@ function rank(name, typed) {
   return [name === typed, some && whole === some, some && parts.every(begins), whole.includes(some), true].findIndex(Boolean);
 }
 
+export const startsName = (key) => /^(\S|Dead|Process|Ctrl\+V)$/u.test(key);
+
 export class NameBox {
   #options = [];
   #chosen = -1;
 
   // `choices()` gives { id, name }s, and `done` gets one. With `newTitle`, it may be a new one.
   // Without `listsAll`, an empty box lists them only while it has the focus.
-  constructor({ label, choices, newTitle = null, listsAll = true, done }) {
-    Object.assign(this, { choices, newTitle, listsAll, done });
+  // `short(typed)` may give the id of the choice that the text stands for.
+  constructor({ label, choices, newTitle = null, listsAll = true, short = () => null, done }) {
+    Object.assign(this, { choices, newTitle, listsAll, short, done });
     this.list = make("ul", { id: `names-${boxes++}`, className: "names", role: "listbox", ariaLabel: label });
     this.text = make("input", {
       type: "text", autocomplete: "off", spellcheck: false, maxLength: 200, role: "combobox", ariaLabel: label,
@@ -43,7 +46,8 @@ export class NameBox {
   // Enter takes a match only if it is the one obvious match, and a new name only if there is none.
   filter() {
     const typed = this.text.value.trim().replace(/\s+/g, " ").normalize();
-    const ranked = this.choices().map((one) => ({ ...one, rank: rank(one.name, typed) }));
+    const meant = this.short(typed);
+    const ranked = this.choices().map((one) => ({ ...one, rank: one.id === meant ? 0.5 : rank(one.name, typed) }));
     const found = ranked.filter((one) => one.rank < 4 && (typed || this.listsAll || document.activeElement === this.text)).sort((a, b) => a.rank - b.rank);
     const near = found.filter((one) => one.rank < 3 && one.rank === found[0].rank).length;
     const isNew = this.newTitle && typed && found[0]?.rank !== 0;

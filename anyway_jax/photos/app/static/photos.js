@@ -3,6 +3,7 @@
 import { pick, view } from "./dialogs.js";
 import { button, byId, make, number, percent, photoAddress, photos, redraw } from "./dom.js";
 import { Grid } from "./grid.js";
+import { startsName } from "./naming.js";
 import { caption, inOrder, sections } from "./sections.js";
 import { act, examplesOf, fileName, refresh, store } from "./store.js";
 import { toolsFor } from "./tools.js";
@@ -33,7 +34,7 @@ export function draw() {
   all = sections();
   const alike = all.filter(({ kind }) => kind === current?.kind);
   const same = sectionOf(followed) ?? all.find(({ id }) => id === current?.id) ?? sectionOf(grid.cursor);
-  show(same ?? alike[Math.min(place, alike.length - 1)] ?? all[0] ?? EMPTY, !same);
+  show(same ?? alike[Math.min(place, alike.length - 1)] ?? all.find(({ rows }) => rows.length) ?? all[0] ?? EMPTY, !same);
   if (sectionOf(followed)) grid.goTo(followed);
 }
 
@@ -120,7 +121,7 @@ function drawThreshold() {
   const unknown = all.reduce((sum, { kind, rows }) => sum + (kind === "group" ? rows.length : 0), 0);
   byId("threshold").hidden = !model;
   slider.value = Math.round(100 * rate);
-  const cost = model?.guessed ? "With so few labels, the threshold is a guess." : `About ${percent(rate)} of known photos are among them.`;
+  const cost = model?.guessed ? "With so few labels, the threshold is a guess." : `A photo of a known class has about a ${percent(rate)} chance of being called so.`;
   byId("rate-effect").textContent = `${photos(unknown)} unknown. ${cost}`;
 }
 
@@ -136,9 +137,10 @@ slider.onchange = () => {
   act({ do: "rate", rate }, `Moved the unknown threshold to ${percent(rate)}.`);
 };
 
+// No letter is a shortcut without Alt: it starts the name of a class, as it does in a question.
 export function press(event, key) {
   const tool = tools().find((one) => one.key === key && !one.disabled);
-  const turn = { J: 1, K: -1 }[key];
+  const turn = { "Alt+J": 1, "Alt+K": -1 }[key];
   const nudge = store.now.model && { "+": 1, "=": 1, "-": -1 }[key];
   if (tool) tool.run();
   else if (turn) open(all[all.indexOf(current) + turn]?.id);
@@ -147,6 +149,9 @@ export function press(event, key) {
   else if (nudge) {
     slider.stepUp(nudge);
     slider.onchange();
+  } else if (startsName(key)) {
+    tools().find((one) => !one.disabled && (one.main || one.key === "Alt+M"))?.run();
+    return false;
   } else return event.target !== slider && grid.press(event);
   return true;
 }

@@ -56,19 +56,22 @@ export function toolsFor(section, others, grid, goTo) {
     title: "Add a class", newTitle: "Add", objection: taken,
     done: (added) => act({ do: "add", class: added.id, name: added.name }, `Added the class ${added.name}.`),
   });
+  const askToUnlabel = () => confirm({
+    title: `Take back the labels of ${photos(mine.length)}?`, text: "They will be sorted like the others.", rows: mine, verb: "Take them back", done: unlabel,
+  });
   const askToRemove = () => confirm({
     title: `Remove the class ${name}?`, text: "Its photos lose their labels. No file is changed.", rows: [], verb: "Remove it", done: remove,
   });
   return [
-    !isClass && { title: "Name this group", key: "N", main: !some, run: () => move(rows, `Name these ${photos(rows.length)}`) },
-    { title: `Move ${some ? photos(some) : "photo"}`, key: "M", main: some > 0, disabled: !chosen.length, run: () => move(chosen, `Move ${these(chosen)} to`) },
-    !isGroup && { title: some ? `Confirm ${number(some)}` : "Confirm", key: "Y", disabled: !chosen.length, run: () => label(chosen, own) },
-    isClass && { title: "Unlabel", key: "U", disabled: !mine.length, run: unlabel },
-    !isGroup && { title: `Accept all ${number(open.length)}`, key: "A", disabled: !open.length, run: accept },
-    !isClass && { title: "Split", key: "S", disabled: rows.length < 2, run: split },
-    isClass && { title: "Rename", key: "N", run: rename },
-    kind !== "second" && { title: "Merge", key: "G", disabled: !alike.length, run: () => pick({ title: `Merge ${name} into`, choices: alike, done: merge }) },
-    isClass && { title: "Remove class", key: "X", run: askToRemove },
-    { title: "Add class", key: "D", run: add },
+    !isClass && { title: "Name this group", key: "Alt+N", main: !some, run: () => move(rows, `Name these ${photos(rows.length)}`) },
+    { title: `Move ${some ? photos(some) : "photo"}`, key: "Alt+M", main: some > 0, disabled: !chosen.length, run: () => move(chosen, `Move ${these(chosen)} to`) },
+    !isGroup && { title: some ? `Confirm ${number(some)}` : "Confirm", key: "Alt+Y", disabled: !chosen.length, run: () => label(chosen, own) },
+    isClass && { title: "Unlabel", key: "Alt+U", disabled: !mine.length, run: mine.length > 1 ? askToUnlabel : unlabel },
+    !isGroup && { title: `Accept all ${number(open.length)}`, key: "Alt+A", disabled: !open.length, run: accept },
+    !isClass && { title: "Split", key: "Alt+S", disabled: rows.length < 2, run: split },
+    isClass && { title: "Rename", key: "Alt+N", run: rename },
+    kind !== "second" && { title: "Merge", key: "Alt+G", disabled: !alike.length, run: () => pick({ title: `Merge ${name} into`, choices: alike, done: merge }) },
+    isClass && { title: "Remove class", key: "Alt+X", run: askToRemove },
+    { title: "Add class", key: "Alt+D", run: add },
   ].filter(Boolean);
 }
