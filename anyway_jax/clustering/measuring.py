@@ -29,7 +29,7 @@ _SAMPLE = 1024
 _SAME = 1e-12
 """Points are one if their distance is below this share of the usual one."""
 
-_LOOKS = (2.5, 1.5, 1.0)
+_LOOKS = (2.0, 1.4, 1.0)
 """Candidates for λ, in units of the distance from a labelled point to its nearest classmate."""
 _STANDARD_ERRORS = 1.5
 _RUNGS = 12
@@ -121,7 +121,7 @@ def _looks(start: Clusters, points: Points, prior: Prior | None, class_mean_only
     real &= jnp.isfinite(classmates) & (classmates > _SAME * spread)  # A copy would vouch for it.
     unit = _quantile(classmates, real, 0.5)
     real &= start.counts[sample.labels] > 2  # Of two, the one that is left in is the mean.
-    far_apart = jnp.maximum(3 * unit, (unit + spread) / 2)
+    far_apart = jnp.maximum(2.5 * unit, (unit + spread) / 2)
     typical = replace(start, means=start.means.at[: start.way].set(_typical(start, points)))
     sharing = _SHARING[0] * jnp.minimum(unit, spread)
 
@@ -135,7 +135,7 @@ def _looks(start: Clusters, points: Points, prior: Prior | None, class_mean_only
     found, right = jax.lax.map(trial, thresholds)
     gains = right.astype(unit.dtype) - right[1][None]
     error = jnp.std(gains, 1, where=real[None]) / jnp.sqrt(jnp.sum(real))
-    sure = jnp.mean(gains, 1, where=real[None]) - _STANDARD_ERRORS * error
+    sure = jnp.mean(gains, 1, where=real[None]) - _STANDARD_ERRORS * error.at[0].set(0)
     best = jnp.where(jnp.any(real), jnp.argmax(sure), 1)
     return jax.tree.map(lambda stacked: stacked[best], found)
 
