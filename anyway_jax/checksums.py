@@ -17,6 +17,12 @@ def checksum(arrays: Mapping[str, np.ndarray], notes: str = "") -> str:
     return digest.hexdigest()
 
 
+def file_sha256(path: Path) -> bytes:
+    """Of the whole content, as it is now."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 BLOCK_BYTES = 1 << 20
 SAMPLED_BLOCKS = 32
 

@@ -137,11 +137,17 @@ class Story(stateful.RuleBasedStateMachine):
         """Whether it ran to its end. Killed or not, it must spare all that is the user's."""
         before, ended = contents(), False
         originals = {path: essence(path) for path in self.pile()}
+        was = {path: essence(path) for path in self.mine}
         with killed_at(kill):
             self.result, ended = work(), True
         assert before <= contents()
         assert originals == {path: essence(path) for path in originals}
-        for path, content in self.mine.items():
+        for path, content in list(self.mine.items()):
+            if path in self.ever_ours and path.suffix != ".png" and not path.exists():
+                del self.mine[path]  # Our companion, which they edited, went on with its photo.
+                beside = {essence(one) for one in visible(self.out) if one.suffix == path.suffix}
+                assert was[path] in beside
+                continue
             assert not path.is_symlink() and path.read_bytes() == content
         self.ever_ours |= visible(self.out) - self.mine.keys()
         self.session = self.session if ended else None
@@ -301,6 +307,15 @@ class Story(stateful.RuleBasedStateMachine):
             self.own(write(path, source.read_bytes()))
             self.filed |= {photo: path} if root == LABELLED else {}
 
+    @stateful.precondition(lambda self: self.out != LABELLED)
+    @event(choice=choices, name=st.sampled_from(FOLDERS))
+    def move_a_sorted_photo(self, choice, name):
+        copies = (path for path in visible(self.out) if not path.is_symlink())
+        old = pick((path for path in copies if path.suffix == ".png"), choice)
+        if old and (new := self.out / name / old.name) not in self.ever_ours | self.mine.keys():
+            self.own(write(new, old.read_bytes()))
+            self.delete(old)
+
     # Sorting.
 
     def sort(self, on_page, link, xmp, kill):
@@ -328,7 +343,7 @@ class Story(stateful.RuleBasedStateMachine):
             self.last_read[TABLE] = {}
         seen = dict(zip(session.pile.paths, session.pile.keys, strict=True)) if session else {}
         stale = any(
-            not p.exists() or hashlib.sha256(p.read_bytes()).digest() != k for p, k in seen.items()
+            p.exists() and hashlib.sha256(p.read_bytes()).digest() != k for p, k in seen.items()
         )
         if ended and not stale:
             lines, complete = self.result
@@ -344,7 +359,10 @@ class Story(stateful.RuleBasedStateMachine):
             photo = self.photo_in(source)
             classes = {path.parent.name for path in places[photo] - self.mine.keys()}
             assert len(classes) <= 1 and places[photo]
-            if photo in labels:
+            moved = {p.parent.name for p in places[photo] if f"{p} was moved here" in report}
+            if moved:
+                assert classes <= moved
+            elif photo in labels:
                 assert classes <= {labels[photo]}
                 assert labels[photo] in {path.parent.name for path in places[photo]}
             for ending in (".dng", ".xmp", ".png.xmp"):
@@ -355,7 +373,7 @@ class Story(stateful.RuleBasedStateMachine):
                     assert essence(file) in map(essence, copies)
                 for path in set(copies) - self.mine.keys():
                     keywords = re.findall(r"dc:subject=(\w+)", path.read_text("utf-8"))
-                    assert set(keywords) <= {path.parent.name}
+                    assert moved or set(keywords) <= {path.parent.name}
 
     @stateful.invariant()
     def the_latest_answer_wins(self):

@@ -175,6 +175,17 @@ def test_a_new_sidecar_does_not_push_aside_the_last_one_with_a_rating():
         assert (found["Rating"], found["Subject"]) == (4, "dog")
 
 
+@pytest.mark.parametrize("link", [False, True])
+def test_the_latest_rating_follows_a_photo_there_and_back(link):
+    sort([photo("1.jpg", "van")], xmp=True, link=link)
+    for rating, old, new in ((3, "van", "volvo"), (5, "volvo", "van")):
+        exiftool(f"out/{old}/1.jpg.xmp", f"-Rating={rating}")
+        sort([photo("1.jpg", new)], xmp=True, link=link)
+        assert files().keys() == {f"{new}/1.jpg", f"{new}/1.jpg.xmp"}
+        found = exiftool(f"out/{new}/1.jpg.xmp")
+        assert (found["Rating"], found["Subject"]) == (rating, new)
+
+
 def test_a_broken_sidecar_is_named_and_left_alone_and_still_travels():
     write("pile/1.jpg.xmp", "<unclosed>")
     text = sort([photo("1.jpg", "cat"), photo("2.jpg", "cat")], xmp=True, complete=False)

@@ -149,6 +149,87 @@ def test_a_sidecar_that_the_user_made_stays_with_its_photo():
         assert files() == {"cat/a.xmp": b"mine"} | expected
 
 
+@pytest.mark.parametrize("tail", [".xmp", ".dng"])
+def test_an_edited_companion_moves_with_its_photo_there_and_back(tail):
+    write(f"pile/a{tail}")
+    sort([photo("a.jpg", "cat")])
+    for old, new in (("cat", "dog"), ("dog", "cat")):
+        write(f"out/{old}/a{tail}", f"rated in {old}")
+        sort([photo("a.jpg", new)])
+        assert files() == {f"{new}/a.jpg": b"a.jpg", f"{new}/a{tail}": f"rated in {old}".encode()}
+
+
+def test_a_number_that_the_users_own_sidecar_causes_is_explained():
+    sort([photo("a.jpg", "cat")])
+    write("out/cat/a.xmp", "first")
+    sort([photo("a.jpg", "dog")])
+    write("out/dog/a.xmp", "second")
+    assert "out/cat/a.xmp has no photo and does not fit a.jpg" in sort([photo("a.jpg", "cat")])
+    assert files() == {"cat/a.xmp": b"first", "cat/a (2).jpg": b"a.jpg", "cat/a (2).xmp": b"second"}
+
+
+@both_ways
+@pytest.mark.parametrize(("stem", "tails"), [("a", [".jpg"]), ("b", [".jpg", ".CR2", ".jpg.xmp"])])
+def test_a_photo_that_the_user_has_moved_stays_there_alone(link, stem, tails):
+    write("pile/a.CR2")
+    sort([photo("a.jpg", "van")], link=link, xmp=True)
+    Path("out/volvo").mkdir()
+    for tail in tails:
+        Path(f"out/van/a{tail}").rename(f"out/volvo/{stem}{tail}")
+    names = {f"volvo/{stem}{tail}" for tail in (".jpg", ".CR2", ".xmp", ".jpg.xmp", ".CR2.xmp")}
+    for label in ("van", "van", "audi", "volvo"):
+        photos = [photo("a.jpg", label)]
+        assert Outputs(folders=Path("out")).plan(photos, []).folders == {"volvo": 1}
+        text = sort(photos, link=link, xmp=True)
+        said = f"{stem}.jpg was moved here from van, though it is sorted as {label}. To make that"
+        assert files().keys() == names and (said in text) == (label != "volvo")
+    assert b"volvo" in files()[f"volvo/{stem}.jpg.xmp"]
+    Path(f"out/volvo/{stem}.jpg").unlink()
+    sort([photo("a.jpg", "audi")], link=link, xmp=True)
+    assert {name.partition("/")[0] for name in files()} == {"audi"}
+
+
+def test_a_photo_that_was_moved_and_rated_is_known_by_its_pixels():
+    picture(0, 0).save(write("pile/a.png"))
+    sort([photo("a.png", "van")])
+    Path("out/van/a.png").unlink()
+    picture(0, 0).save(write("out/volvo/a.png"), dpi=(9, 9))
+    assert "was moved here" in sort([photo("a.png", "van")]) and files().keys() == {"volvo/a.png"}
+
+
+@pytest.mark.parametrize("other", ["#recycle/a.jpg", "inbox/a.jpg"])
+def test_a_deleted_copy_is_not_found_in_a_bin_or_in_the_pile(other):
+    photos = [photo("inbox/b.jpg", "van", pile="out"), photo("a.jpg", "van")]
+    sort(photos)
+    Path("out/van/a.jpg").rename(write(f"out/{other}"))
+    assert "1 copied" in sort(photos) and "van/a.jpg" in files()
+
+
+def test_a_move_becomes_a_label_as_the_plan_says(command):
+    command(FIT)
+    line = "predict pile --model=m --folders=sorted"
+    command(line)
+    first, second = sorted(Path("sorted").glob("[!_.]*"))[:2]
+    moved = min(first.iterdir())
+    moved.rename(second / moved.name)
+    before = files("sorted")
+    assert "run anyway-jax fit on sorted" in command(line)[1] and files("sorted") == before
+    assert command("fit sorted --model=m")[0] == 0
+    status, text = command(line)
+    assert status == 0 and "was moved" not in text
+    assert list(Path("sorted").rglob(moved.name)) == [second / moved.name]
+
+
+@pytest.mark.parametrize("options", [{"folders": Path("out")}, {"xmp": True}])
+def test_a_photo_that_is_gone_is_named_and_is_no_failure(options):
+    photos, outputs = [photo("a.jpg", "cat"), photo("b.jpg", "cat")], Outputs(**options)
+    write("pile/a.dng"), Path("pile/a.jpg").unlink()
+    assert outputs.plan(photos, []).folders == ({"cat": 1} if outputs.folders else {})
+    lines, complete = outputs.write(photos, {}, [])
+    assert complete and "  pile/a.jpg: it is gone from the pile" in lines
+    assert "  pile/a.dng: its photo is gone" in lines
+
+
 def test_a_photo_does_not_take_over_the_companions_of_another():
     write("out/cat/a.xmp"), write("out/cat/b.png"), write("pile/b.dng")
     sort([photo(name, "cat") for name in ("a.jpg", "b.jpg", "c.jpg", "other/c.png")])
@@ -361,6 +442,16 @@ def test_files_of_format_1_follow_their_class_and_stay_real_files(link):
         sort([photo("a.jpg", label)], link=link)
         assert files().keys() == {f"{label}/a.{end}" for end in ("jpg", "dng", "xmp")}
         assert not links() and len(list(Path("out").glob("[a-z]*"))) == 1
+
+
+@pytest.mark.parametrize("label", ["cat", "dog"])
+def test_an_edited_raw_file_of_format_1_is_kept_with_its_one_photo(label):
+    write("pile/a.dng"), write("out/cat/a.dng", "edited")
+    shutil.copy2(photo("a.jpg", label).path, "out/cat")
+    format_1(files())
+    for _ in range(2):
+        assert "has your own changes, so pile/a.dng is not copied" in sort([photo("a.jpg", label)])
+        assert files() == {f"{label}/a.jpg": b"a.jpg", f"{label}/a.dng": b"edited"}
 
 
 @pytest.mark.parametrize("alone", [False, True])

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
+from anyway_jax.checksums import file_sha256
 from anyway_jax.datasets.decoding import has_further_pages
 from anyway_jax.datasets.given_images import ImageLike, open_given
 from anyway_jax.errors import InputError
@@ -29,8 +30,7 @@ def content_key(image: ImageLike, name: str) -> bytes:
 def file_key(path: Path, name: str) -> bytes:
     """The SHA-256 of a file."""
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return file_sha256(path)
     except (OSError, ValueError) as error:  # The latter for a name that no file can have.
         reason = str(getattr(error, "strerror", None) or error).lower()
         raise InputError(f"Cannot read the image {name}: {reason}.") from error

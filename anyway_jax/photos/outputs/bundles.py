@@ -44,7 +44,7 @@ class Home:
     Attributes:
         photo: Where its photo is, or was.
         files: It and its companions, by tail.
-        ours: The tails of the files that we wrote, and that nobody has edited.
+        ours: The tails of the files that we wrote and may take away.
         items: What those of the files that go on to the right folder should hold.
         fixed: Whether it is in the right folder with a file of the user's, and so keeps its name.
     """

@@ -10,7 +10,7 @@ from anyway_jax import atomic, locks
 from anyway_jax.errors import InputError
 from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
 from anyway_jax.photos.outputs.gathering import gather
-from anyway_jax.photos.outputs.plan import Part, Plan, listing
+from anyway_jax.photos.outputs.plan import Part, Plan
 from anyway_jax.photos.outputs.replacing import (
     CONTACT_SHEET,
     PREDICTIONS,
@@ -113,16 +113,13 @@ class Outputs:
                     lines.append(plan.sidecars.summary(done))
                 if plan.files and record:
                     lines.append(plan.files.summary(worker.fill_folders(record, plan.files.steps)))
-        problems = plan.problems + worker.problems
-        aside = [s.line for part in plan.parts for s in part.steps if s.action == "set aside"]
-        notes = {"Set aside": aside, "Staying": plan.staying, "Not written": problems}
-        notes |= {"Left out": plan.left_out[len(skipped) :]}
-        return [*(line for one in notes.items() for line in listing(*one)), *lines], not problems
+        plan.problems += worker.problems
+        return [*plan.notes(), *lines], not plan.problems
 
     def _plan(
         self, rows: Sequence[SortedPhoto], skipped: Sequence[str]
     ) -> tuple[Plan, Record | None]:
-        plan = Plan(documents=list(filter(None, (self.table, self.page))), left_out=list(skipped))
+        plan = Plan(documents=list(filter(None, (self.table, self.page))), skipped=list(skipped))
         record = read_record(self.folders) if self.folders else None
         if self.xmp:
             plan.sidecars = Part(title="Sidecars beside the photos", action="write")

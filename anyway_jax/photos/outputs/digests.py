@@ -6,6 +6,8 @@ import hashlib
 import stat
 from pathlib import Path
 
+from anyway_jax.checksums import file_sha256
+
 known: dict[str, tuple[str, str]] = {}
 """The status and the digest of each absolute path. A sorted folder's record keeps its share."""
 
@@ -19,8 +21,7 @@ def of_file(path: Path) -> str:
     """Follows links. Raises OSError for all but an ordinary file that can be read."""
     key, status = str(path.absolute()), _status(path)
     if known.get(key, ("", ""))[0] != status:
-        with path.open("rb") as file:
-            known[key] = status, hashlib.file_digest(file, "sha256").hexdigest()
+        known[key] = status, file_sha256(path).hex()
     return known[key][1]
 
 

@@ -23,6 +23,10 @@ def gather(plan: Plan, photos: Sequence[tuple[SortedPhoto, Path]]) -> Iterator[B
             try:
                 if digests.of_file(photo.path) != photo.key.hex():  # It may be another photo.
                     raise OSError(0, "The photo has changed. Start the command again")
+            except FileNotFoundError:
+                gone = dict.fromkeys(files.values(), "its photo is gone")
+                gone[photo.path] = "it is gone from the pile"
+                plan.left_out += [f"{path}: {why}" for path, why in gone.items()]
             except OSError as error:
                 plan.problems += [f"{path}: {error.strerror}." for path in files.values()]
             else:

@@ -24,6 +24,7 @@ class Homes:
 
     Attributes:
         bundles: The pile's, and one for each set that fits none of them.
+        moved: By digest, the names of the photos that the user has moved. They stay there.
     """
 
     def __init__(
@@ -40,6 +41,15 @@ class Homes:
             self._add(bundle)
         claims = self._claims()
         self._disown(claims)
+        self._complete(claims)
+        self.moved = {
+            digest: name
+            for name, digest in claims.items()
+            if record.files[name].moved_from and (record.root / name).exists()
+        }
+        for digest, name in self.moved.items():
+            for bundle in self._by_digest[digest]:
+                bundle.folder = (record.root / name).parent
         for name, digest in sorted(claims.items(), key=lambda claim: self._rank(*claim)):
             self._join(name, digest, link)
 
@@ -78,9 +88,9 @@ class Homes:
         # After a kill, both versions may be there, with one source.
         sources = {files[name].source for name in names}
         photos = [photo for photo in photos if photo.path.name in new or photo.source in sources]
-        pictures = {_picture(photo.path): photo.digest for photo in photos}
+        pictures = {picture_of(photo.path): photo.digest for photo in photos}
         seen = {photo.path.name for photo in photos}
-        found = {name: _picture(root / name) for name in names if called[name] in seen}
+        found = {name: picture_of(root / name) for name in names if called[name] in seen}
         return {name: pictures[one] for name, one in found.items() if one and one in pictures}
 
     def _disown(self, claims: dict[str, str]) -> None:
@@ -107,9 +117,20 @@ class Homes:
             if len(others) == len(doubts) and max(times(name)) > self._record.upgraded_from - 1:
                 continue
             for path in self._companions.of(root / name).values():
-                inner = path.relative_to(root).as_posix()
+                inner = self._record.name(path)
                 if inner in files and not files[inner].source:
                     files[inner] = dataclasses.replace(files[inner], kind="found")
+
+    def _complete(self, claims: dict[str, str]) -> None:
+        """A RAW file of format 1 has no digest. Unless it was edited, it has that of the pile's."""
+        files = self._record.files
+        for photo, digest in claims.items():
+            for tail, path in self._companions.of(self._record.root / photo).items():
+                name, alike = self._record.name(path), self._by_digest[digest]
+                theirs = [one.items[tail].digest for one in alike if tail in one.items]
+                if name in files and not files[name].digest and theirs:
+                    own = next((one for one in theirs if one == digests.at(path)), theirs[0])
+                    files[name] = dataclasses.replace(files[name], digest=own)
 
     def _rank(self, name: str, digest: str) -> tuple[bool, bool]:
         """Sets that can stay choose first."""
@@ -139,20 +160,24 @@ class Homes:
             self._by_digest[digest].append(own)
 
     def _home(self, name: str, bundle: Bundle) -> Home:
-        """The user's files go on with our photo, and stay behind with one of their own."""
+        """The user's files are copied on with our photo, and stay behind with one of their own.
+
+        A companion that we wrote moves on even if it was edited, or it would be an orphan here.
+        """
         photo = self._record.root / name
         files = {t: path for t, path in self._companions.of(photo).items() if os.path.lexists(path)}
-        names = {t: path.relative_to(self._record.root).as_posix() for t, path in files.items()}
+        names = {t: self._record.name(path) for t, path in files.items()}
         cut = {tail for tail in files if self._is_cut_short(names[tail], bundle.items.get(tail))}
         ours = {tail for tail in files if self._wrote(names[tail])} | cut
         stays, own = photo.parent == bundle.folder, photo.suffix.lower()
-        items = {}
+        items, goes_on = {}, not stays and (own in ours or own not in files)
         for tail, path in files.items():
-            if tail not in cut and (tail in ours or stays or own in ours or own not in files):
+            if tail not in cut and (tail in ours or stays or goes_on):
                 with contextlib.suppress(OSError):
                     retag = tail in ours or not stays
                     items[tail] = self._item(photo, tail, path, bundle, tail in ours, retag)
         fixed = stays and bool(files.keys() - ours)
+        ours |= {tail for tail in items if goes_on and self._began(names[tail])}
         return Home(photo=photo, files=files, ours=ours, items=items, fixed=fixed)
 
     def _item(
@@ -171,7 +196,7 @@ class Homes:
         )
         if not ours:
             return item
-        entry = self._record.files[path.relative_to(self._record.root).as_posix()]
+        entry = self._record.files[self._record.name(path)]
         kind, source = entry.kind, entry.source
         if path.is_symlink():
             source, own = str(path.resolve()), {one.source for one in bundle.items.values()}
@@ -181,10 +206,14 @@ class Homes:
         return dataclasses.replace(item, kind=kind, source=source, blank=blank, content=content)
 
     def _wrote(self, name: str) -> bool:
-        """A copy that a link of the pile leads to is part of the pile."""
-        path = self._record.root / name
-        in_pile = not path.is_symlink() and str(path.resolve()) in self._sources
-        return self._record.wrote(name) and not in_pile
+        is_link = (self._record.root / name).is_symlink()
+        return self._record.wrote(name) and (is_link or self._began(name))
+
+    def _began(self, name: str) -> bool:
+        """Whether it is our copy, edited or not. One that the pile links to is part of the pile."""
+        path, entry = self._record.root / name, self._record.files.get(name)
+        is_copy = entry is not None and entry.kind != "found" and not path.is_symlink()
+        return is_copy and str(path.resolve()) not in self._sources
 
     def _is_cut_short(self, name: str, whole: Item | None) -> bool:
         """Whether our copy is now empty or only the start of itself, as after a pulled cable."""
@@ -201,7 +230,7 @@ class Homes:
             return digests.of_bytes(file.read(size)) == digests.at(path)
 
 
-def _picture(path: Path) -> str:
+def picture_of(path: Path) -> str:
     """A digest of the pixels, however they are turned or mirrored; "" if there are none."""
     try:
         pixels = np.asarray(open_image(path, min_side=256))

@@ -59,7 +59,8 @@ class Plan:
         files: What happens in the sorted folders.
         folders: How many of the pile's photos each of those gets.
         staying: Files there that are not as the sorting would have them, and why.
-        left_out: Files of the pile that go nowhere, and why.
+        skipped: Files of the pile that are no photos, or could not be read as such.
+        left_out: Its other files that go nowhere, and why.
         problems: Files that cannot be read or written.
     """
 
@@ -68,6 +69,7 @@ class Plan:
     files: Part | None = None
     folders: dict[str, int] = dataclasses.field(default_factory=dict)
     staying: list[str] = dataclasses.field(default_factory=list)
+    skipped: list[str] = dataclasses.field(default_factory=list)
     left_out: list[str] = dataclasses.field(default_factory=list)
     problems: list[str] = dataclasses.field(default_factory=list)
 
@@ -77,29 +79,35 @@ class Plan:
 
     def as_json(self) -> dict[str, Any]:
         """For the page. Two plans have the same `id` if they show the same."""
-        steps = [step for part in self.parts for step in part.steps]
-        sections = {
-            title: [step.line for step in steps if step.action == action]
-            for action, (title, _) in _ACTIONS.items()
-        }
-        sections |= {"Staying": self.staying, "Left out": self.left_out}
-        sections |= {"Cannot be written": self.problems}
+        titles = {action: title for action, (title, _) in _ACTIONS.items()}
         shown = {
             "summary": [f"To write: {path}." for path in self.documents]
             + [part.summary() for part in self.parts],
             "folders": self.folders,
-            "sections": [{"title": k, "lines": lines} for k, lines in sections.items() if lines],
+            "sections": self._sections(titles, self.skipped, "Cannot be written"),
         }
         return {"id": digests.of_bytes(json.dumps(shown).encode()), **shown}
 
     def lines(self) -> list[str]:
         """For a terminal."""
         shown = self.as_json()
-        listed = [line for section in shown["sections"] for line in listing(**section)]
-        return [*listed, *shown["summary"], "Nothing was written."]
+        return [*_listing(shown["sections"]), *shown["summary"], "Nothing was written."]
+
+    def notes(self) -> list[str]:
+        """What is still worth reading once the plan is carried out."""
+        return list(_listing(self._sections({"set aside": "Set aside"}, [], "Not written")))
+
+    def _sections(
+        self, titles: dict[str, str], skipped: list[str], failed: str
+    ) -> list[dict[str, Any]]:
+        steps = [step for part in self.parts for step in part.steps]
+        sections = {t: [s.line for s in steps if s.action == one] for one, t in titles.items()}
+        sections |= {"Staying": self.staying, "Left out": skipped + self.left_out}
+        sections |= {failed: self.problems}
+        return [{"title": title, "lines": lines} for title, lines in sections.items() if lines]
 
 
-def listing(title: str, lines: Sequence[str]) -> Iterator[str]:
-    """A heading with the count, and the lines under it."""
-    if lines:
-        yield from (f"{title} ({len(lines):,}):", *(f"  {line}" for line in lines), "")
+def _listing(sections: list[dict[str, Any]]) -> Iterator[str]:
+    for section in sections:
+        yield f"{section['title']} ({len(section['lines']):,}):"
+        yield from (*(f"  {line}" for line in section["lines"]), "")

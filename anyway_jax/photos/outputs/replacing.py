@@ -1,12 +1,12 @@
 """Checking, before long work, that an output can be written and would destroy nothing."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from anyway_jax import atomic
+from anyway_jax.checksums import file_sha256
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
@@ -67,7 +67,7 @@ def require_replaceable(purpose: str, path: Path, spent: Collection[bytes] = ())
     if path.exists() and not path.is_file():
         raise _refusal(purpose, path, "is not an ordinary file")
     if path.exists() and path.stat().st_size and not _IS_EARLIER[purpose](path):
-        if purpose == PREDICTIONS and hashlib.sha256(path.read_bytes()).digest() in spent:
+        if purpose == PREDICTIONS and file_sha256(path) in spent:
             return
         raise _refusal(purpose, path, f"holds {_contents(path)}, which would be lost")
 

@@ -16,6 +16,7 @@ from anyway_jax.photos.outputs.bundles import Bundle, Home, Item
 from anyway_jax.photos.outputs.companions import Companions, folded
 from anyway_jax.photos.outputs.gathering import gather
 from anyway_jax.photos.outputs.homes import Homes
+from anyway_jax.photos.outputs.moves import follow_moves
 from anyway_jax.photos.outputs.naming import UNKNOWN, Names, folders_of
 from anyway_jax.photos.outputs.plan import Part, Plan
 from anyway_jax.photos.outputs.sorted_record import Entry, Record
@@ -32,14 +33,28 @@ def plan_folders(plan: Plan, record: Record, photos: Sequence[SortedPhoto], *, l
     """Adds the folders to the plan, and to the record in memory what needs no step."""
     root, companions = record.root, Companions()
     plan.files = Part(title=f"Files in {root}", action="link" if link else "copy")
+    follow_moves(record, companions)
     pairs = list(_outside(plan, record, zip(photos, folders_of(root, photos), strict=True)))
-    counts = collections.Counter(folder.relative_to(root).as_posix() for _, folder in pairs)
+    pile = list(gather(plan, pairs))
+    verdicts = [(bundle.photo.digest, record.name(bundle.folder)) for bundle in pile]
+    homes, counts = Homes(record, pile, companions, link=link), collections.Counter[str]()
+    for digest, verdict in verdicts:
+        folder = homes.moved.get(digest, "").rpartition("/")[0] or verdict
+        counts[folder] += 1
+        if folder != verdict:
+            plan.staying.append(_moved(record, homes.moved[digest], verdict))
     plan.folders = dict(sorted(counts.items()))
-    bundles = Homes(record, gather(plan, pairs), companions, link=link).bundles
-    names = Names(record, companions)
+    bundles, names = homes.bundles, Names(record, companions)
     kept = {bundle: names.keep(bundle) for bundle in bundles}
     places = {bundle: kept[bundle] or names.choose(bundle) for bundle in bundles}
     _Difference(plan, plan.files, record, companions, places, link).add_steps()
+
+
+def _moved(record: Record, name: str, verdict: str) -> str:
+    seen = f"{record.root / name} was moved here from {record.files[name].moved_from}"
+    label = f"To make that a label, run anyway-jax fit on {record.root} with your model. "
+    advice = label * (not name.startswith(f"{UNKNOWN}/")) + "To have it sorted anew, delete it"
+    return f"{seen}, though it is sorted as {verdict}. {advice}"
 
 
 def _outside(
@@ -88,6 +103,13 @@ class _Difference:
             for tail, path in paths.items():
                 if path not in self._puts:
                     self._puts[path] = self._put(bundle, tail, leaving.get(tail))
+            own, given = bundle.folder / bundle.photo.called[1], paths[bundle.tail]
+            if self._puts[given] and own not in self._wanted and not os.path.lexists(own):
+                self._plan.staying += [
+                    f"{other} has no photo and does not fit {own.name}, which becomes {given.name}"
+                    for other in self._companions.of(own).values()
+                    if other != own and other not in self._removals
+                ]
             self._plan.staying += [
                 f"{theirs} has your own changes, so {path} is not copied"
                 for path, theirs in bundle.passed_over
@@ -156,7 +178,7 @@ class _Difference:
         """None if the file is right."""
         item, paths = bundle.items[tail], self._places[bundle]
         path, files = paths[tail], self._record.files
-        name, state = path.relative_to(self._record.root).as_posix(), state_of(path)
+        name, state = self._record.name(path), state_of(path)
         links = self._link and item.kind == "link"
         kind = "copy" if item.kind == "link" and not links else item.kind
         entry = Entry(kind, item.digest, item.source)

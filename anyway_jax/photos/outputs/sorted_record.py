@@ -29,11 +29,13 @@ class Entry:
             `carried` along from another folder; or the user's own photo, `found` in its place.
         digest: Of its content then.
         source: The file of the pile, or "" if that is not known.
+        moved_from: The folder that the user has moved this photo out of, if any.
     """
 
     kind: Kind
     digest: str
     source: str
+    moved_from: str = ""
 
 
 def scratch_of(path: Path) -> Path:
@@ -61,6 +63,10 @@ class Record:
     pending: dict[str, Entry | None] = dataclasses.field(default_factory=dict)
     started: bool = False
     upgraded_from: float = 0.0
+
+    def name(self, path: Path) -> str:
+        """Of a file below the root."""
+        return path.relative_to(self.root).as_posix()
 
     def settle(self) -> None:
         """Enters the pending steps that were done."""

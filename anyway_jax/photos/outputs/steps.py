@@ -78,7 +78,7 @@ class Worker:
     def fill_folders(self, record: Record, steps: Sequence[Step]) -> list[Step]:
         """Records the intent, acts, and records what came of it. Returns the steps done."""
         root, done = record.root, []
-        names = {step.path.relative_to(root).as_posix(): step for step in steps}
+        names = {record.name(step.path): step for step in steps}
         _sweep(record)
         record.pending = {name: step.entry for name, step in names.items()}
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
