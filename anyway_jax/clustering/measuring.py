@@ -121,7 +121,7 @@ def _looks(start: Clusters, points: Points, prior: Prior | None, class_mean_only
     real &= jnp.isfinite(classmates) & (classmates > _SAME * spread)  # A copy would vouch for it.
     unit = _quantile(classmates, real, 0.5)
     real &= start.counts[sample.labels] > 2  # Of two, the one that is left in is the mean.
-    far_apart = jnp.maximum(2.5 * unit, (unit + spread) / 2)
+    far_apart = jnp.maximum(2 * unit, (unit + spread) / 2)
     typical = replace(start, means=start.means.at[: start.way].set(_typical(start, points)))
     sharing = _SHARING[0] * jnp.minimum(unit, spread)
 
