@@ -139,8 +139,11 @@ def _learner(case: Case) -> Learner:
         return pretraining(encoder, loss="linear")
     if case.method == "maml":
         return maml(
+            encoder,
+            outputs=case.outputs,
+            inner_steps=case.inner_steps,
+            inner_rate=cases.INNER_RATE,
             transductive=True,  # as its peers are
-            encoder, outputs=case.outputs, inner_steps=case.inner_steps, inner_rate=cases.INNER_RATE
         )
     if case.method == "bande":
         variances = {"variance": cases.VARIANCE, "unlabelled_variance": cases.VARIANCE}
