@@ -65,7 +65,7 @@ def test_a_run_folder_holds_what_the_docs_promise(tiny_run):
     np.testing.assert_array_equal(
         stored["params/head/kernel"], variables["params"]["head"]["kernel"]
     )
-    assert learner.transductive
+    assert not learner.transductive
 
 
 def test_a_longer_run_continues_exactly_past_a_half_written_and_a_damaged_checkpoint(
