@@ -41,10 +41,15 @@ class Pile:
     @functools.cached_property
     def rows(self) -> dict[bytes, list[int]]:
         """The rows of each content. Copies of a photo share its label."""
-        found = collections.defaultdict(list)
-        for row, key in enumerate(self.keys):
-            found[key].append(row)
-        return dict(found)
+        return rows_by(self.keys)
+
+
+def rows_by(keys: list[bytes]) -> dict[bytes, list[int]]:
+    """The rows in which each key stands."""
+    found = collections.defaultdict(list)
+    for row, key in enumerate(keys):
+        found[key].append(row)
+    return dict(found)
 
 
 def embed_pile(encoder: Encoder, found: Found, boxes: Boxes) -> Pile:

@@ -1,6 +1,5 @@
 """How the pile is sorted under some answers."""
 
-import collections
 import dataclasses
 import functools
 
@@ -13,7 +12,7 @@ from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
 from anyway_jax.photos.model.suggestions import Advice, Mask, advise
 from anyway_jax.photos.model.training import PhotoModel
 from anyway_jax.photos.model.tree import Tree, halves
-from anyway_jax.photos.pile import Pile
+from anyway_jax.photos.pile import Pile, rows_by
 
 _QUESTIONS, _SEEN_IN_SPLIT = 40, 1000
 
@@ -66,10 +65,7 @@ class Sorting:
     @functools.cached_property
     def rows(self) -> dict[bytes, list[int]]:
         """Each photo's rows."""
-        found = collections.defaultdict(list)
-        for row, photo in enumerate(self.photos):
-            found[photo].append(row)
-        return dict(found)
+        return rows_by(self.photos)
 
     @functools.cached_property
     def labels(self) -> Numbers:
