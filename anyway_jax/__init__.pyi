@@ -18,36 +18,36 @@ from .episodes.sampling import sample_episode
 from .episodes.shape import EpisodeShape
 from .episodes.sources import EpisodeSource
 from .errors import InputError, RunError
-from .experiment.config import make_config
-from .experiment.evaluating import evaluate
-from .experiment.loading import Model, load, save
-from .experiment.presets import load_config
-from .experiment.training import Outcome, train
-from .learners.baselines.graph_network import graph_network
-from .learners.baselines.memory_network import memory_network
-from .learners.baselines.supervised import supervised
-from .learners.gradient.inner_loop import StepRule, inner_loop
-from .learners.gradient.maml import maml
-from .learners.gradient.reptile import reptile
-from .learners.heads.bande import bande, bande_head
-from .learners.heads.cosine import cosine, cosine_head
-from .learners.heads.from_logits import make_head
-from .learners.heads.laplacian_shot import laplacian_shot_head
-from .learners.heads.lda import lda_head
-from .learners.heads.looks import looks_head
-from .learners.heads.memories import with_semantic_memory
-from .learners.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
-from .learners.heads.protonet import protonet, protonet_head
-from .learners.heads.pt_map import pt_map_head
-from .learners.heads.refined import refined_head
-from .learners.heads.ridge import ridge_head
-from .learners.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
-from .learners.heads.tim import tim_head
-from .learners.learner import Aux, Learner, Prediction, Spec
-from .learners.metric import metric_learner
-from .learners.pretraining import pretraining
+from .methods.baselines.graph_network import graph_network
+from .methods.baselines.memory_network import memory_network
+from .methods.baselines.supervised import supervised
+from .methods.gradient.inner_loop import StepRule, inner_loop
+from .methods.gradient.maml import maml
+from .methods.gradient.reptile import reptile
+from .methods.heads.bande import bande, bande_head
+from .methods.heads.cosine import cosine, cosine_head
+from .methods.heads.from_logits import make_head
+from .methods.heads.laplacian_shot import laplacian_shot_head
+from .methods.heads.lda import lda_head
+from .methods.heads.looks import looks_head
+from .methods.heads.memories import with_semantic_memory
+from .methods.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
+from .methods.heads.protonet import protonet, protonet_head
+from .methods.heads.pt_map import pt_map_head
+from .methods.heads.refined import refined_head
+from .methods.heads.ridge import ridge_head
+from .methods.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
+from .methods.heads.tim import tim_head
+from .methods.learner import Aux, Learner, Prediction, Spec
+from .methods.metric import metric_learner
+from .methods.pretraining import pretraining
 from .photos.classifier import FewShotClassifier
-from .reporting.writing import report
+from .reports.writing import report
+from .runs.config import make_config
+from .runs.evaluating import evaluate
+from .runs.loading import Model, load, save
+from .runs.presets import load_config
+from .runs.training import Outcome, train
 
 __all__ = [
     "MLP",

@@ -10,7 +10,7 @@ import numpy as np
 
 from anyway_jax.episodes.building import make_episode, make_support
 from anyway_jax.episodes.episode import Episode, map_examples
-from anyway_jax.learners.learner import Learner, Prediction, Spec, Variables
+from anyway_jax.methods.learner import Learner, Prediction, Spec, Variables
 
 __all__ = ["check_learner"]
 

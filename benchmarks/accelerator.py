@@ -28,7 +28,7 @@ from typing import Any
 from speed_cases import CASES, Case
 
 from anyway_jax import atomic
-from anyway_jax.experiment.factories import BUILT_IN
+from anyway_jax.runs.factories import BUILT_IN
 
 Result = dict[str, Any]
 _SECONDS_TO_SAVE, _SECONDS_TO_WAIT = 30, 120

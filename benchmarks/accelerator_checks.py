@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import anyway_jax
-from anyway_jax.experiment.factories import BUILT_IN, find_factory
+from anyway_jax.runs.factories import BUILT_IN, find_factory
 
 SHAPE = (16, 16, 3)
 SETTINGS: dict[str, dict[str, Any]] = {

@@ -19,12 +19,12 @@ from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
 from anyway_jax.evaluation.protocols import episodic
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.learners.gradient.assignments import draw_assignments
-from anyway_jax.learners.gradient.maml import maml
-from anyway_jax.learners.heads.bande import bande
-from anyway_jax.learners.heads.protonet import protonet
-from anyway_jax.learners.learner import Learner, Spec
-from anyway_jax.learners.pretraining import pretraining
+from anyway_jax.methods.gradient.assignments import draw_assignments
+from anyway_jax.methods.gradient.maml import maml
+from anyway_jax.methods.heads.bande import bande
+from anyway_jax.methods.heads.protonet import protonet
+from anyway_jax.methods.learner import Learner, Spec
+from anyway_jax.methods.pretraining import pretraining
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.state import initial_state

@@ -14,7 +14,7 @@ from anyway_jax.configs import _any_way_paper as paper
 from anyway_jax.configs import _photos as photos
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 ANY_WAY: Piece = {
     "learner": {"name": "maml", "outputs": 30, "inner_steps": 1, "inner_rate": 0.5},

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 BANDE: Piece = {
     "learner": {"name": "bande", "alpha": 0.1, "variance": 5.0, "unlabelled_variance": 5.0},

@@ -11,7 +11,7 @@ docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 PRESETS = rivals.presets({"step_rule.name": "boil"}, any_way_rate=10.0, fixed_way_rate=10.0)
 

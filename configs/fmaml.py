@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _any_way_paper as paper
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, way_suffix
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 
 def fixed_way(way: int) -> Piece:

@@ -11,7 +11,7 @@ docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 PRESETS = rivals.presets(
     {"step_rule": {"name": "layer_rates", "steps": 2}, "learner.inner_steps": 2}

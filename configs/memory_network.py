@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
 from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 MEMORY: Piece = {
     "learner.name": "memory_network",

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _photos as photos
 from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 PRETRAIN: Piece = {
     "learner.name": "pretraining",

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from anyway_jax.configs import _any_way_paper as any_way_paper
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 PROTONET: Piece = {"learner.name": "protonet"}
 AS_IN_ANY_WAY_PAPER: Piece = {"learner.temperature": 1.0, "eval.ways": (5, 10)}

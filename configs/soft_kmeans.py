@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 SOFT_KMEANS: Piece = {
     "learner": {"name": "soft_kmeans", "variance": 1.0, "distractor_variance": 100.0}

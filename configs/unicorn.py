@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.experiment.presets import choose_preset
+from anyway_jax.runs.presets import choose_preset
 
 UNICORN: Piece = {"learner": {"outputs": 1, "first_order": True, "temperature": 0.5}}
 

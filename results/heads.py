@@ -23,7 +23,7 @@ import anyway_jax
 from anyway_jax import atomic, evaluation
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.evaluation.evaluator import Evaluator
-from anyway_jax.experiment.factories import find_factory
+from anyway_jax.runs.factories import find_factory
 
 MODEL = "variadic-mini-imagenet"
 EPISODES, TUNING_EPISODES, META_DATASET_EPISODES, TIMED_EPISODES = 2000, 400, 600, 10_000

@@ -21,9 +21,9 @@ import anyway_jax
 from anyway_jax import atomic
 from anyway_jax.episodes.episode import map_examples
 from anyway_jax.evaluation.evaluator import draw_blocks
-from anyway_jax.experiment.building import build_learner
-from anyway_jax.experiment.config import complete, settings_from
-from anyway_jax.experiment.warm_start import warm_started
+from anyway_jax.runs.building import build_learner
+from anyway_jax.runs.config import complete, settings_from
+from anyway_jax.runs.warm_start import warm_started
 from anyway_jax.training.state import initial_state
 
 EPISODES, SHAPE = 40, anyway_jax.EpisodeShape(way=5, shot=1, queries=4)

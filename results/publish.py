@@ -20,9 +20,9 @@ from plan import MAML
 
 import anyway_jax
 from anyway_jax import atomic
-from anyway_jax.reporting import plots
-from anyway_jax.reporting.episode_picture import episode_picture
-from anyway_jax.reporting.writing import as_png
+from anyway_jax.reports import plots
+from anyway_jax.reports.episode_picture import episode_picture
+from anyway_jax.reports.writing import as_png
 
 ROOT = Path(__file__).parents[1]
 PICTURES = ROOT / "docs" / "pictures"

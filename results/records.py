@@ -8,9 +8,9 @@ import numpy as np
 from plan import RECORDS, SHIPPED
 from tabulate import tabulate
 
-from anyway_jax.reporting.comparison import Cell, cells_of, paired
-from anyway_jax.reporting.runs import Variant, find_runs, group_by_seed
-from anyway_jax.reporting.tables import figure
+from anyway_jax.reports.comparison import Cell, cells_of, paired
+from anyway_jax.reports.runs import Variant, find_runs, group_by_seed
+from anyway_jax.reports.tables import figure
 
 NOT_RUN = "not run"
 _PLAIN = {"protocol": "episodic", "way": 5, "shot": 1, "unlabelled": 0, "subclasses": 0}

@@ -20,9 +20,9 @@ from plan import PLAN, RECORDS, SHIPPED, UNFINISHED
 from anyway_jax import atomic
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.cli.failures import status_of
-from anyway_jax.experiment.results import read_results
-from anyway_jax.experiment.tables import print_results
 from anyway_jax.reproducing.jobs import Job
+from anyway_jax.runs.results import read_results
+from anyway_jax.runs.tables import print_results
 
 
 def main() -> int:

@@ -17,10 +17,10 @@ from plan import (
 )
 from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
 
-from anyway_jax.reporting.comparison import Cell
-from anyway_jax.reporting.printed import BANDE_CIFAR, BANDE_TABLE3
-from anyway_jax.reporting.published import best_published, published_for
-from anyway_jax.reporting.tables import as_published
+from anyway_jax.reports.comparison import Cell
+from anyway_jax.reports.printed import BANDE_CIFAR, BANDE_TABLE3
+from anyway_jax.reports.published import best_published, published_for
+from anyway_jax.reports.tables import as_published
 
 _SEMI: dict[str, Any] = {"unlabelled": 5}
 _ALL: dict[str, Any] = {"protocol": "all_classes", "way": 1692, "shot": 10}

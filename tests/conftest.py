@@ -53,7 +53,7 @@ def _private_folders(tmp_path_factory):
         patch.setenv("ANYWAY_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("ANYWAY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         # Tests, and the processes that they start, share what they compile.
-        compiled = str(tmp_path_factory.mktemp("compiled"))
+        compiled = os.environ.get("ANYWAY_TEST_CACHE") or str(tmp_path_factory.mktemp("compiled"))
         for name, value in (
             ("compilation_cache_dir", compiled),
             ("persistent_cache_min_compile_time_secs", 0.1),

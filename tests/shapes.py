@@ -69,7 +69,7 @@ def main():
     jaxtyping.install_import_hook("anyway_jax", "tests.shapes.checked")
     import anyway_jax as aj
     from anyway_jax.encoders.calling import encode_batch, init_encoder
-    from anyway_jax.experiment.factories import BUILT_IN, find_factory
+    from anyway_jax.runs.factories import BUILT_IN, find_factory
     from tests import tiny
 
     pool = aj.make_pool(*tiny.arrays(classes=8, size=12))

@@ -18,7 +18,7 @@ from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation import evaluator
 from anyway_jax.evaluation.protocols import episodic, measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.learners.learner import layout_of
+from anyway_jax.methods.learner import layout_of
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.state import TrainState
 from anyway_jax.training.stepper import Execution, Stepper

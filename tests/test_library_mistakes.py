@@ -10,7 +10,7 @@ from flax import nnx
 
 import anyway_jax
 from anyway_jax import InputError, evaluation
-from anyway_jax.learners.scoring import from_logits
+from anyway_jax.methods.scoring import from_logits
 from tests import tiny
 
 KEY, SPEC = jax.random.key(0), anyway_jax.Spec(input_shape=tiny.SHAPE)

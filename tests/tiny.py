@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import anyway_jax
-from anyway_jax.experiment.factories import BUILT_IN, find_factory
+from anyway_jax.runs.factories import BUILT_IN, find_factory
 from anyway_jax.training.metrics_log import read_metrics
 
 SHAPE = (4, 4, 1)

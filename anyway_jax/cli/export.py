@@ -9,8 +9,8 @@ from absl import flags as absl_flags
 from anyway_jax import atomic
 from anyway_jax.cli.train import split_overrides
 from anyway_jax.errors import InputError
-from anyway_jax.experiment.exporting import export_classifier, export_encoder, require_replaceable
-from anyway_jax.experiment.loading import load
+from anyway_jax.runs.exporting import export_classifier, export_encoder, require_replaceable
+from anyway_jax.runs.loading import load
 
 SUMMARY = """Writes a model as StableHLO, to run without this package.
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from absl import flags as absl_flags
 
 from anyway_jax.errors import InputError
-from anyway_jax.reporting.writing import PAGE, report
+from anyway_jax.reports.writing import PAGE, report
 
 SUMMARY = "Compares runs in Markdown, CSV and LaTeX tables, and in plots."
 USAGE = "anyway-jax report RUN... --out=DIR [--reference=RUN] [--noepisodes]"

@@ -7,10 +7,10 @@ from absl import flags as absl_flags
 from anyway_jax import datasets, parallel
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import presets, results
-from anyway_jax.experiment.config import Typed
-from anyway_jax.experiment.tables import print_results
-from anyway_jax.experiment.training import train
+from anyway_jax.runs import presets, results
+from anyway_jax.runs.config import Typed
+from anyway_jax.runs.tables import print_results
+from anyway_jax.runs.training import train
 
 SUMMARY = (
     "Trains a model, tests its best weights once, and prints the result. Run it again to resume."

@@ -20,7 +20,7 @@ from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import RunError, require_at_least
 from anyway_jax.evaluation.running import Embeddings, TaskRunner
-from anyway_jax.learners.learner import Learner, Prediction, Variables, for_ways
+from anyway_jax.methods.learner import Learner, Prediction, Variables, for_ways
 from anyway_jax.progress import progress
 
 Measure = Callable[[Prediction, Episode], dict[str, Array]]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from anyway_jax.episodes.episode import Episode
-from anyway_jax.learners.learner import Prediction
+from anyway_jax.methods.learner import Prediction
 
 NO_CLASS = -1
 _MOST_CONFUSIONS = 1000

@@ -16,8 +16,8 @@ from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.evaluator import Evaluator
 from anyway_jax.evaluation.per_class import answers, per_class
-from anyway_jax.learners.learner import Prediction
-from anyway_jax.learners.scoring import accuracy, masked_mean
+from anyway_jax.methods.learner import Prediction
+from anyway_jax.methods.scoring import accuracy, masked_mean
 
 
 def mean_and_ci95(scores: ArrayLike) -> tuple[float, float | None]:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from anyway_jax import memory, parallel
 from anyway_jax.compiling import compiled
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.learners.learner import Variables
+from anyway_jax.methods.learner import Variables
 
 
 class TaskRunner:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from anyway_jax.reporting import printed
+from anyway_jax.reports import printed
 from anyway_jax.reproducing.layout import Entry, Layout, Line
 
 Pair = tuple[str, str]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from anyway_jax.reporting import printed
+from anyway_jax.reports import printed
 from anyway_jax.reproducing.any_way import Pair, cell, tested
 from anyway_jax.reproducing.layout import EARLY, Claim, Entry, Scoreboard
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anyway_jax.reporting import printed
+from anyway_jax.reports import printed
 from anyway_jax.reproducing.layout import Entry, Layout, Line, test_of
 
 _WAYS, _SHOTS = (5, 10, 20, 50, 100, 200), (1, 2, 5, 10, 20, 50)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from anyway_jax.reporting import printed
+from anyway_jax.reports import printed
 from anyway_jax.reproducing import bande
 from anyway_jax.reproducing.layout import Claim, Entry, Layout, Scoreboard
 

@@ -14,10 +14,10 @@ from anyway_jax.datasets.loading import example_shape
 from anyway_jax.encoders.calling import encode_each, init_encoder
 from anyway_jax.encoders.kernels.convolution import plain_convolutions
 from anyway_jax.episodes.shape import EpisodeShape
-from anyway_jax.experiment import building
-from anyway_jax.experiment.config import Flat, settings_from
-from anyway_jax.experiment.settings import Settings
 from anyway_jax.reproducing.jobs import Job
+from anyway_jax.runs import building
+from anyway_jax.runs.config import Flat, settings_from
+from anyway_jax.runs.settings import Settings
 
 _SHARE = 0.55
 """Of the rate of large matrix products, what training reaches in docs/performance.md."""

@@ -13,16 +13,16 @@ import jax
 
 from anyway_jax import atomic
 from anyway_jax.datasets.loading import whereabouts
-from anyway_jax.experiment import results, run_folder
-from anyway_jax.experiment.config import PRETRAIN, Flat, complete, settings_from
-from anyway_jax.experiment.data import evaluation_data, load_split, load_splits, members
-from anyway_jax.experiment.evaluating import evaluate
-from anyway_jax.experiment.presets import load_config
-from anyway_jax.experiment.training import train
-from anyway_jax.experiment.warm_start import start_fingerprint
-from anyway_jax.experiment.weights import read_weights
 from anyway_jax.progress import notice
 from anyway_jax.reproducing.layout import Changes
+from anyway_jax.runs import results, run_folder
+from anyway_jax.runs.config import PRETRAIN, Flat, complete, settings_from
+from anyway_jax.runs.data import evaluation_data, load_split, load_splits, members
+from anyway_jax.runs.evaluating import evaluate
+from anyway_jax.runs.presets import load_config
+from anyway_jax.runs.training import train
+from anyway_jax.runs.warm_start import start_fingerprint
+from anyway_jax.runs.weights import read_weights
 from anyway_jax.training.metrics_log import read_metrics
 
 

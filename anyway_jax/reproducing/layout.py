@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from anyway_jax.experiment.config import flattened
-from anyway_jax.experiment.presets import load_config
+from anyway_jax.runs.config import flattened
+from anyway_jax.runs.presets import load_config
 
 Changes = Mapping[str, Any]
 

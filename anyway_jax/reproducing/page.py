@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
-from anyway_jax.reporting.writing import as_png
+from anyway_jax.reports.writing import as_png
 from anyway_jax.reproducing import verdicts
 from anyway_jax.reproducing.jobs import Job
 from anyway_jax.reproducing.layout import Entry, Layout, Scoreboard

@@ -9,14 +9,14 @@ from typing import Any
 import jax
 
 from anyway_jax import atomic
-from anyway_jax.experiment import run_folder
-from anyway_jax.experiment.config import Flat, complete
-from anyway_jax.experiment.derived import with_derived
-from anyway_jax.experiment.presets import load_config
-from anyway_jax.experiment.results import Results, render
-from anyway_jax.experiment.stored_json import read_json, write_json
 from anyway_jax.reproducing.jobs import Job
 from anyway_jax.reproducing.layout import Changes
+from anyway_jax.runs import run_folder
+from anyway_jax.runs.config import Flat, complete
+from anyway_jax.runs.derived import with_derived
+from anyway_jax.runs.presets import load_config
+from anyway_jax.runs.results import Results, render
+from anyway_jax.runs.stored_json import read_json, write_json
 
 FORMAT = 1
 FOLDER = Path(__file__).parent / "records"

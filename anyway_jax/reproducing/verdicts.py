@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from anyway_jax.evaluation.protocols import Result
-from anyway_jax.reporting.comparison import difference, interval, seed_interval
+from anyway_jax.reports.comparison import difference, interval, seed_interval
 from anyway_jax.reproducing.layout import Claim, Entry
 from anyway_jax.reproducing.lookup import Lookup
 

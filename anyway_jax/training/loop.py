@@ -14,7 +14,7 @@ import numpy as np
 
 from anyway_jax import parallel
 from anyway_jax.errors import RunError
-from anyway_jax.learners.learner import Variables
+from anyway_jax.methods.learner import Variables
 from anyway_jax.progress import Advance, notice, progress
 from anyway_jax.training.checkpoints import Best, Checkpoints, Snapshot, first_snapshot
 from anyway_jax.training.metrics_log import MetricsLog

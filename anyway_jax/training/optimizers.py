@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from anyway_jax.encoders.batch_norm import is_unset
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
-from anyway_jax.learners.learner import Learner, Variables
+from anyway_jax.methods.learner import Learner, Variables
 from anyway_jax.training import named_arrays
 
 

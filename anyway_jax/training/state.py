@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
-from anyway_jax.learners.learner import Learner, Spec, Variables
+from anyway_jax.methods.learner import Learner, Spec, Variables
 from anyway_jax.records import record
 
 RUNNING, NON_FINITE, OVERFLOW = range(3)

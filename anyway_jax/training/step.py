@@ -13,7 +13,7 @@ from jaxtyping import Array, Int
 from anyway_jax import parallel
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.sampling import Draft
-from anyway_jax.learners.learner import Aux, Learner, for_ways
+from anyway_jax.methods.learner import Aux, Learner, for_ways
 from anyway_jax.records import record
 from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState

@@ -19,7 +19,7 @@ from anyway_jax.episodes.drawing import draw_episode
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
 from anyway_jax.errors import InputError, RunError, require_at_least
-from anyway_jax.learners.learner import Learner
+from anyway_jax.methods.learner import Learner
 from anyway_jax.progress import notice
 from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState

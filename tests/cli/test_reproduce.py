@@ -12,11 +12,11 @@ import pytest
 
 import anyway_jax
 from anyway_jax import InputError, cli
-from anyway_jax.experiment.results import read_results
 from anyway_jax.reproducing import page, plan, recorded
 from anyway_jax.reproducing.jobs import Job
 from anyway_jax.reproducing.layout import Entry, Layout
 from anyway_jax.reproducing.lookup import Found, row_for
+from anyway_jax.runs.results import read_results
 from tests import tiny
 
 DOCS = Path(__file__).parents[2] / "docs" / "claims"

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import anyway_jax as aj
 from anyway_jax.clustering import crp, dp_means
-from anyway_jax.experiment.factories import BUILT_IN, find_factory
+from anyway_jax.runs.factories import BUILT_IN, find_factory
 
 KEY, ROWS = jax.random.key(0), 120
 scales = st.sampled_from([1e-4, 0.01, 1.0, 100.0, 1e4])

@@ -8,9 +8,9 @@ import pytest
 
 import anyway_jax
 from anyway_jax import InputError
-from anyway_jax.experiment.data import load_split as load_pool
-from anyway_jax.experiment.factories import code_keys, mixed_names
-from anyway_jax.experiment.settings import Data
+from anyway_jax.runs.data import load_split as load_pool
+from anyway_jax.runs.factories import code_keys, mixed_names
+from anyway_jax.runs.settings import Data
 from tests import tiny
 
 SPLITS = ("train", "val", "test")

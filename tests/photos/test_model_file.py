@@ -7,13 +7,13 @@ import safetensors
 import safetensors.numpy
 
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import run_folder
-from anyway_jax.experiment.building import build_learner
-from anyway_jax.experiment.config import complete, settings_from
-from anyway_jax.experiment.weights import Weights, write_weights
-from anyway_jax.learners.learner import Spec
+from anyway_jax.methods.learner import Spec
 from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.embedding import encoder
+from anyway_jax.runs import run_folder
+from anyway_jax.runs.building import build_learner
+from anyway_jax.runs.config import complete, settings_from
+from anyway_jax.runs.weights import Weights, write_weights
 from anyway_jax.training import named_arrays
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.pictures import blobs, picture

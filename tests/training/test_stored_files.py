@@ -14,7 +14,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from anyway_jax import InputError, RunError, Spec
-from anyway_jax.experiment.weights import Weights, read_weights, write_weights
+from anyway_jax.runs.weights import Weights, read_weights, write_weights
 from anyway_jax.training.checkpoints import Checkpoints, first_snapshot
 from anyway_jax.training.metrics_log import MetricsLog, read_metrics
 from anyway_jax.training.state import TrainState

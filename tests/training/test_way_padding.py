@@ -12,8 +12,8 @@ from anyway_jax import Conv4, EpisodeShape, parallel
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation.protocols import episodic
-from anyway_jax.experiment.config import complete, settings_from
-from anyway_jax.experiment.shared_ways import shared_ways
+from anyway_jax.runs.config import complete, settings_from
+from anyway_jax.runs.shared_ways import shared_ways
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.state import initial_state
 from anyway_jax.training.stepper import Execution, Stepper

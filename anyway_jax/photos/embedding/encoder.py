@@ -19,9 +19,9 @@ from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
 from anyway_jax.encoders.pretrained.network import own_colours, read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
-from anyway_jax.experiment import shipped
-from anyway_jax.learners.learner import Spec
 from anyway_jax.locations import visible
+from anyway_jax.methods.learner import Spec
+from anyway_jax.runs import shipped
 from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
@@ -109,8 +109,8 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
             "Name its new folder, as in --encoder=FOLDER"
         )
     if stored.config is not None:
-        from anyway_jax.experiment.config import flattened
-        from anyway_jax.experiment.factories import code_keys
+        from anyway_jax.runs.config import flattened
+        from anyway_jax.runs.factories import code_keys
 
         config = flattened(stored.config)  # As it will be read: a nested key may hide a dotted one.
         for key in code_keys(config):
@@ -153,7 +153,7 @@ def _of_network(source: str) -> Encoder:
 
 
 def _of_run(run: Source, name: str) -> Encoder:
-    from anyway_jax.experiment import config, loading
+    from anyway_jax.runs import config, loading
 
     model = loading.load(run)
     loading.require_images(model, f"The run {name}")
@@ -209,7 +209,7 @@ def _published(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
 
 
 def _trained(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
-    from anyway_jax.experiment.loading import model_from
+    from anyway_jax.runs.loading import model_from
 
     spec = Spec(input_shape=encoder.input_shape, classes=encoder.classes)
     model = model_from(migrations.config(encoder.config or {}, 1), encoder.weights, spec)

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from anyway_jax.episodes.episode import Support
-from anyway_jax.learners.heads.angular import Prototypes
-from anyway_jax.learners.heads.lda import SHRINKAGE, lda_head
-from anyway_jax.learners.heads.looks import looks_head
-from anyway_jax.learners.heads.refined import refined_head
+from anyway_jax.methods.heads.angular import Prototypes
+from anyway_jax.methods.heads.lda import SHRINKAGE, lda_head
+from anyway_jax.methods.heads.looks import looks_head
+from anyway_jax.methods.heads.refined import refined_head
 from anyway_jax.photos.model.neighbours import neighbours_head
 from anyway_jax.photos.model.scorer import Matrix, Numbers, StoredHead, unit
 

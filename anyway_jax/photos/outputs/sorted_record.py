@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from anyway_jax import atomic, migrations
 from anyway_jax.errors import InputError
-from anyway_jax.experiment.stored_json import read_json
 from anyway_jax.photos.outputs import digests
+from anyway_jax.runs.stored_json import read_json
 
 NAME = ".anyway-jax-sorted.json"
 FORMAT = 2

@@ -1,0 +1,182 @@
+"""Finding the code that a config names: its learner, its encoder and its other parts."""
+
+import functools
+import importlib
+import re
+import sys
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from types import ModuleType
+from typing import Any
+
+from anyway_jax.errors import InputError, unknown_name
+from anyway_jax.locations import visible
+
+OBJECT = "<object>"
+"""The name in a config of what was passed to `train` or `save`, and cannot be made again."""
+
+PARTS = {
+    "learner": "learner",
+    "encoder": "encoder",
+    "step_rule": "step_rule",
+    "source": "source",
+    "eval.head": "head",
+}
+"""The sections whose key `name` picks a factory, with the kind of each. It has the other keys."""
+
+_HEADS = {
+    name: f"anyway_jax.methods.heads.{name}:{name}_head"
+    for name in (
+        *("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks"),
+        *("ridge", "tim", "pt_map", "laplacian_shot"),
+    )
+} | {"refined": "anyway_jax.methods.heads.refined:refined_by_name"}
+BUILT_IN: dict[str, dict[str, str]] = {
+    "head": _HEADS,
+    "step_rule": {
+        name: f"anyway_jax.methods.gradient.step_rules:{name}"
+        for name in ("anil", "boil", "meta_sgd", "layer_rates")
+    },
+    "source": {"meta_dataset": "anyway_jax.episodes.meta_dataset:meta_dataset_source"},
+    "learner": {
+        **_HEADS,
+        "maml": "anyway_jax.methods.gradient.maml:maml",
+        "reptile": "anyway_jax.methods.gradient.reptile:reptile",
+        "graph_network": "anyway_jax.methods.baselines.graph_network:graph_network",
+        "memory_network": "anyway_jax.methods.baselines.memory_network:memory_network",
+        "supervised": "anyway_jax.methods.baselines.supervised:supervised",
+        "pretraining": "anyway_jax.methods.pretraining:pretraining",
+    },
+    "encoder": {
+        "conv4": "anyway_jax.encoders.conv4:Conv4",
+        "resnet12": "anyway_jax.encoders.resnet12:ResNet12",
+        "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
+        "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
+        "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
+        "mlp": "anyway_jax.encoders.mlp:MLP",
+        "pretrained": "anyway_jax.encoders.pretrained.module:pretrained",
+    },
+}
+
+
+def find_factory(section: str, name: str) -> Callable[..., Any]:
+    """A built-in name, or the user's own "file.py:factory" or "package.module:factory"."""
+    known = BUILT_IN[PARTS[section]]
+    if name == OBJECT:
+        return _not_in_the_config
+    if ":" not in known.get(name, name).lstrip(":"):
+        error = unknown_name(f"{section}.name", name, known)
+        raise InputError(f"{error} Name your own as file.py:factory.")
+    return find_function(f"{section}.name", known.get(name, name))
+
+
+def _not_in_the_config(*parts: Any) -> None:
+    raise InputError(
+        "This run's learner was passed in as an object, which its config cannot describe. Pass it "
+        "again, as in anyway_jax.load(run, learner=mine). For the command line and for "
+        "pre-training, name a factory in learner.name instead."
+    )
+
+
+def is_code(name: str) -> bool:
+    """Whether a name stands for a function of the user's."""
+    return ":" in name and not name.startswith("tfds:")
+
+
+def mixed_names(name: str) -> list[str]:
+    """The data sets in "a+b". The path of a loader's file may hold a plus sign too."""
+    return re.findall(r"(?:^|\+)(tfds:[^+]*|[^+/\\]*?(?=\+|$)|.+?\.py:\w+|[^+]*)", name)
+
+
+def code_keys(config: Mapping[str, Any]) -> list[str]:
+    """The keys that name code outside this package, which reading or using the config may run."""
+    functions = (*(f"{section}.name" for section in PARTS), "train.augment")
+
+    def runs_code(key: str, name: str) -> bool:
+        if key.endswith("data.name"):
+            return any(map(is_code, mixed_names(name)))
+        return key == "pretrain" or (key.removeprefix("pretrain.") in functions and ":" in name)
+
+    return [key for key, name in config.items() if isinstance(name, str) and runs_code(key, name)]
+
+
+def keys_of_own_code(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """How the keys begin that only the user's own code can check. A loader has none."""
+    own = [key.removesuffix("name") for key in code_keys(config) if not key.endswith("data.name")]
+    return (*own, *["eval.learner."] * ("learner." in own))
+
+
+def short(name: str) -> str:
+    """The name without its files' folders, which change when a project moves."""
+    return "+".join(
+        PureWindowsPath(one).name if ".py:" in one else one for one in mixed_names(name)
+    )
+
+
+def find_function(key: str, name: str) -> Callable[..., Any]:
+    """The function that a key names as "file.py:function" or "package.module:function"."""
+    where, _, attribute = name.rpartition(":")
+    if not where:
+        raise InputError(f"{key} must have the form file.py:function, but is {name!r}.")
+    module = import_file(Path(where)) if where.endswith(".py") else _import_module(where, key)
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        raise InputError(f"{key} is {name}, but {where} has no function {attribute!r}.")
+    return function
+
+
+def anchored(name: str, folder: Path) -> str:
+    """The name with its file made absolute, so that the run opens from any folder."""
+    where, _, attribute = name.rpartition(":")
+    if not where.endswith(".py"):
+        return name
+    return f"{(folder / Path(where).expanduser()).resolve()}:{attribute}"
+
+
+def anchored_source(source: str, folder: Path) -> str:
+    """The same for a config, whose preset is optional."""
+    return (
+        anchored(f"{source}:", folder)[:-1] if source.endswith(".py") else anchored(source, folder)
+    )
+
+
+def relocated(name: str, folders: Sequence[Path]) -> str:
+    """The name with its file looked for in `folders`, if the file is no longer where it was."""
+    where, _, attribute = name.rpartition(":")
+    if not where.endswith(".py"):
+        return name
+    file = PureWindowsPath(where).name  # Splits at either slash: the run may be from any system.
+    for path in (Path(where), *(folder / file for folder in folders)):
+        if path.is_file():
+            return f"{path.resolve()}:{attribute}"
+    raise InputError(f"This run needs {where}, which is gone. Put a copy in {folders[0]}.")
+
+
+def source_digest(name: str) -> str:
+    """Tells one version of a factory's file from another. Empty for any other kind of factory."""
+    where = name.rpartition(":")[0]
+    return f"{zlib.crc32(Path(where).read_bytes()):08x}" if where.endswith(".py") else ""
+
+
+def import_file(path: Path) -> ModuleType:
+    """Runs a Python file as a module: once, unless the file changes."""
+    if not visible(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    return _run_file(path.resolve(), path.read_bytes())
+
+
+@functools.cache
+def _run_file(path: Path, source: bytes) -> ModuleType:
+    module = ModuleType(f"{path.stem}_{zlib.crc32(bytes(path)):08x}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses, and so Linen modules, look here.
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _import_module(name: str, key: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{key} needs the module {name}: {error}.") from error

@@ -1,0 +1,70 @@
+"""`results.json`. A row that was once written is never lost."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from anyway_jax import atomic, locks
+from anyway_jax.errors import InputError
+from anyway_jax.locations import visible
+from anyway_jax.runs.stored_json import read_json, write_json
+
+FORMAT = 1
+Results = list[dict[str, Any]]
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """The document, or an empty one. "results" holds the current rows, and "earlier" the rest."""
+    written = path.exists() and path.stat().st_size
+    found = read_json(path, FORMAT, required="results") if written else {}
+    document = {"format": FORMAT, "results": [], "earlier": [], **found}
+    for rows in (document["results"], document["earlier"]):
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise InputError(f"{path} is damaged: its results are no list of rows. Move it away.")
+    return document
+
+
+def require_usable(path: Path) -> None:
+    """Checks, before the work, that its results can be kept at `path` without harming a file."""
+    if visible(path).is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'scores.json'}.")
+    atomic.require_writable(path.parent, "results")
+    read_results(path)
+
+
+def add_to_run(path: Path, rows: Results, weights: str) -> None:
+    """Adds rows to a run's own file. Results of other weights than the present ones move aside.
+
+    So does an earlier answer to the same request, from which another program's rounding may differ.
+    """
+    repeated = {row["request"] for row in rows if "request" in row}
+    _update(
+        path, rows, lambda row: row.get("weights") == weights and row.get("request") not in repeated
+    )
+
+
+def write_call(path: Path, rows: Results) -> None:
+    """Makes `rows` the file's results. Whatever it held before moves aside."""
+    _update(path, rows, stays=lambda row: False)
+
+
+def _update(path: Path, rows: Results, stays: Callable[[dict[str, Any]], bool]) -> None:
+    rows = json.loads(json.dumps(rows))  # Tuples become lists, so that equal rows compare equal.
+    with locks.held(locks.beside(path)):
+        document = read_results(path)
+        current = [row for row in document["results"] if stays(row)]
+        current += [row for row in rows if row not in current]
+        earlier = [row for row in document["earlier"] + document["results"] if row not in current]
+        write_json(path, render({**document, "results": current, "earlier": earlier}))
+
+
+def render(document: dict[str, Any]) -> str:
+    """JSON with a line per row, since indenting would give each episode's score a line."""
+
+    def show(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(f"    {json.dumps(row)}" for row in value) + "\n  ]"
+        return json.dumps(value)
+
+    return "{\n" + ",\n".join(f"  {json.dumps(k)}: {show(v)}" for k, v in document.items()) + "\n}"
