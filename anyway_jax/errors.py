@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import importlib.util
 from collections.abc import Iterable
 
 REMEDIES = {
@@ -55,3 +56,9 @@ def require_at_least(minimum: float, **values: float) -> None:
     for name, value in values.items():
         if not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, but is {value}.")
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    """Refuses `purpose`, such as "Reading a workbook", if its extra's module is not installed."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{purpose} needs {module}. Run: pip install 'anyway-jax[{extra}]'")
