@@ -1,10 +1,7 @@
 """Progress and notices, on standard error, so that standard output holds only results."""
 
-import collections
 import contextlib
 import importlib.util
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import IO, Any, Protocol
@@ -43,6 +40,7 @@ class Forgiving:
 
 
 _SECONDS_BETWEEN_LINES = 15.0
+_SECONDS_THAT_SET_THE_PACE = 600.0
 
 
 class Advance(Protocol):
@@ -72,72 +70,36 @@ def silence() -> None:
     _console.quiet = True
 
 
-def progress(
-    description: str, total: int, *, done: int = 0
-) -> contextlib.AbstractContextManager[Advance]:
-    """A bar with the time left on a terminal; in a log file, a line every few seconds."""
-    show = _bar if _can_redraw() else _lines
-    return show(description, total, done)
-
-
-def _can_redraw() -> bool:
-    if _console.is_jupyter:
-        return importlib.util.find_spec("ipywidgets") is not None  # rich draws its bars with it
-    return _console.is_terminal
-
-
-class _Clock:
-    """Estimates the time left from recent work, leaving out pauses such as a compilation."""
-
-    def __init__(self, total: int, done: int) -> None:
-        self.total, self.done = total, done
-        self._ticked_at = time.monotonic()
-        self._paces: collections.deque[float] = collections.deque(maxlen=200)
-
-    def tick(self, amount: int) -> None:
-        now = time.monotonic()
-        if amount:
-            self._paces.append((now - self._ticked_at) / amount)
-            self.done, self._ticked_at = self.done + amount, now
-
-    def __str__(self) -> str:
-        count = f"{self.done}/{self.total}"
-        if len(self._paces) < 3:
-            return count
-        usual = statistics.median_low(self._paces)
-        pace = statistics.fmean(pace for pace in self._paces if pace <= 10 * usual)
-        return f"{count}, {timedelta(seconds=round(pace * max(self.total - self.done, 0)))} left"
-
-
 @contextlib.contextmanager
-def _bar(description: str, total: int, done: int) -> Iterator[Advance]:
-    clock = _Clock(total, done)
-    with rich_progress.Progress(
+def progress(description: str, total: int, *, done: int = 0) -> Iterator[Advance]:
+    """A bar with the time left on a terminal; in a log file, a line every few seconds."""
+    bar = rich_progress.Progress(
         rich_progress.TextColumn("{task.description}", markup=False),
         rich_progress.BarColumn(bar_width=20),
         rich_progress.TextColumn("{task.fields[status]}", markup=False),
         console=_console,
         transient=True,
         refresh_per_second=2,
-    ) as bar:
-        task = bar.add_task(description, total=total, completed=done, status=str(clock))
-
-        def advance(amount: int = 1, status: str = "") -> None:
-            clock.tick(amount)
-            bar.update(task, completed=clock.done, status=f"{clock}  {status}")
-
-        yield advance
-
-
-@contextlib.contextmanager
-def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
-    clock, printed_at = _Clock(total, done), time.monotonic()
+        speed_estimate_period=_SECONDS_THAT_SET_THE_PACE,
+    )
+    bar.add_task(description, total=total, completed=done, status=f"{done}/{total}")
+    [task], redraws, printed_at = bar.tasks, _can_redraw(), bar.get_time()
 
     def advance(amount: int = 1, status: str = "") -> None:
         nonlocal printed_at
-        clock.tick(amount)
-        if time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
-            notice(f"{description}: {clock}  {status}".rstrip())
-            printed_at = time.monotonic()
+        bar.advance(task.id, amount)
+        left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+        text = f"{task.completed}/{total}{left}  {status}".rstrip()
+        bar.update(task.id, status=text)
+        if not redraws and bar.get_time() - printed_at >= _SECONDS_BETWEEN_LINES:
+            notice(f"{description}: {text}")
+            printed_at = bar.get_time()
 
-    yield advance
+    with bar if redraws else contextlib.nullcontext():
+        yield advance
+
+
+def _can_redraw() -> bool:
+    if _console.is_jupyter:
+        return importlib.util.find_spec("ipywidgets") is not None  # rich draws its bars with it
+    return _console.is_terminal

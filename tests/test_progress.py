@@ -5,8 +5,8 @@ from anyway_jax import progress
 
 def test_time_left_ignores_a_compilation(monkeypatch, capsys):
     now = [0.0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    with progress._lines("Training", 100, done=10) as advance:
+    monkeypatch.setattr(progress._console, "get_time", lambda: now[0])
+    with progress.progress("Training", 100, done=10) as advance:
         for seconds in (60, *[2] * 8):
             now[0] += seconds
             advance(1, "loss 1.0")
