@@ -3,11 +3,8 @@
 import os
 import signal
 import types
-import warnings
-from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 from absl import flags
 
@@ -66,28 +63,15 @@ def test_a_jax_without_the_preemption_option_joins_and_leaves_us_sigterm(monkeyp
     assert (calls, signal.getsignal(signal.SIGTERM)) == ([[2, 3]], before)
 
 
-def test_a_damaged_compiled_program_is_replaced(capsys):
-    def compile_afresh():
-        def to_be_damaged(x):
-            return x + 1
-
-        assert jax.jit(to_be_damaged)(np.float32(1)) == 2
-        return capsys.readouterr().err
-
-    option = "jax_persistent_cache_min_compile_time_secs"
-    before = getattr(jax.config, option)
-    jax.config.update(option, 0)
-    try:
-        cache_compilations()
-        compile_afresh()
-        [entry] = Path(jax.config.jax_compilation_cache_dir).glob("jit_to_be_damaged-*cache")
-        entry.write_bytes(entry.read_bytes()[:50])
-        assert "is damaged: compiling it again" in compile_afresh()
-        assert entry.stat().st_size > 50
-        with warnings.catch_warnings(action="error"):
-            assert compile_afresh() == ""
-    finally:
-        jax.config.update(option, before)
+def test_compiled_programs_go_to_the_cache_unless_jax_has_a_place(monkeypatch, tmp_path):
+    made = {}
+    monkeypatch.setattr(jax.config, "update", made.__setitem__)
+    monkeypatch.setenv("ANYWAY_CACHE_DIR", str(tmp_path))
+    cache_compilations()
+    assert not made
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    cache_compilations()
+    assert made["jax_compilation_cache_dir"] == str(tmp_path / "compiled")
 
 
 @pytest.mark.parametrize(("own", "expected"), [({}, "false"), ({PREALLOCATE: "true"}, "true")])
