@@ -4,8 +4,6 @@ import errno
 import json
 import os
 import re
-import shutil
-import time
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +62,10 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def save(self, snapshot: Snapshot, window: list[dict[str, float]]) -> None:
-        """Returns once the checkpoint is on disk. `window` is the metrics not yet logged."""
+        """Returns once the checkpoint is on disk. `window` is the metrics not yet logged.
+
+        What a failed or killed save leaves behind, Orbax removes before the next one.
+        """
         import orbax.checkpoint as ocp
 
         step = int(snapshot.state.step)
@@ -82,12 +83,10 @@ class Checkpoints:
         )
         try:
             self._folder.mkdir(exist_ok=True)
-            self._remove_unfinished()
-            with self._manager() as manager:
+            with self._manager(cleanup_tmp_directories=True) as manager:
                 if not manager.save(step, args=items, force=True):
                     raise OSError("Orbax declined the save")
         except Exception as error:
-            self._remove_failed_save()
             remedy = REMEDIES.get(_error_number(error), "Run the same command again.")
             raise RunError(
                 f"Could not save the checkpoint of step {step} in {self._folder}: {_cause(error)}. "
@@ -145,31 +144,13 @@ class Checkpoints:
         }
         return named_arrays.unflatten(arrays, like, source), notes["window"]
 
-    def _remove_unfinished(self) -> bool:
-        """Returns whether there was anything to remove."""
-        found = list(self._folder.glob("*.orbax-checkpoint-tmp*"))
-        for unfinished in found:
-            shutil.rmtree(unfinished, ignore_errors=True)
-        return bool(found)
-
-    def _remove_failed_save(self) -> None:
-        """Removes its folder until it stays away. The next save removes what outlasts that.
-
-        When one array fails, TensorStore's threads go on writing the others, and make the folder
-        again. Orbax offers no way to wait for them.
-        """
-        for _ in range(10):
-            if not self._remove_unfinished():
-                return
-            time.sleep(0.5)
-
     def _set_aside(self, step: int) -> None:
         # Not inside the folder: Orbax would take "damaged_40" for step 40.
         target = self._folder.with_name("damaged_checkpoints")
         target.mkdir(exist_ok=True)
         (self._folder / str(step)).rename(target / f"{step}-{len(list(target.iterdir()))}")
 
-    def _manager(self) -> Any:
+    def _manager(self, **more: bool) -> Any:
         import orbax.checkpoint as ocp
 
         options = ocp.CheckpointManagerOptions(
@@ -179,6 +160,7 @@ class Checkpoints:
             multiprocessing_options=ocp.options.MultiprocessingOptions(
                 primary_host=0, active_processes={0}, barrier_sync_key_prefix="leader"
             ),
+            **more,
         )
         return ocp.CheckpointManager(self._folder, options=options)
 

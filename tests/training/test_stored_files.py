@@ -98,7 +98,9 @@ def test_a_damaged_checkpoint_and_a_failed_save_are_one_line_each(tmp_path):
     damaged, unsaved = done.stderr.splitlines()
     assert "No checkpoint in" in damaged and "File too large. Earlier checkpoints" in unsaved
     assert max(len(damaged), len(unsaved)) < 300 + len(str(tmp_path))
-    assert [path.name for path in tmp_path.iterdir()] == ["1"]
+    assert Checkpoints(tmp_path).steps() == [1]
+    Checkpoints(tmp_path).save(snapshot(3), [])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "3"]
 
 
 def test_the_curves_are_those_of_the_log_and_drop_what_is_made_again(tmp_path):
@@ -140,24 +142,3 @@ def test_a_damaged_line_of_the_log_is_mentioned_but_one_cut_short_by_a_kill_is_n
     assert len(read_metrics(path)) == 1
     [warning] = capsys.readouterr().err.splitlines()
     assert "line 1 of" in warning
-
-
-def test_a_failed_save_leaves_no_folder_though_a_write_arrives_after_the_cleanup(
-    tmp_path, monkeypatch
-):
-    unfinished, remove = tmp_path / "1.orbax-checkpoint-tmp", shutil.rmtree
-
-    def fail(*_, **__):
-        unfinished.mkdir()
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    def remove_before_a_late_write(path, **options):
-        remove(path, **options)
-        unfinished.mkdir()
-        monkeypatch.setattr(shutil, "rmtree", remove)
-
-    monkeypatch.setattr("orbax.checkpoint.CheckpointManager.save", fail)
-    monkeypatch.setattr(shutil, "rmtree", remove_before_a_late_write)
-    with pytest.raises(RunError, match="No space left on device"):
-        Checkpoints(tmp_path).save(snapshot(1), [])
-    assert not list(tmp_path.iterdir())
