@@ -67,15 +67,6 @@ def build(selection: Selection, recipe: Recipe, pixels: Path, journal: Path, tit
         return hashlib.sha256(journal_file.read()).hexdigest()
 
 
-def digest_of(pixels: Path, row_bytes: int) -> str:
-    """What `build` returned for this file, if it is still whole."""
-    digest = hashlib.sha256()
-    with pixels.open("rb") as file:
-        while row := file.read(row_bytes):
-            digest.update(_digest(row))
-    return digest.hexdigest()
-
-
 def _rows(class_sizes: list[int], turns: int) -> Int[np.ndarray, "pictures turns"]:
     """Where each picture goes. Each turn of a class is a class, next to the other turns."""
     sizes = np.repeat(class_sizes, class_sizes)

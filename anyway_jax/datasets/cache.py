@@ -7,20 +7,20 @@ last and atomically, so a reader that finds it needs no lock. It holds the check
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import math
+import random
 import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anyway_jax import atomic, checksums, locks
-from anyway_jax.datasets.building import build, digest_of
-from anyway_jax.datasets.decoding import may_be_deep
+from anyway_jax import atomic, locks
+from anyway_jax.datasets.building import build
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.preprocessing import Recipe
 from anyway_jax.datasets.readers.reader import Reader
@@ -32,6 +32,8 @@ from anyway_jax.progress import notice
 FORMAT = 1
 """Raise it whenever the same files would give other pixels, classes or splits."""
 
+_BLOCK_BYTES = 1 << 20
+_SAMPLED_BLOCKS = 32
 _LOCK = "lock"
 _MOVE_CACHE = "ANYWAY_CACHE_DIR sets where the cache goes."
 _DESCRIPTION = ("shape", "class_sizes", "class_names", "superclass_ids", "superclass_names")
@@ -42,12 +44,10 @@ Manifest = dict[str, Any]
 def cached(request: Request, recipe: Recipe, stamp: str, reader: Reader) -> ImageSet:
     """The decoded split: from the cache if it was built under this `stamp`, or else built now."""
     entry = _slot(request, recipe) / stamp[:24]
-    select = functools.cache(functools.partial(reader.select, request))
-    reread = select if reader.is_open_ended else None
-    found = _read(entry, request, recipe, reread)
+    found = _read(entry, request)
     if found is None:
         with _locked(entry.parent, request):
-            found = _read(entry, request, recipe, reread) or _make(entry, request, recipe, select())
+            found = _read(entry, request) or _make(entry, request, recipe, reader.select(request))
     images, notes = found
     for note in notes:
         notice(note)
@@ -74,23 +74,16 @@ def _locked(slot: Path, request: Request) -> contextlib.AbstractContextManager[N
     return locks.held(slot / _LOCK, waiting=waiting)
 
 
-def _read(
-    entry: Path, request: Request, recipe: Recipe, reread: Callable[[], Selection] | None = None
-) -> tuple[ImageSet, list[str]] | None:
+def _read(entry: Path, request: Request) -> tuple[ImageSet, list[str]] | None:
     """The entry, or None if it is absent, damaged or out of date."""
     try:
         manifest = json.loads(entry.with_suffix(".json").read_bytes())
         shape, pixels = tuple(manifest["shape"]), entry.with_suffix(".pixels")
         if manifest["format"] != FORMAT or pixels.stat().st_size != math.prod(shape):
             return None
-        if reread and "listed" not in manifest:
-            if not _still_reads_so(manifest, reread(), recipe):
-                return None
-            manifest["listed"] = _listed(reread())
-            _store(entry, manifest)
         if not _is_whole(entry, manifest, request.split):
             return None
-        listed = manifest.get("listed")
+        listed = manifest["listed"]
         parents = _numbered(listed) if listed else manifest
         ids = parents["superclass_ids"]
         images = ImageSet(
@@ -111,36 +104,46 @@ def _read(
         return None
 
 
-def _still_reads_so(manifest: Manifest, selection: Selection, recipe: Recipe) -> bool:
-    """An entry without "listed" was made under earlier rules for layouts and for deep images."""
-    manifest["notes"] = list(selection.notes)
-    pictures = selection.fetch([item for group in selection.groups for item in group.items])
-    return _describe(selection, recipe).items() <= manifest.items() and not any(
-        not isinstance(picture.source, np.ndarray) and may_be_deep(picture.source)
-        for _, picture in pictures
-    )
-
-
 def _is_whole(entry: Path, manifest: Manifest, split: str) -> bool:
-    """Reads all the pixels only if they have been touched, or have no checksums yet."""
-    pixels = entry.with_suffix(".pixels")
-    state, known = checksums.state(pixels), manifest.get("checksums")
-    digest = known["digest"] if known else digest_of(pixels, math.prod(manifest["shape"][1:]))
-    if manifest["fingerprint"] != _fingerprint(split, manifest, digest):
+    """Reads all the pixels only if they have been touched."""
+    pixels, known = entry.with_suffix(".pixels"), manifest["checksums"]
+    if manifest["fingerprint"] != _fingerprint(split, manifest, known["digest"]):
         return False
-    if known and known["state"] == state:
-        return checksums.sample_agrees(pixels, known["blocks"])
-    blocks = checksums.block_sums(pixels)
-    if known and known["blocks"] != blocks:
+    if (state := _state(pixels)) == known["state"]:
+        return _sample_agrees(pixels, known["blocks"])
+    if _block_sums(pixels) != known["blocks"]:
         return False
-    manifest["checksums"] = {"digest": digest, "state": state, "blocks": blocks}
-    _store(entry, manifest)
+    known["state"] = state
+    with contextlib.suppress(OSError):  # A cache that others share may be read-only.
+        atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
     return True
 
 
-def _store(entry: Path, manifest: Manifest) -> None:
-    with contextlib.suppress(OSError):  # A cache that others share may be read-only.
-        atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
+def _state(path: Path) -> list[int]:
+    """Changes whenever the file is written to or replaced."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _block_sums(path: Path, blocks: Iterable[int] | None = None) -> list[int]:
+    """The CRC-32 of each block, or of the given ones."""
+    sums, count = [], -(-path.stat().st_size // _BLOCK_BYTES)
+    with path.open("rb") as file:
+        for block in range(count) if blocks is None else blocks:
+            file.seek(block * _BLOCK_BYTES)
+            sums.append(zlib.crc32(file.read(_BLOCK_BYTES)))
+    return sums
+
+
+def _sample_agrees(path: Path, sums: Sequence[int]) -> bool:
+    """Checks blocks spread evenly over the file, other ones each time, and a small file whole.
+
+    This finds what a crash or a failing disk leaves behind, neither of which changes `_state`.
+    """
+    stride = -(-len(sums) // _SAMPLED_BLOCKS)
+    start = random.SystemRandom().randrange(stride)
+    blocks = sorted({0, *range(start, len(sums), stride), len(sums) - 1})
+    return _block_sums(path, blocks) == [sums[block] for block in blocks]
 
 
 def _fingerprint(split: str, manifest: Manifest, pixels: str) -> str:
@@ -165,7 +168,7 @@ def _make(
         if not journal.exists():  # An interrupted build already has a part of its room.
             _require_space(entry.parent, size)
         digest = build(selection, recipe, pixels, journal, title)
-        sums = {"state": checksums.state(pixels), "blocks": checksums.block_sums(pixels)}
+        sums = {"state": _state(pixels), "blocks": _block_sums(pixels)}
         manifest |= {
             "fingerprint": _fingerprint(request.split, manifest, digest),
             "format": FORMAT,
@@ -180,7 +183,7 @@ def _make(
             f"Cannot write {size / 1e9:.3g} GB of decoded images in {entry.parent}: "
             f"{error.strerror}. {_MOVE_CACHE}"
         ) from error
-    found = _read(entry, request, recipe)
+    found = _read(entry, request)
     if found is None:
         raise InputError(f"Cannot map the decoded images in {entry.parent}. {_MOVE_CACHE}")
     return found

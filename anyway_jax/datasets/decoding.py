@@ -98,14 +98,6 @@ def has_further_pages(source: Source) -> bool:
         return False
 
 
-def may_be_deep(source: Source) -> bool:
-    """Whether, by its first bytes, an image may have more than 8 bits for each value."""
-    with _opened(source) as file:
-        head = _head(file)
-    is_deep_png = head.startswith(_PNG_MARK) and head[24:25] == b"\x10"
-    return is_deep_png or head.startswith((*_TIFF_MARKS, b"P5", b"Pf"))
-
-
 def _opened(source: Source) -> BinaryIO:
     return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: PTH123
 

@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 import threading
+import zlib
 
 import numpy as np
 import pytest
 
-from anyway_jax import checksums
-from anyway_jax.datasets import building
+from anyway_jax.datasets import building, cache
 from anyway_jax.errors import InputError
 from anyway_jax.locations import cache_dir
 from tests.datasets.samples import class_files, encode, flat, load, numbers, png, write
@@ -117,14 +117,14 @@ def as_released(manifest):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """The 1,920 bytes of train make 120 blocks, of which a start samples about 4."""
-    monkeypatch.setattr(checksums, "BLOCK_BYTES", 16)
-    monkeypatch.setattr(checksums, "SAMPLED_BLOCKS", 4)
+    monkeypatch.setattr(cache, "_BLOCK_BYTES", 16)
+    monkeypatch.setattr(cache, "_SAMPLED_BLOCKS", 4)
 
 
 @pytest.mark.parametrize("damage", ["one byte", "unnoticed by the file system", "old entry"])
 def test_damaged_pixels_are_rebuilt(root, small_blocks, monkeypatch, capsys, damage):
     if damage == "unnoticed by the file system":
-        monkeypatch.setattr(checksums, "state", lambda path: [])
+        monkeypatch.setattr(cache, "_state", lambda path: [])
     fingerprint = load(root).fingerprint
     (path,) = cached(".pixels")
     if damage == "one byte":
@@ -146,14 +146,14 @@ def test_a_manifest_with_other_classes_is_rebuilt(root):
     assert numbers(load(root)) == EXPECTED
 
 
-def test_an_entry_without_checksums_opens_and_later_starts_read_a_sample(
+def test_touched_pixels_are_read_whole_once_and_later_starts_read_a_sample(
     root, decoded, small_blocks, monkeypatch
 ):
     fingerprint = load(root).fingerprint
-    edit_manifest(as_released)
+    os.utime(cached(".pixels")[0], (1, 1))
     assert load(root).fingerprint == fingerprint and len(decoded) == 40
-    blocks, crc32 = [], checksums.zlib.crc32
-    monkeypatch.setattr(checksums.zlib, "crc32", lambda block: blocks.append(1) or crc32(block))
+    blocks, crc32 = [], zlib.crc32
+    monkeypatch.setattr(zlib, "crc32", lambda block: blocks.append(1) or crc32(block))
     assert numbers(load(root)) == EXPECTED
     assert 4 <= len(blocks) <= 6
 

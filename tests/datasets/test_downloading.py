@@ -37,12 +37,11 @@ def serve_cub_from(port, content, monkeypatch):
     remote = downloading.Remote(
         name="cub.zip",
         url=f"http://127.0.0.1:{port}/cub.zip",
-        size=len(content),
         sha256=hashlib.sha256(content).hexdigest(),
     )
     reader = dataclasses.replace(loading._READERS["cub"], remotes=(remote,))
     monkeypatch.setitem(loading._READERS, "cub", reader)
-    monkeypatch.setattr(downloading, "_PAUSES", (0, 0))
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
 
 
 @pytest.fixture
@@ -57,7 +56,8 @@ def server(tmp_path, monkeypatch):
 
 
 def kept():
-    return [path.name for path in (data_dir() / "cub").iterdir() if path.suffix != ".lock"]
+    files = (path for path in (data_dir() / "cub").rglob("*") if path.is_file())
+    return [path.name for path in files if path.suffix != ".lock"]
 
 
 def test_loading_downloads_once(server):
@@ -94,7 +94,7 @@ def test_offline_the_message_names_the_download_command(monkeypatch):
 
 
 def test_what_a_killed_download_left_is_cleared(server):
-    write(data_dir() / "cub", {".cub.zip.0123abcd.tmp": b"half"})
+    write(data_dir() / "cub", {".download/tmp0123abcd": b"half"})
     download("cub")
     assert kept() == ["cub.zip"]
 

@@ -179,7 +179,6 @@ CIFAR10 = Reader(
         Remote(
             name="cifar-10-binary.tar.gz",
             url=f"{_SITE}/cifar-10-binary.tar.gz",
-            size=170052171,
             sha256="c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
         ),
     ),
@@ -192,7 +191,6 @@ CIFAR100 = Reader(
         Remote(
             name="cifar-100-binary.tar.gz",
             url=f"{_SITE}/cifar-100-binary.tar.gz",
-            size=168513733,
             sha256="58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
         ),
     ),

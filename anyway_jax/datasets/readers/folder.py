@@ -135,5 +135,4 @@ FOLDER = Reader(
     select=_select,
     recipe=Recipe(size=84, channels=3),
     splits_by=("class", "image"),
-    is_open_ended=True,
 )

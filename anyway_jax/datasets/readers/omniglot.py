@@ -61,13 +61,11 @@ OMNIGLOT = Reader(
         Remote(
             name="images_background.zip",
             url=f"{_SITE}/images_background.zip",
-            size=9464212,
             sha256="ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
         ),
         Remote(
             name="images_evaluation.zip",
             url=f"{_SITE}/images_evaluation.zip",
-            size=6462886,
             sha256="1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
         ),
     ),

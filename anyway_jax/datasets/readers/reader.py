@@ -25,7 +25,6 @@ class Reader:
         how_to_get: Otherwise, what the user must bring.
         made_from: A data set whose files serve for this one too.
         locate: Replaces the usual search for its files, given its name and `data.dir`.
-        is_open_ended: Whether it takes any images in any layout, not just one benchmark's.
         stamp: Replaces the digest of its files' state, when it has no files.
     """
 
@@ -36,7 +35,6 @@ class Reader:
     how_to_get: str = ""
     made_from: str | None = None
     locate: Callable[[str, Path | None], Path] | None = None
-    is_open_ended: bool = False
     stamp: Callable[[], str] | None = None
 
 

@@ -190,5 +190,4 @@ TFDS = Reader(
     recipe=Recipe(size=84, channels=3),
     splits_by=("class", "image"),
     locate=_locate,
-    is_open_ended=True,
 )
