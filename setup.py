@@ -4,6 +4,23 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+FEATURES = {
+    "export": ["flatbuffers>=24.3"],
+    "hdf5": ["h5py>=3.10"],
+    "heic": ["pillow-heif>=0.16"],
+    "html": ["jinja2>=3.1"],
+    "xlsx": ["openpyxl>=3.1"],
+    "xmp": ["lxml>=5.2"],
+}
+"""The extras that one feature each needs."""
+
+# The labelling page reads every kind of table, and makes every output.
+FEATURES["label"] = [
+    *("aiohttp>=3.10", "threadpoolctl>=3.1"),
+    *(package for extra in ("html", "xlsx", "xmp") for package in FEATURES[extra]),
+]
+EVERY_FEATURE = sorted({package for packages in FEATURES.values() for package in packages})
+
 setup(
     name="anyway-jax",
     version="0.1.0",
@@ -26,10 +43,9 @@ setup(
     entry_points={"console_scripts": ["anyway-jax = anyway_jax.cli:main"]},
     install_requires=[
         "absl-py>=2.0",
-        "charset-normalizer>=3.3",
+        "chardet>=7.8",
         "chex>=0.1.90",
         "filelock>=3.30",
-        "flatbuffers>=24.3",
         "flax>=0.11",
         "huggingface-hub>=0.26",
         "jax>=0.7.2,!=0.12.2",  # The NNX of Flax 0.12.12 does not import with that release.
@@ -43,7 +59,6 @@ setup(
         "ml-collections>=1.0",
         "natsort>=8.2",
         "numpy>=2.0",
-        "openpyxl>=3.1",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.11.24",
         "pathvalidate>=3.2",
@@ -58,24 +73,21 @@ setup(
         "scipy>=1.11",
         "tabulate>=0.9",
         "tensorboardx>=2.6",
-        "threadpoolctl>=3.1",
+        "tqdm>=4.62",
         # It needs array_record, which has no build for newer Pythons. Only `tfds:` data uses it.
         "tensorflow-datasets>=4.9.10; python_version < '3.15'",
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
-        "hdf5": ["h5py>=3.10"],
-        "heic": ["pillow-heif>=0.16"],
-        "label": ["aiohttp>=3.10"],
+        **FEATURES,
+        "all": EVERY_FEATURE,
         "test": [
-            "aiohttp",
-            "h5py",
+            *EVERY_FEATURE,
             "hypothesis",
             "importlib-resources",
             "ipykernel",
             "nbclient",
-            "pillow-heif",
             "playwright",
             "pytest>=8",
             "pytest-xdist",

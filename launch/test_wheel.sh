@@ -10,7 +10,8 @@ stamp="$lowest/.installed-$(cksum <"$ROOT/setup.py" | cut -d' ' -f1)"
 if [ ! -e "$stamp" ]; then
   rm -rf "$lowest"
   uv venv --quiet --no-project --python 3.11 "$lowest"
-  uv pip install --quiet --python "$lowest" --resolution lowest-direct -r "$ROOT/setup.py"
+  uv pip install --quiet --python "$lowest" --resolution lowest-direct -r "$ROOT/setup.py" \
+    --extra export --extra html --extra xmp
   touch "$stamp"
 fi
 

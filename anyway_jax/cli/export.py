@@ -8,7 +8,7 @@ from absl import flags as absl_flags
 
 from anyway_jax import atomic
 from anyway_jax.cli.train import split_overrides
-from anyway_jax.errors import InputError
+from anyway_jax.errors import InputError, require_extra
 from anyway_jax.runs.exporting import export_classifier, export_encoder, require_replaceable
 from anyway_jax.runs.loading import load
 
@@ -49,6 +49,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         raise InputError("The encoder has no sizes and no head. For a classifier, give --way too.")
     if max((flags.way or 1) * flags.shot, flags.queries, flags.unlabelled) > _MOST_ROWS:
         raise InputError(f"An export has room for at most {_MOST_ROWS:,} examples of each kind.")
+    require_extra("export", "flatbuffers", "An export")
     model, path = load(runs[0], overrides), Path(flags.out).expanduser()
     require_replaceable(path)
     sizes: dict[str, Any] = {name: flags[name].value for name in _SIZES}

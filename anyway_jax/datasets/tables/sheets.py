@@ -1,5 +1,6 @@
 """From the bytes of a CSV, a workbook or a JSON file to rows of text."""
 
+import contextlib
 import csv
 import io
 import json
@@ -9,16 +10,14 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import charset_normalizer
-
 from anyway_jax.datasets.decoding import IMAGE_ENDINGS
-from anyway_jax.errors import InputError
+from anyway_jax.errors import InputError, require_extra
 
 TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".txt")
 
 # A table has too few words to tell one legacy code page from another, so only the commonest is
-# on offer. Nor does it look like prose, by which the library would reject or rank UTF-8.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# on offer.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _DELIMITERS = ",;\t|"
 _PATH_THEN_LABEL = re.compile(
     rf"(.*?(?:{'|'.join(map(re.escape, sorted(IMAGE_ENDINGS)))}))\s+(.*)", re.IGNORECASE
@@ -43,12 +42,17 @@ class Sheet(NamedTuple):
 
 
 def decode(content: bytes, name: str) -> tuple[str, str]:
-    """A file's text, and its encoding."""
-    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
-    for match in sorted(matches, key=lambda match: match.encoding != "utf_8"):
-        text = str(match).lstrip("\ufeff").rstrip("\x1a\0")
-        if "\0" < min(text, default=" ") < "\x80":  # Every table has some ASCII, but no zero.
-            return text, match.encoding
+    """A file's text, and its encoding: UTF-8, UTF-16 or UTF-32, or else Windows-1252."""
+    import chardet
+
+    # Old programs end a file with Ctrl-Z or with zeros, which would make it look binary.
+    length = len(content.rstrip(b"\x1a\0")) or 1
+    found = chardet.detect(
+        content, max_bytes=length, include_encodings=_ENCODINGS, compat_names=False
+    )
+    with contextlib.suppress(UnicodeError):
+        if encoding := found["encoding"]:
+            return content.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0"), encoding
     raise InputError(f"{name} is not text in Unicode or Windows-1252. Save it as CSV UTF-8.")
 
 
@@ -95,6 +99,7 @@ def _cell(value: Any) -> str:
 
 
 def _workbook(content: bytes, name: str) -> list[Sheet]:
+    require_extra("xlsx", "openpyxl", f"Reading the workbook {name}")
     import openpyxl
 
     try:
