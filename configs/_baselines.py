@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, task
+from anyway_jax.configs._pieces import OMNIGLOT, task
+from anyway_jax.configs.bande import SHOT_SWEEP, VARIADIC_TESTS
+from anyway_jax.runs.presets import Piece, Presets, Recipe
 
-NEW_WAYS: tuple[int, ...] = paper.WAY_SWEEP["eval.ways"][1:]
 RETRAINING_STEPS = 5000
 LONG_RUN: Piece = {"train.log_every": 100, "val": {"every": 1000, "episodes": 200}}
 TRANSDUCTIVE: Piece = {"learner.transductive": True, "learner.head_start": "learned"}
 """MAML and Reptile were published so."""
-MINI: Piece = {"data.name": "mini_imagenet"}
+MINI_SHOT_SWEEP: Piece = {"data.name": "mini_imagenet", **SHOT_SWEEP}
 MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 """Omniglot's stand-in for the shots of Figure 2 (b): a class has only 20 drawings."""
 
@@ -24,7 +24,7 @@ def short_run(steps: int) -> Piece:
     }
 
 
-def first_presets(method: tuple[Piece, ...], short: Piece, published: Piece) -> Presets:
+def recipes(method: Recipe, short: Piece, published: Piece) -> dict[str, Recipe]:
     """The quick start, the same on Omniglot, and the authors' own Omniglot run."""
     return {
         "": (*method, short),
@@ -33,36 +33,35 @@ def first_presets(method: tuple[Piece, ...], short: Piece, published: Piece) -> 
     }
 
 
-def retrained(name: str, omniglot: tuple[Piece, ...], settings: Callable[[int], Piece]) -> Presets:
-    """Figure 2 (a) for a parametric method: more updates of the top layer, for each way.
+def retrained(
+    name: str, omniglot: Recipe, settings: Callable[[int], Piece]
+) -> Callable[[int], Recipe]:
+    """Figure 2 (a) for a parametric method: more updates of the top layer, for a given way.
 
     They start from the `omniglot` preset of the config `name`, trained in runs/<name>_omniglot.
     """
     more: Piece = {"train": {"init_from": f"runs/{name}_omniglot", "steps": RETRAINING_STEPS}}
-    return {
-        f"omniglot_{way}way": (*omniglot, more, task(way, 1), settings(way)) for way in NEW_WAYS
-    }
-
-
-def variadic(omniglot: tuple[Piece, ...]) -> Presets:
-    """Figures 2 (a), 3 and 4 for a method that takes any way as it is."""
-    return {
-        "omniglot_way_sweep": (*omniglot, paper.WAY_SWEEP),
-        "omniglot_all_classes": (*omniglot, paper.ALL_CLASSES),
-        "omniglot_discovery": (*omniglot, paper.DISCOVERY),
-    }
+    return lambda way: (*omniglot, more, task(way, 1), settings(way))
 
 
 def gradient_based(
-    omniglot: tuple[Piece, ...], mini: tuple[Piece, ...], random_head: Piece, converged: Piece
+    name: str,
+    first: dict[str, Recipe],
+    new_head: Callable[[int], Piece],
+    on_mini: Recipe,
+    random_head: Piece,
+    converged: Piece,
 ) -> Presets:
-    """MAML's or Reptile's other tests: with a new head for every task, and on many shots."""
-    mini = (*mini, TRANSDUCTIVE)
-    random = variadic((*omniglot, random_head))
-    return {
-        **{f"{name}_random_head": pieces for name, pieces in random.items()},
-        "omniglot_shot_sweep": (*omniglot, MANY_SHOTS),
-        "omniglot_shot_sweep_converged": (*omniglot, MANY_SHOTS, converged),
-        "mini_imagenet_shot_sweep": (*mini, MINI, paper.SHOT_SWEEP),
-        "mini_imagenet_shot_sweep_converged": (*mini, MINI, paper.SHOT_SWEEP, converged),
-    }
+    """MAML's or Reptile's `first` recipes, and those for other ways and for many shots."""
+    return Presets(
+        recipes={
+            **first,
+            "omniglot_20way": retrained(name, first["omniglot"], new_head),
+            "omniglot_shot_sweep": (*first["omniglot"], MANY_SHOTS),
+            "mini_imagenet_shot_sweep": (*on_mini, LONG_RUN, TRANSDUCTIVE, MINI_SHOT_SWEEP),
+        },
+        changes={
+            **{f"{key}_random_head": random_head | test for key, test in VARIADIC_TESTS.items()},
+            "converged": converged,
+        },
+    )

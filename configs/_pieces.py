@@ -1,9 +1,6 @@
-"""Small pieces that presets are put together from."""
+"""Small pieces that presets of any method are put together from."""
 
-from typing import Any
-
-Piece = dict[str, Any]
-Presets = dict[str, tuple[Piece, ...]]
+from anyway_jax.runs.presets import Piece
 
 OMNIGLOT: Piece = {"data.name": "omniglot"}
 
@@ -22,8 +19,3 @@ def cosine_schedule(steps: int, rate: float, warmup: int = 20) -> Piece:
     """A rate that falls to zero at the last update."""
     falling = {"schedule": "cosine", "warmup_steps": warmup}
     return {"train.steps": steps, "optimizer": {"learning_rate": rate, **falling}}
-
-
-def way_suffix(way: int) -> str:
-    """Preset names leave the usual 5 ways unsaid."""
-    return "" if way == 5 else f"_{way}way"

@@ -2,30 +2,84 @@
 
     python -m anyway_jax.main --config=configs/amaml.py  # a quick start, offline
     python -m anyway_jax.main --config=configs/amaml.py:omniglot
-    python -m anyway_jax.main --config=configs/amaml.py:cars_1shot
+    python -m anyway_jax.main --config=configs/amaml.py:cars_1shot  # the paper's recipe
+    python -m anyway_jax.main --config=configs/amaml.py:cars_1shot_mixup_to_cub
 
 The paper's 1-shot presets take about three hours on two cores. At 5 ways it reports 50.24% on Cars
 and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _any_way_paper as paper
-from anyway_jax.configs import _photos as photos
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import pretrain
+from anyway_jax.configs._pieces import OMNIGLOT, cosine_schedule, shots
+from anyway_jax.runs.presets import Piece, Presets, Recipe
+
+# The paper's recipe. Its baselines, in fmaml.py and protonet.py, share the parts that fit them.
+
+DATA_SETS = ("mini_imagenet", "tiered_imagenet", "cars", "cub")
+TEST_WAYS = (3, 5, 10)
 
 ANY_WAY: Piece = {
-    "learner": {"name": "maml", "outputs": 30, "inner_steps": 1, "inner_rate": 0.5},
+    "learner": {"name": "maml", "outputs": 30},
     "train": {"ways": (3, 5, 7, 9), "meta_batch": 4},
-    "eval.ways": paper.TEST_WAYS,
+    "eval.ways": TEST_WAYS,
 }
-QUICK: Piece = {
-    "train.steps": 200,
-    "val": {"every": 100, "episodes": 32},
-    "eval.episodes": 300,
+INNER_LOOP: Piece = {
+    "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False},
+    "learner.transductive": True,
+    "learner.head_start": "learned",
 }
+SCHEDULE: Piece = {
+    "train": {"steps": 15_000, "meta_batch": 4, "queries": 5, "log_every": 100},
+    "optimizer": {"learning_rate": 1e-3, "schedule": "cosine"},
+    "val": {"every": 500, "episodes": 200, "queries": 5},
+    "eval": {"queries": 15, "episodes": 2000},
+}
+
+
+def benchmark(method: Recipe, data: str, shot: int) -> Recipe:
+    """Table 2: a method on one of the paper's data sets."""
+    return *method, SCHEDULE, {"data.name": data}, shots(shot)
+
+
+def transfer(data: str) -> Piece:
+    """Table 3. As there, tiered-ImageNet's test keeps the classes that mini-ImageNet trains on."""
+    return {"eval.data.name": data, "eval.keep_seen": data == "tiered_imagenet"}
+
+
+def semantic_classifier(config: ConfigDict) -> Piece:
+    """Tables 4 and 7: λ of MAML's semantic loss."""
+    return {"learner.semantic_weight": 0.1 if config.train.shots == (1,) else 0.5}
+
+
+def semantic_memory(config: ConfigDict) -> Piece:
+    """Table 4: λ of a prototype method's, and the rate of its moving average of prototypes."""
+    weight, rate = (0.01, 0.01) if config.train.shots == (1,) else (0.1, 0.05)
+    return {"learner": {"semantic_weight": weight, "semantic_rate": rate}}
+
+
+def with_semantics(semantic: Callable[[ConfigDict], Piece]) -> dict[str, Callable[..., Piece]]:
+    """Table 4: the semantic loss, and mixup on top of it."""
+    return {"semantic": semantic, "mixup": lambda config: semantic(config) | {"train.mixup": 0.5}}
+
+
+def ensemble(method: str, _: ConfigDict, size: int) -> Piece:
+    """Table 5: so many assignments vote at 5 ways."""
+    return {"eval": {"ways": (5,), "learner": {"ensemble": method, "ensemble_size": size}}}
+
+
+PAPER: Recipe = (ANY_WAY, INNER_LOOP, {"val.ways": TEST_WAYS})
+TRANSFERS = {f"to_{data}": transfer(data) for data in DATA_SETS}
+
+# Our own recipes, which take minutes.
+
+ONE_STEP: Piece = {"learner": {"inner_steps": 1, "inner_rate": 0.5}}
+QUICK: Piece = {"train.steps": 200, "val": {"every": 100, "episodes": 32}, "eval.episodes": 300}
 SMALL_IMAGES: Piece = {**OMNIGLOT, "learner.inner_rate": 0.1, "train.steps": 5000, "val.every": 200}
 UNLIMITED: Piece = {
     "learner": {"head_start": "prototypes", "inner_rate": 0.1, "head_rate_per_way": 0.02},
@@ -36,65 +90,49 @@ UNLIMITED: Piece = {
     "eval": {"ways": (5, 20, 100, 200), "episodes": 100},
 }
 PRETRAINED: Piece = {
-    "learner": {"head_start": "prototypes", "head_std": 0.0},
+    **cosine_schedule(300, 1e-4),
+    "learner": {"head_start": "prototypes", "head_std": 0.0, "inner_rate": 0.01},
     "features.frozen_statistics": True,
     "train": {"meta_batch": 2, "queries": 3},
 }
 ON_OMNIGLOT: Piece = {
+    **OMNIGLOT,
     "train": {"init_from": "variadic-omniglot", "warp": 0.1, "ways": (9, 60), "queries": 1},
-    "learner": {
-        "fixed_blocks": 2,
-        "prototype_scale": 0.15,
-        "inner_rate": 0.01,
-        "head_rate_per_way": 0.02,
-    },
+    "learner": {"fixed_blocks": 2, "prototype_scale": 0.15, "head_rate_per_way": 0.02},
     "val": {"every": 300, "ways": (100,), "episodes": 50, "queries": 5},
     "eval": {"ways": (100,), "queries": 15, "episodes": 2000},
 }
 ON_MINI: Piece = {
     "data.name": "mini_imagenet",
     "features": {"length": 2.0, "mirror": True},
-    "learner": {"fixed_blocks": 3, "inner_rate": 0.01, "head_rate_per_way": 1.0},
+    "learner": {"fixed_blocks": 3, "head_rate_per_way": 1.0},
     # With init_from=None, the pre-training of that shipped model is made afresh.
     "train": {"init_from": "variadic-mini-imagenet", "ways": (5, 9), "shots": (1, 4)},
     "val": {"every": 300, "ways": (5,), "shots": (1, 5), "queries": 5, "episodes": 300},
 }
 
-PRESETS: Presets = {
-    "": (ANY_WAY, QUICK),
-    "omniglot": (ANY_WAY, SMALL_IMAGES),
-    "omniglot_semantic": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1)),
-    "omniglot_mixup": (ANY_WAY, SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
-    "omniglot_unlimited": (ANY_WAY, SMALL_IMAGES, UNLIMITED),
-    "omniglot_pretrained": (
-        ANY_WAY,
-        OMNIGLOT,
-        PRETRAINED,
-        ON_OMNIGLOT,
-        cosine_schedule(300, 1e-4),
-    ),
-    "mini_imagenet": (
-        *(ANY_WAY, photos.fine_tuning("mini_imagenet"), PRETRAINED, ON_MINI, photos.TEST),
-        cosine_schedule(300, 1e-4),
-    ),
-    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
-    **paper.benchmarks(
-        (ANY_WAY, paper.INNER_LOOP, {"val.ways": paper.TEST_WAYS}), paper.maml_semantic
-    ),
-}
-
-for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars"):
-    for _size in (1, 2, 3, 6, 12, 18):  # Table 5
-        for _method in ("logits", "softmax", "max"):
-            PRESETS[f"{_source}_{_method}{_size}"] = (
-                *PRESETS[_source],
-                {"eval": {"ways": (5,), "learner": {"ensemble": _method, "ensemble_size": _size}}},
-            )
-for _source in ("mini_imagenet_5shot", "mini_imagenet_5shot_to_cars", "cars_1shot"):
-    for _outputs in (10, 20):  # Table 6
-        PRESETS[f"{_source}_{_outputs}outputs"] = (*PRESETS[_source], {"learner.outputs": _outputs})
+PRESETS = Presets(
+    recipes={
+        "": (ANY_WAY, ONE_STEP, QUICK),
+        **{f"{data}_1shot": partial(benchmark, PAPER, data) for data in DATA_SETS},
+        "omniglot": (ANY_WAY, ONE_STEP, SMALL_IMAGES),
+        "omniglot_unlimited": (ANY_WAY, ONE_STEP, SMALL_IMAGES, UNLIMITED),
+        "omniglot_pretrained": (ANY_WAY, ONE_STEP, PRETRAINED, ON_OMNIGLOT),
+        "mini_imagenet": (
+            *(ANY_WAY, ONE_STEP, pretrain.fine_tuning("mini_imagenet")),
+            *(PRETRAINED, ON_MINI),
+        ),
+        "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
+    },
+    changes={
+        **TRANSFERS,
+        **with_semantics(semantic_classifier),
+        **{f"{method}12": partial(ensemble, method) for method in ("logits", "softmax", "max")},
+        "20outputs": lambda _, outputs: {"learner.outputs": outputs},  # Table 6
+    },
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -8,47 +8,46 @@ The paper's 1-shot presets take hours on two cores. At 5 ways it reports 49.19% 
 on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
+from functools import partial
+
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _any_way_paper as paper
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, way_suffix
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import amaml as paper
+from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 
 def fixed_way(way: int) -> Piece:
-    """One output per class, and one assignment."""
-    return {
-        "learner": {"name": "maml", "outputs": way, "assignments": 1, "reuse_outputs": False},
-        "train": {"ways": (way,), "meta_batch": 4},
-        "eval.ways": (way,),
-    }
+    """One output per class."""
+    return {"learner.outputs": way, "train.ways": (way,), "eval.ways": (way,)}
 
 
-QUICK: Piece = {"train.steps": 300, "val.episodes": 50, "eval": {"ways": (3, 5), "episodes": 300}}
-SMALL_IMAGES: Piece = {**OMNIGLOT, "learner.inner_rate": 0.1, "train.steps": 5000, "val.every": 200}
-
-PRESETS: Presets = {
-    "": (fixed_way(5), QUICK),
-    "omniglot_semantic": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1)),
-    "omniglot_mixup": (fixed_way(5), SMALL_IMAGES, paper.maml_semantic(1), paper.MIXUP),
-    "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 0.3),
+MAML: Piece = {
+    "learner": {"name": "maml", "assignments": 1, "reuse_outputs": False},
+    "train.meta_batch": 4,
+    **fixed_way(5),
 }
+PAPER: Recipe = (MAML, paper.INNER_LOOP)
+QUICK: Piece = {"train.steps": 300, "val.episodes": 50, "eval": {"ways": (3, 5), "episodes": 300}}
 
-for _way in paper.TEST_WAYS:
-    PRESETS[f"omniglot{way_suffix(_way)}"] = (fixed_way(_way), SMALL_IMAGES)
-    PRESETS |= paper.benchmarks(
-        (fixed_way(_way), paper.INNER_LOOP), paper.maml_semantic, suffix=way_suffix(_way)
-    )
-
-for _source in ("mini_imagenet_5shot_10way", "mini_imagenet_5shot_10way_to_cars"):  # Table 1
-    PRESETS[f"{_source}_fewer"] = (*PRESETS[_source], {"eval.ways": (3, 5)})
-    PRESETS[f"{_source}_fewer_unmasked"] = (
-        *PRESETS[f"{_source}_fewer"],
-        {"eval.learner.keep_unused_outputs": True},
-    )
+PRESETS = Presets(
+    recipes={
+        "": (MAML, QUICK),
+        **{f"{data}_1shot": partial(paper.benchmark, PAPER, data) for data in paper.DATA_SETS},
+        "omniglot": (MAML, paper.SMALL_IMAGES),
+        "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 0.3),
+    },
+    changes={
+        "10way": lambda _, way: fixed_way(way),
+        **paper.TRANSFERS,
+        **paper.with_semantics(paper.semantic_classifier),
+        # Table 1: a test at fewer ways, and with the spare outputs left in its softmax.
+        "fewer": {"eval.ways": (3, 5)},
+        "unmasked": {"eval.learner.keep_unused_outputs": True},
+    },
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -10,17 +10,16 @@ omniglot_short runs on a CPU. docs/baselines.md has our measurements.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import bande as paper
+from anyway_jax.runs.presets import Piece, Presets
 
 
 def new_output(way: int) -> Piece:
     """A graph's cost grows with the square of the way, so an update has about 100 graphs."""
     return {
         "learner.output_only": True,
-        "train.meta_batch": max(100 // way, 1),
+        "train.meta_batch": max(100 // max(way, 1), 1),
         "val.episodes": 20,
     }
 
@@ -42,13 +41,17 @@ PUBLISHED: Piece = {
     "optimizer": {"schedule": "steps", "decay_every": 10_000},
 }
 
-PRESETS: Presets = baselines.first_presets((GRAPH,), SHORT, PUBLISHED)
-PRESETS |= baselines.retrained("graph_network", PRESETS["omniglot"], new_output)
-PRESETS["omniglot_way_sweep"] = (*PRESETS["omniglot"], paper.WAY_SWEEP)
-PRESETS["omniglot_discovery"] = (*PRESETS["omniglot"], paper.DISCOVERY)
-PRESETS["mini_imagenet_shot_sweep"] = (*PRESETS["omniglot"], baselines.MINI, paper.SHOT_SWEEP)
+FIRST = baselines.recipes((GRAPH,), SHORT, PUBLISHED)
+PRESETS = Presets(
+    recipes={
+        **FIRST,
+        "omniglot_20way": baselines.retrained("graph_network", FIRST["omniglot"], new_output),
+        "mini_imagenet_shot_sweep": (*FIRST["omniglot"], baselines.MINI_SHOT_SWEEP),
+    },
+    changes={"way_sweep": paper.WAY_SWEEP, "discovery": paper.DISCOVERY},
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -11,7 +11,6 @@ docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.runs.presets import choose_preset
 
 PRESETS = rivals.presets(
     {"step_rule": {"name": "layer_rates", "steps": 2}, "learner.inner_steps": 2}
@@ -20,4 +19,4 @@ PRESETS = rivals.presets(
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

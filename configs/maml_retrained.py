@@ -11,8 +11,7 @@ runs on a CPU. docs/baselines.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.runs.presets import Piece
 
 
 def inner_loop(way: int, steps: int, rate: float) -> Piece:
@@ -55,13 +54,16 @@ RANDOM_HEAD: Piece = {
 }
 CONVERGED: Piece = {"eval.learner": {"inner_steps": 1000, "inner_tolerance": 1e-4}}
 
-PRESETS: Presets = baselines.first_presets((MAML, STRIDED, inner_loop(5, 1, 0.4)), SHORT, PUBLISHED)
-PRESETS |= baselines.retrained("maml_retrained", PRESETS["omniglot"], new_head)
-PRESETS |= baselines.gradient_based(
-    PRESETS["omniglot"], (MAML, baselines.LONG_RUN, ON_MINI), RANDOM_HEAD, CONVERGED
+PRESETS = baselines.gradient_based(
+    "maml_retrained",
+    baselines.recipes((MAML, STRIDED, inner_loop(5, 1, 0.4)), SHORT, PUBLISHED),
+    new_head,
+    on_mini=(MAML, ON_MINI),
+    random_head=RANDOM_HEAD,
+    converged=CONVERGED,
 )
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -9,10 +9,9 @@ runs on a CPU. docs/baselines.md has our measurements.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import bande as paper
+from anyway_jax.runs.presets import Piece, Presets
 
 MEMORY: Piece = {
     "learner.name": "memory_network",
@@ -30,11 +29,13 @@ SHORT: Piece = {
 # Five classes with one example and five queries each make the authors' sequence of 30.
 PUBLISHED: Piece = {"train": {"steps": 100_000, "meta_batch": 16, "queries": 5}}
 
-PRESETS: Presets = baselines.first_presets((MEMORY,), SHORT, PUBLISHED)
-PRESETS |= baselines.variadic(PRESETS["omniglot"])
-PRESETS["mini_imagenet_shot_sweep"] = (*PRESETS["omniglot"], baselines.MINI, paper.SHOT_SWEEP)
+FIRST = baselines.recipes((MEMORY,), SHORT, PUBLISHED)
+PRESETS = Presets(
+    recipes={**FIRST, "mini_imagenet_shot_sweep": (*FIRST["omniglot"], baselines.MINI_SHOT_SWEEP)},
+    changes=paper.VARIADIC_TESTS,
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -11,11 +11,10 @@ docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
-from anyway_jax.runs.presets import choose_preset
 
 PRESETS = rivals.presets({"step_rule.name": "meta_sgd"})
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -9,15 +9,17 @@ characters.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import bande as paper
+from anyway_jax.runs.presets import Piece, Presets
 
 NEAREST: Piece = {"learner.name": "nearest_neighbour"}
 
-PRESETS: Presets = {"": (NEAREST, paper.RMSPROP, paper.QUICK), **paper.experiments(NEAREST)}
+PRESETS = Presets(
+    recipes={"": (NEAREST, paper.RMSPROP, paper.QUICK), **paper.experiments(NEAREST)},
+    changes=paper.TESTS,
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -7,40 +7,46 @@ The omniglot preset sees 40% of the labels, as BANDE's does; that paper reports 
 1 shot. Presets with anyway in their name follow the any-way paper instead.
 """
 
+from functools import partial
+
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _any_way_paper as any_way_paper
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import amaml, bande
+from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 PROTONET: Piece = {"learner.name": "protonet"}
-AS_IN_ANY_WAY_PAPER: Piece = {"learner.temperature": 1.0, "eval.ways": (5, 10)}
+IN_ANY_WAY_PAPER: Recipe = (PROTONET, {"learner.temperature": 1.0, "eval.ways": (5, 10)})
 
 
-PRESETS: Presets = {"": (PROTONET, paper.RMSPROP, paper.QUICK), **paper.experiments(PROTONET)}
-PRESETS |= paper.with_memory(PRESETS)
-PRESETS["omniglot_semantic"] = (*PRESETS["omniglot"], any_way_paper.prototype_semantic(1))
-PRESETS["omniglot_mixup"] = (*PRESETS["omniglot_semantic"], any_way_paper.MIXUP)
+def accumulated(shot: int, classes: int, way: int) -> Recipe:
+    """Table 6 of the BANDE paper: so many classes to an update, and so many to an episode."""
+    return (
+        *bande.omniglot(PROTONET, shot, way),
+        # An episode's gradients grow with the square of its way, hence 16 episodes and not 4.
+        {"train.meta_batch": (classes // max(way, 1)) ** 2},
+        {"eval": {"ways": (5, 20), "shots": (1, 5), "queries": 14}},
+    )
 
-for _shot in (1, 5):  # Table 6 of the BANDE paper: classes per update, and per episode
-    for _classes, _way in ((20, 20), (20, 5), (5, 5)):
-        PRESETS[f"omniglot_{_shot}shot_batch{_classes}_episode{_way}"] = (
-            PROTONET,
-            *paper.supervised_omniglot(_way, _shot),
-            # An episode's gradients grow with the square of its way, hence 16 episodes and not 4.
-            {"train.meta_batch": (_classes // _way) ** 2},
-            {"eval": {"ways": (5, 20), "shots": (1, 5), "queries": 14}},
-        )
 
-PRESETS |= any_way_paper.benchmarks(
-    (PROTONET, AS_IN_ANY_WAY_PAPER),
-    any_way_paper.prototype_semantic,
-    suffix="_anyway",
-    data_sets=("mini_imagenet", "cars"),
+PRESETS = Presets(
+    recipes={
+        "": (PROTONET, bande.RMSPROP, bande.QUICK),
+        **bande.experiments(PROTONET),
+        "omniglot_1shot_batch20_episode5": accumulated,
+        **{
+            f"{data}_1shot_anyway": partial(amaml.benchmark, IN_ANY_WAY_PAPER, data)
+            for data in amaml.DATA_SETS
+        },
+    },
+    changes={
+        **bande.TESTS,
+        "cumulative": bande.CUMULATIVE,
+        **amaml.TRANSFERS,
+        **amaml.with_semantics(amaml.semantic_memory),
+    },
 )
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -11,8 +11,7 @@ our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.runs.presets import Piece
 
 
 def annealed(steps: int) -> Piece:
@@ -53,15 +52,16 @@ CONVERGED: Piece = {
     "eval.learner": {"inner_steps": 1000, "inner_batch": None, "inner_tolerance": 1e-4}
 }
 
-PRESETS: Presets = baselines.first_presets(
-    (REPTILE, STRIDED), SHORT, annealed(100_000) | baselines.TRANSDUCTIVE
-)
-PRESETS |= baselines.retrained("reptile", PRESETS["omniglot"], new_head)
-PRESETS |= baselines.gradient_based(
-    PRESETS["omniglot"], (REPTILE, baselines.LONG_RUN, ON_MINI), RANDOM_HEAD, CONVERGED
+PRESETS = baselines.gradient_based(
+    "reptile",
+    baselines.recipes((REPTILE, STRIDED), SHORT, annealed(100_000) | baselines.TRANSDUCTIVE),
+    new_head,
+    on_mini=(REPTILE, ON_MINI),
+    random_head=RANDOM_HEAD,
+    converged=CONVERGED,
 )
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -9,21 +9,22 @@ and 1 shot.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _bande_paper as paper
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import bande as paper
+from anyway_jax.runs.presets import Piece, Presets
 
 SOFT_KMEANS: Piece = {
     "learner": {"name": "soft_kmeans", "variance": 1.0, "distractor_variance": 100.0}
 }
 
-PRESETS: Presets = {
-    "": (SOFT_KMEANS, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
-    **paper.experiments(SOFT_KMEANS),
-}
-PRESETS["omniglot_no_distractor"] = (*PRESETS["omniglot"], {"learner.distractor": False})
+PRESETS = Presets(
+    recipes={
+        "": (SOFT_KMEANS, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
+        **paper.experiments(SOFT_KMEANS),
+    },
+    changes={**paper.TESTS, "no_distractor": {"learner.distractor": False}},
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

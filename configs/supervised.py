@@ -10,10 +10,9 @@ CIFAR-100. docs/baselines.md has our measurements.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _bande_paper as paper
 from anyway_jax.configs import _baselines as baselines
-from anyway_jax.configs._pieces import Piece, Presets
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import bande as paper
+from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 
 def batch(way: int, shot: int, queries: int) -> Piece:
@@ -33,36 +32,41 @@ WIDE_RESNET_SCHEDULE: Piece = {
         "decay_factor": 0.2,
     },
 }
+CLASSIFIER: Piece = {"eval.learner.readout": "classifier"}
 
-PRESETS: Presets = baselines.first_presets(
-    (SUPERVISED, paper.RMSPROP, batch(64, 1, 1)), baselines.short_run(1500), paper.OMNIGLOT_SCHEDULE
-)
-PRESETS |= baselines.variadic(PRESETS["omniglot"])
-PRESETS["omniglot_all_classes_fewer_labels"] = (
-    *PRESETS["omniglot_all_classes"],
-    {"train.labelled_fraction": paper.UNLABELLED["train"]["labelled_fraction"]},
-)
-PRESETS["mini_imagenet_shot_sweep"] = (
-    *(SUPERVISED, paper.RMSPROP, paper.MINI_SCHEDULE, paper.SHOT_SWEEP),
-    batch(64, 1, 1),
-)
 
-for _data, _classes, _batch in (
-    ("cifar10", 10, batch(10, 6, 7)),
-    ("cifar100", 100, batch(64, 1, 1)),
-):
-    PRESETS[f"{_data}_prototypes"] = (
-        *(SUPERVISED, baselines.LONG_RUN, paper.WIDE_RESNET, WIDE_RESNET_SCHEDULE, _batch),
-        {"data.name": _data, "val": {"ways": (_classes,), "shots": (20,)}},
-    )
-    PRESETS[_data] = (*PRESETS[f"{_data}_prototypes"], {"eval.learner.readout": "classifier"})
-PRESETS["mini_imagenet_many_shot"] = (
-    *(SUPERVISED, baselines.LONG_RUN, paper.WIDE_RESNET, paper.SMALL_MANY_SHOT, batch(64, 1, 1)),
-    *(paper.WIDE_RESNET_SGD, paper.SMALL_SCHEDULE),
-    {"val": {"ways": (64,), "shots": (20,)}, "eval.learner.readout": "classifier"},
+def wide_resnet(data: str, classes: int, images: Piece) -> Recipe:
+    """Tested through the training images' class means, unless `CLASSIFIER` follows."""
+    own = {"data.name": data, "val": {"ways": (classes,), "shots": (20,)}}
+    return SUPERVISED, baselines.LONG_RUN, paper.WIDE_RESNET, own, images
+
+
+CONV4 = (SUPERVISED, paper.RMSPROP, batch(64, 1, 1))
+CIFAR10 = (*wide_resnet("cifar10", 10, batch(10, 6, 7)), WIDE_RESNET_SCHEDULE)
+CIFAR100 = (*wide_resnet("cifar100", 100, batch(64, 1, 1)), WIDE_RESNET_SCHEDULE)
+PRESETS = Presets(
+    recipes={
+        **baselines.recipes(CONV4, baselines.short_run(1500), paper.OMNIGLOT_SCHEDULE),
+        "mini_imagenet_shot_sweep": (
+            *(SUPERVISED, paper.RMSPROP, paper.MINI_SCHEDULE, paper.SHOT_SWEEP),
+            batch(64, 1, 1),
+        ),
+        "mini_imagenet_many_shot": (
+            *wide_resnet("mini_imagenet", 64, batch(64, 1, 1)),
+            *(paper.SMALL_MANY_SHOT, paper.WIDE_RESNET_SGD, paper.SMALL_SCHEDULE, CLASSIFIER),
+        ),
+        "cifar10": (*CIFAR10, CLASSIFIER),
+        "cifar100": (*CIFAR100, CLASSIFIER),
+        "cifar10_prototypes": CIFAR10,
+        "cifar100_prototypes": CIFAR100,
+    },
+    changes={
+        **paper.VARIADIC_TESTS,
+        "fewer_labels": {"train.labelled_fraction": paper.UNLABELLED["train"]["labelled_fraction"]},
+    },
 )
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

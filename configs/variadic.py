@@ -13,10 +13,9 @@ It runs on a CPU. docs/results.md has our measurements.
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import _any_way_paper as any_way_paper
-from anyway_jax.configs import _photos as photos
-from anyway_jax.configs._pieces import OMNIGLOT, Piece, Presets, cosine_schedule
-from anyway_jax.runs.presets import choose_preset
+from anyway_jax.configs import pretrain
+from anyway_jax.configs._pieces import OMNIGLOT, cosine_schedule
+from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 CHARACTERS: Piece = {
     "encoder.initializer": "xavier",
@@ -32,7 +31,7 @@ UNLABELLED: Piece = {
     "train.unlabelled_chance": 0.15,
 }
 VARIADIC: Piece = {
-    "learner.name": "bande",
+    "learner": {"name": "bande", "semantic_weight": 0.01, "semantic_rate": 0.01},
     **CHARACTERS,
     **UNLABELLED,
 }
@@ -48,7 +47,7 @@ LONG: Piece = {
     "eval": {"ways": (5, 20), "shots": (1, 5), "queries": 15, "episodes": 1000},
 }
 WIDER: Piece = {
-    **photos.ENCODER,
+    **pretrain.ENCODER,
     "data.image_size": 32,  # At 28 pixels, two of the poolings drop a row and a column.
     "features.length": 1.0,
     "val.every": 2000,
@@ -90,42 +89,39 @@ ON_ARRAYS: Piece = {
 }
 
 
-def on_photos(data: str, pretraining: str, steps: int) -> tuple[Piece, ...]:
+def on_photos(data: str, pretraining: str, steps: int) -> Recipe:
     """Pre-training, and then so many updates on episodes."""
     schedule = cosine_schedule(steps, 2e-4)
-    return (
-        photos.fine_tuning(pretraining),
-        ON_PHOTOS,
-        photos.TEST,
-        schedule,
-        {"data.name": data, "val.every": steps},
-    )
+    own = {"data.name": data, "val.every": steps}
+    return pretrain.fine_tuning(pretraining), ON_PHOTOS, schedule, own
 
 
-_METHOD = (VARIADIC, any_way_paper.prototype_semantic(1))
-PRESETS: Presets = {
-    "": (*_METHOD, QUICK, cosine_schedule(300, 4e-3)),
-    "omniglot": (*_METHOD, LONG, OMNIGLOT, cosine_schedule(16_000, 4e-3)),
-    "omniglot_prototypes": (
-        *(CHARACTERS, LONG, OMNIGLOT, WIDER, PROTOTYPES),
-        cosine_schedule(56_000, 4e-3),
-    ),
-    "omniglot_2": (
-        *(CHARACTERS, UNLABELLED, LONG, OMNIGLOT, WIDER, ON_PROTOTYPES),
-        cosine_schedule(1000, 1e-4),
-    ),
-    "mini_imagenet": on_photos("mini_imagenet", "mini_imagenet", 300),
-    "mini_imagenet_meta_dataset": (*on_photos("mini_imagenet", "mini_imagenet", 300), UNKNOWN_SIZE),
-    "cars": on_photos("cars", "cars", 200),
-    # Cars is about the size of a collection of one's own.
-    "folder": (
-        *on_photos("folder", "cars", 200),
-        {"eval.fit_to_data": True, "learner.threshold": None},
-    ),
-    "arrays": (ON_ARRAYS, cosine_schedule(2000, 3e-3)),
-}
+ON_MINI = on_photos("mini_imagenet", "mini_imagenet", 300)
+PRESETS = Presets(
+    recipes={
+        "": (VARIADIC, QUICK, cosine_schedule(300, 4e-3)),
+        "omniglot": (VARIADIC, LONG, OMNIGLOT, cosine_schedule(16_000, 4e-3)),
+        "omniglot_prototypes": (
+            *(CHARACTERS, LONG, OMNIGLOT, WIDER, PROTOTYPES),
+            cosine_schedule(56_000, 4e-3),
+        ),
+        "omniglot_2": (
+            *(CHARACTERS, UNLABELLED, LONG, OMNIGLOT, WIDER, ON_PROTOTYPES),
+            cosine_schedule(1000, 1e-4),
+        ),
+        "mini_imagenet": ON_MINI,
+        "mini_imagenet_meta_dataset": (*ON_MINI, UNKNOWN_SIZE),
+        "cars": on_photos("cars", "cars", 200),
+        # Cars is about the size of a collection of one's own.
+        "folder": (
+            *on_photos("folder", "cars", 200),
+            {"eval.fit_to_data": True, "learner.threshold": None},
+        ),
+        "arrays": (ON_ARRAYS, cosine_schedule(2000, 3e-3)),
+    }
+)
 
 
 def get_config(preset: str = "") -> ConfigDict:
     """The quick start, or a preset."""
-    return choose_preset(PRESETS, preset)
+    return PRESETS.config(preset)

@@ -1,12 +1,16 @@
-"""Config files: those that ship with the package, and the user's own."""
+"""Config files, those in the package and the user's own, and the names of their presets."""
 
+import dataclasses
 import difflib
 import importlib.util
 import inspect
+import re
 import sys
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -15,8 +19,62 @@ from anyway_jax.locations import visible
 from anyway_jax.runs.config import ConfigLike, complete, make_config
 from anyway_jax.runs.factories import import_file
 
-Presets = Mapping[str, Sequence[ConfigLike]]
-"""Each preset's pieces. The name "" is the quick start."""
+Piece = dict[str, Any]
+"""Some keys of a config, nested or dotted."""
+
+Recipe = tuple[Piece, ...]
+"""Pieces, of which each overrides those before it."""
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Presets:
+    """What the presets of one config file are made from.
+
+    A preset's name is a recipe and then any changes, as in "cars_1shot" + "_mixup" + "_to_cub".
+    Where a function stands for one of those, the numbers in its name are only examples: the
+    function gets those that the user wrote.
+
+    Attributes:
+        recipes: Whole configs. The name "" is the quick start.
+        changes: A function among them first gets the config so far.
+    """
+
+    recipes: Mapping[str, Recipe | Callable[..., Recipe]]
+    changes: Mapping[str, Piece | Callable[..., Piece]] = dataclasses.field(default_factory=dict)
+
+    def config(self, name: str) -> ConfigDict:
+        """The config that the name's parts add up to."""
+        if not (found := _first_part(name, self.recipes)):
+            raise self._unknown(name, filter(None, self.recipes), "It must begin with one of")
+        recipe, numbers, rest = found
+        config = make_config(*(recipe(*numbers) if callable(recipe) else recipe))
+        while rest:
+            known = name.removesuffix(rest)
+            if not (found := _first_part(rest, self.changes)):
+                choices = [known.rstrip("_"), *(known + change for change in self.changes)]
+                raise self._unknown(name, choices, "Choose from")
+            change, numbers, rest = found
+            config = make_config(config, change(config, *numbers) if callable(change) else change)
+        return config
+
+    def _unknown(self, name: str, choices: Iterable[str], lead: str) -> InputError:
+        choices = list(choices)
+        close = difflib.get_close_matches(name, sorted({*choices, *self.recipes}), cutoff=0.8)
+        hint = f"Did you mean {' or '.join(close)}?" if close else f"{lead}: {', '.join(choices)}."
+        return InputError(f"Unknown preset {name!r}. {hint} See anyway-jax train --list.")
+
+
+def _first_part(name: str, parts: Mapping[str, Any]) -> tuple[Any, list[float], str] | None:
+    """The longest part that the name begins with, the numbers in it, and the rest of the name."""
+    found = []
+    for key, part in parts.items():
+        pattern = re.sub(_NUMBER, lambda _: _NUMBER, key) if callable(part) else re.escape(key)
+        if match := re.fullmatch(f"{pattern}(?:_(.+))?" if key else "()", name):
+            *numbers, rest = match.groups("")
+            found.append((part, [float(x) if "." in x else int(x) for x in numbers], rest))
+    return min(found, key=lambda one: len(one[2]), default=None)
 
 
 def load_config(source: str, *overrides: ConfigLike) -> ConfigDict:
@@ -56,28 +114,32 @@ def split_source(source: str) -> tuple[Path, str]:
     return shipped_files()[file], preset
 
 
-def choose_preset(presets: Presets, name: str) -> ConfigDict:
-    """The config of one of a file's presets."""
-    if name not in presets:
-        close = difflib.get_close_matches(name, filter(None, presets))
-        hint = f" Did you mean {' or '.join(close)}?" if close else ""
-        raise InputError(f"Unknown preset {name!r}.{hint} anyway-jax train --list shows them all.")
-    return make_config(*presets[name])
-
-
 def shipped_files() -> dict[str, Path]:
     """The config files in the package, by name."""
     return {path.stem: path for path in sorted(_shipped_folder().glob("[!_]*.py"))}
 
 
 def shipped_presets() -> dict[str, ModuleType]:
-    """Every "name[:preset]" in the package, with its file's module."""
-    modules = {name: _import_config(path) for name, path in shipped_files().items()}
-    return {
-        f"{name}:{preset}" if preset else name: module
-        for name, module in modules.items()
-        for preset in module.PRESETS
-    }
+    """A "name[:preset]" for every recipe and every change in the package, with its file."""
+    sources = {}
+    for name, path in shipped_files().items():
+        module = _import_config(path)
+        own = [*module.PRESETS.recipes, *(f"omniglot_{one}" for one in module.PRESETS.changes)]
+        sources |= {f"{name}:{preset}".rstrip(":"): module for preset in own}
+    return sources
+
+
+def listing() -> str:
+    """The configs in the package, each with its recipes and the changes that may follow one."""
+    lines = []
+    for name, path in shipped_files().items():
+        module = _import_config(path)
+        lines.append(f"{name}  {module.__doc__.splitlines()[0] if module.__doc__ else ''}")
+        lines += [f"  {name}:{recipe}" for recipe in module.PRESETS.recipes if recipe]
+        if changes := " ".join(f"_{change}" for change in module.PRESETS.changes):
+            lines += textwrap.wrap(f"  and then any of: {changes}", 100, subsequent_indent="    ")
+    example = "amaml:cub_2shot_40outputs"
+    return "\n".join([*lines, f"\nShots, ways and other sizes may be any, as in {example}."])
 
 
 def _shipped_folder() -> Path:
