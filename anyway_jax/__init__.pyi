@@ -18,19 +18,16 @@ from .episodes.sampling import sample_episode
 from .episodes.shape import EpisodeShape
 from .episodes.sources import EpisodeSource
 from .errors import InputError, RunError
+from .methods.bande import bande, bande_head
 from .methods.baselines.graph_network import graph_network
 from .methods.baselines.memory_network import memory_network
+from .methods.baselines.reptile import reptile
 from .methods.baselines.supervised import supervised
-from .methods.gradient.inner_loop import StepRule, inner_loop
-from .methods.gradient.maml import maml
-from .methods.gradient.reptile import reptile
-from .methods.heads.bande import bande, bande_head
 from .methods.heads.cosine import cosine, cosine_head
 from .methods.heads.from_logits import make_head
 from .methods.heads.laplacian_shot import laplacian_shot_head
 from .methods.heads.lda import lda_head
 from .methods.heads.looks import looks_head
-from .methods.heads.memories import with_semantic_memory
 from .methods.heads.nearest_neighbour import nearest_neighbour, nearest_neighbour_head
 from .methods.heads.protonet import protonet, protonet_head
 from .methods.heads.pt_map import pt_map_head
@@ -38,9 +35,12 @@ from .methods.heads.refined import refined_head
 from .methods.heads.ridge import ridge_head
 from .methods.heads.soft_kmeans import soft_kmeans, soft_kmeans_head
 from .methods.heads.tim import tim_head
+from .methods.inner_loop import StepRule, inner_loop
 from .methods.learner import Aux, Learner, Prediction, Spec
+from .methods.maml import maml
 from .methods.metric import metric_learner
 from .methods.pretraining import pretraining
+from .methods.semantics import with_semantic_memory
 from .photos.classifier import FewShotClassifier
 from .reports.writing import report
 from .runs.config import make_config

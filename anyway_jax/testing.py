@@ -10,7 +10,7 @@ import numpy as np
 
 from anyway_jax.episodes.building import make_episode, make_support
 from anyway_jax.episodes.episode import Episode, map_examples
-from anyway_jax.methods.learner import Learner, Prediction, Spec, Variables
+from anyway_jax.methods.learner import Learner, Prediction, Spec, Variables, stack_of
 
 __all__ = ["check_learner"]
 
@@ -173,15 +173,14 @@ class _Checks:
         )
 
     def head(self) -> None:
-        head = self.learner.head
-        if head is None:
+        stack = stack_of(self.learner)
+        if stack is None:
             return
 
         def through_head(variables: Variables, episode: Episode) -> Any:
-            embed = self.learner.stem or self.learner.embed
-            embedded = map_examples(functools.partial(embed, variables), episode)
-            task = head.adapt(variables, self.key, embedded.support)
-            return head.predict(variables, task, embedded.queries).log_probs
+            embedded = map_examples(functools.partial(stack.stem, variables), episode)
+            task = stack.head.adapt(variables, self.key, embedded.support)
+            return stack.head.predict(variables, task, embedded.queries).log_probs
 
         found = jax.jit(through_head)(self.variables, self.plain)
         self.same(found, self.prediction.log_probs, "the head must predict as the learner does")

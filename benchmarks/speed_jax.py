@@ -19,11 +19,10 @@ from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
 from anyway_jax.evaluation.protocols import episodic
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.methods.gradient.assignments import draw_assignments
-from anyway_jax.methods.gradient.maml import maml
-from anyway_jax.methods.heads.bande import bande
+from anyway_jax.methods.bande import bande
 from anyway_jax.methods.heads.protonet import protonet
 from anyway_jax.methods.learner import Learner, Spec
+from anyway_jax.methods.maml import draw_assignments, maml
 from anyway_jax.methods.pretraining import pretraining
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
@@ -113,7 +112,7 @@ class Side:
 
             def task(slot: jax.Array) -> Any:
                 sampler_key, learner_key = self._curriculum.task_keys(self._initial.seed, 0, slot)
-                columns = draw_assignments(learner_key, outputs, WAY, outputs // WAY)
+                columns = draw_assignments(learner_key, outputs, WAY, (outputs // WAY, WAY)).outputs
                 return rows_of(sampler_key, index, self._shape), columns
 
             slots = np.arange(self._case.tasks)

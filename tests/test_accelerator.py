@@ -19,6 +19,7 @@ from anyway_jax.evaluation import evaluator
 from anyway_jax.evaluation.protocols import episodic, measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import layout_of
+from anyway_jax.methods.origins import encoder_of
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.state import TrainState
 from anyway_jax.training.stepper import Execution, Stepper
@@ -44,7 +45,7 @@ def test_training_and_testing_lower_for_gpus_and_tpus(name):
     curriculum = Curriculum(source=uniform_source(EPISODE, (3,), (2,)), meta_batch=2)
     execution = Execution(steps_per_dispatch=50)
     updates = Stepper(learner, sgd, curriculum, pool, seed=0, execution=execution).function(None, 2)
-    score = functools.partial(evaluator._score_episode, learner, measure_accuracy, ())
+    score = functools.partial(evaluator._score_episode, learner, measure_accuracy)
     _, rows = next(evaluator.draw_blocks(pool.index, EPISODE, 2, 0))
     tasks = np.zeros(2, np.uint32), np.arange(2), rows
     for function, arguments in (
@@ -86,7 +87,7 @@ def test_the_report_is_kept_when_time_runs_out_and_the_same_command_finishes_it(
 
 def test_a_device_that_gets_another_result_fails_the_check(monkeypatch):
     def outputs(learner, inputs, device, precision):
-        return {"loss": np.float32(1 if learner.origin.encoder.path == "matmul" else 1.01)}
+        return {"loss": np.float32(1 if encoder_of(learner).path == "matmul" else 1.01)}
 
     monkeypatch.setattr(checks, "_outputs", outputs)
     assert not checks.compare("cosine", jax.devices()[0])["passed"]

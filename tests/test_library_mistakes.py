@@ -31,8 +31,23 @@ def test_the_learner_given_is_the_learner_scored():
     evaluator = evaluation.make_evaluator(mine, jax.jit(lambda: mine.init(KEY, SPEC))(), pool)
     shape = evaluation.EpisodeShape(way=4, shot=1, queries=2)
     assert evaluation.episodic(evaluator, shape, episodes=3, seed=0)["accuracy"] == 0.25
-    assert mine.grow is None
-    assert replace(sound, transductive=True).head is sound.head
+    assert mine.head is None and replace(sound, loss=print).head is sound.head
+
+
+def test_replacing_one_function_leaves_every_other_field():
+    for learner in (anyway_jax.bande(tiny.Tiny()), anyway_jax.maml(tiny.Tiny())):
+        assert vars(replace(learner, loss=print)) == vars(learner) | {"loss": print}
+
+
+def test_an_overflow_never_swaps_in_the_learner_that_a_function_was_replaced_in():
+    sound = anyway_jax.bande_head(threshold=0.0, capacity=1)
+    mine = replace(sound, predict=lambda *arguments: sound.predict(*arguments))
+    pool = anyway_jax.make_pool(np.arange(36.0).reshape(12, 3), np.arange(12) // 4)
+    variables = sound.init(KEY, anyway_jax.Spec(input_shape=(3,)))
+    shape = evaluation.EpisodeShape(way=2, shot=2, queries=1)
+    with pytest.raises(anyway_jax.RunError, match="no `grow` to enlarge it"):
+        evaluator = evaluation.make_evaluator(mine, variables, pool)
+        evaluation.episodic(evaluator, shape, episodes=1, seed=0)
 
 
 def test_a_head_that_looks_at_other_queries_must_say_so():

@@ -4,6 +4,7 @@ The functions work under `jit`, `vmap` and `grad`. A label of -1 means unlabelle
 means real and False means padding.
 """
 
+from anyway_jax.clustering.algorithm import creation_threshold
 from anyway_jax.clustering.chinese_restaurant import crp
 from anyway_jax.clustering.clusters import (
     Clusters,
@@ -12,7 +13,7 @@ from anyway_jax.clustering.clusters import (
     cluster_logits,
     with_enough_capacity,
 )
-from anyway_jax.clustering.dpmeans import creation_threshold, dp_means
+from anyway_jax.clustering.dpmeans import dp_means
 from anyway_jax.clustering.means import class_means
 
 __all__ = [

@@ -66,8 +66,8 @@ def crp(
         capacity: How many unlabelled clusters may open, as in `dp_means`; static.
         way: The number of classes; static.
         alpha: α, the concentration.
-        variance: σ, the variance of points around their cluster's mean. None measures it, around
-            the clusters of `dp_means`.
+        variance: σ, the variance of points around their cluster's mean. None takes twice that
+            around the clusters of `dp_means`.
         base_variance: σ₀, the variance of the means around the origin. None measures it, and takes
             the points' mean for the origin.
         epsilon: ε, between 0 and 1.
@@ -75,7 +75,8 @@ def crp(
             printed, which leaves σ out of σ + σ_c. "fixed" follows the authors' code: during the
             pass all clusters weigh the same and stay as they began, a class at its mean with its
             first σ_c, and a new cluster at its point with σ + σ₀. Afterwards the means become
-            weighted averages.
+            weighted averages. Unlike there, a cluster opens exactly at its point, and the empty
+            one at the origin does not remain to compete for queries.
         prior: Earlier evidence on the classes.
 
     Examples:

@@ -1,13 +1,14 @@
-"""DP-means (Kulis and Jordan, 2012) for labelled and unlabelled points: BANDE's Algorithm 1."""
+"""`dp_means`: checking its arguments and choosing λ and σ, for `algorithm_1` in algorithm.py."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike
 
 from anyway_jax.clustering import measuring
+from anyway_jax.clustering.algorithm import algorithm_1, creation_threshold
 from anyway_jax.clustering.clusters import (
     Clusters,
     Prior,
@@ -20,9 +21,7 @@ from anyway_jax.clustering.means import (
     drop_empty,
     hard_update,
     soft_update,
-    with_variances,
 )
-from anyway_jax.clustering.opening import open_clusters
 from anyway_jax.clustering.points import (
     UNLABELLED,
     Points,
@@ -39,34 +38,6 @@ _HARD_VARIANCE = 0.5
 """Under this variance a logit is minus the squared distance, up to a constant."""
 
 _PASSES_WITHOUT_CLASSES = 5
-
-
-def creation_threshold(
-    means: ArrayLike, mask: ArrayLike | None = None, *, alpha: ArrayLike, variance: ArrayLike
-) -> Float[Array, ""]:
-    """λ = −2σ ln α + dσ ln(1 + ρ/σ), a squared distance.
-
-    Args:
-        means: The class means. ρ is their unbiased variance, averaged over the d dimensions, or 0
-            for fewer than two.
-        mask: Which means are real.
-        alpha: α, the concentration. A larger one opens more clusters.
-        variance: σ, the variance within a cluster.
-
-    Examples:
-        With ρ = 2, σ = 1 and α = 0.1, that is 2 ln 10 + ln 3:
-
-        >>> from anyway_jax.clustering import creation_threshold
-        >>> round(float(creation_threshold([[0.0], [2.0]], alpha=0.1, variance=1.0)), 2)
-        5.7
-    """
-    require_positive(alpha=alpha, variance=variance)
-    real = as_points(means, None, mask, 0, variance)
-    classes, dimensions = jnp.sum(real.mask), real.values.shape[1]
-    centre = jnp.sum(real.values, 0, keepdims=True) / jnp.maximum(classes, 1)
-    squares = jnp.sum(jnp.where(real.mask[:, None], real.values - centre, 0) ** 2)
-    rho = squares / (dimensions * jnp.maximum(classes - 1, 1))
-    return (dimensions * jnp.log1p(rho / variance) - 2 * jnp.log(alpha)) * variance
 
 
 def dp_means(
@@ -96,6 +67,11 @@ def dp_means(
 
     Creation and assignment are constants to the gradient. It reaches the points through
     `Clusters.means`, and the variances through `Clusters.variances`.
+
+    λ and the variances may be traced, so `vmap` can try many at once. Values are checked only where
+    they are known: a point is refused if it holds NaN, or is so large that squared distances could
+    overflow. Under tracing, a label outside -1 to `way - 1` makes its point padding, and a point
+    that finds no free slot joins the existing clusters and sets `Clusters.overflow`.
 
     Args:
         points: Shape `[n, d]`.
@@ -177,7 +153,7 @@ def _dp_means(
     class_mean_only: bool,
     passes: int,
 ) -> Clusters:
-    """Algorithm 1."""
+    """With a given λ, or the paper's."""
     start = class_clusters(points, way=way, capacity=capacity, prior=prior)
     measured = sigma_l is None
     sigma_l = measuring.variance_at(threshold, points) if sigma_l is None else sigma_l
@@ -188,10 +164,13 @@ def _dp_means(
         threshold = creation_threshold(start.means, start.mask, alpha=alpha, variance=variance)
     variances = (sigma_l, sigma_u) if soft or measured else (_HARD_VARIANCE, _HARD_VARIANCE)
 
-    def one_pass(_: int, clusters: Clusters) -> Clusters:
-        clusters = open_clusters(clusters, points, threshold, class_mean_only=class_mean_only)
-        clusters = with_variances(clusters, *variances)
-        return (soft_update if soft else hard_update)(clusters, points, prior)
-
-    clusters = one_pass(0, start) if passes == 1 else jax.lax.fori_loop(0, passes, one_pass, start)
+    clusters = algorithm_1(
+        start,
+        points,
+        threshold=threshold,
+        variances=variances,
+        update=partial(soft_update if soft else hard_update, prior=prior),
+        passes=passes,
+        class_mean_only=class_mean_only,
+    )
     return drop_empty(clusters, must_win=measured)

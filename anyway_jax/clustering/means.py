@@ -63,6 +63,7 @@ def soft_update(
 ) -> Clusters:
     """Shares each point among the clusters open to it, and moves those to their weighted means.
 
+    This is Algorithm 1's UPDATEASSIGNMENTS, z ∝ N(x; μ, σ), and its μ = Σ z x / Σ z.
     If `trust` is given, an unlabelled point counts for only that much of a labelled one.
     """
     fixed = jax.lax.stop_gradient(clusters)

@@ -1,7 +1,17 @@
 """λ and σ from the points themselves, so that DP-means suits any features, in any units.
 
 Every distance is squared. The constants were chosen on DINOv2's features of the validation classes
-of Cars and mini-ImageNet, on embeddings of Omniglot's, and on scikit-learn's digits.
+of Cars and mini-ImageNet, on embeddings of Omniglot's, and on scikit-learn's digits. Each measure
+uses at most 1,024 points.
+
+- Labelled points: five values of λ are tried, from ∞ down to the median distance to the nearest
+  classmate, and each classifies the labelled points, leaving one out at a time (`_looks`).
+- Unlabelled points beside them: λ = a^⅓ b^⅔. Here a is the lower quartile of their distances to the
+  nearest class, and b the mean distance from a labelled point to the nearest other class. Beside k
+  labels for each class, an unlabelled point weighs 1/k (`for_unlabelled`).
+- Unlabelled points alone: the best of 24 values by the silhouette (`threshold_without_labels`).
+
+Clusters score with σ = b / 20, or λ / 20 without classes.
 """
 
 import math
@@ -14,6 +24,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.chunks import map_chunks
+from anyway_jax.clustering.algorithm import algorithm_1
 from anyway_jax.clustering.clusters import Clusters, Prior, assign, squared_distances
 from anyway_jax.clustering.means import (
     class_clusters,
@@ -22,8 +33,7 @@ from anyway_jax.clustering.means import (
     soft_update,
     with_variances,
 )
-from anyway_jax.clustering.opening import open_clusters
-from anyway_jax.clustering.points import UNLABELLED, Points, evenly_spaced
+from anyway_jax.clustering.points import UNLABELLED, Points, evenly_spaced, only
 
 _SAMPLE = 1024
 _SAME = 1e-12
@@ -57,9 +67,9 @@ def measured_dp_means(
     class_mean_only: bool,
     passes: int,
 ) -> Clusters:
-    """Algorithm 1, with one measured λ for the labelled points and another for the unlabelled."""
-    labelled = _only(points, points.labels != UNLABELLED)
-    unlabelled = _only(points, points.labels == UNLABELLED)
+    """`algorithm_1` on the labelled points, and then on the unlabelled, each with a measured λ."""
+    labelled = only(points, points.labels != UNLABELLED)
+    unlabelled = only(points, points.labels == UNLABELLED)
     sample = _sample(labelled)
     start = class_clusters(labelled, way=way, capacity=capacity, prior=prior)
     looks = _looks(*jax.lax.stop_gradient((start, labelled, prior)), class_mean_only)
@@ -68,10 +78,7 @@ def measured_dp_means(
     sharing = jnp.where(jnp.any(unlabelled.mask), sharing, looks.variances[0])
     sharing = sharing if sigma_l is None else sigma_l
 
-    def one_pass(_: int, clusters: Clusters) -> Clusters:
-        opened = open_clusters(clusters, unlabelled, threshold)
-        slots = jnp.where(labelled.mask, clusters.assignments, opened.assignments)
-        clusters = with_variances(replace(opened, assignments=slots), sharing, sharing)
+    def update(clusters: Clusters, points: Points) -> Clusters:
         if not soft:
             return hard_update(clusters, points, prior)
         shared = soft_update(clusters, points, prior, trust)
@@ -83,7 +90,15 @@ def measured_dp_means(
             counts=jnp.where(loose, whole.counts, shared.counts),
         )
 
-    clusters = one_pass(0, looks) if passes == 1 else jax.lax.fori_loop(0, passes, one_pass, looks)
+    clusters = algorithm_1(
+        looks,
+        points,
+        threshold=threshold,
+        variances=(sharing, sharing),
+        update=update,
+        passes=passes,
+        settled=labelled.mask,
+    )
     clusters = drop_empty(clusters, must_win=True)
     if sigma_l is None:
         sigma_l = scoring_variance(clusters, points)
@@ -98,8 +113,8 @@ def measured_dp_means(
 def for_unlabelled(classes: Clusters, points: Points) -> tuple[Array, Array, Array]:
     """Their λ beside these labelled clusters, the σ that shares them, and the weight of each."""
     classes, points = jax.lax.stop_gradient((classes, points))
-    labelled = _only(points, points.labels != UNLABELLED)
-    pile = _sample(_only(points, points.labels == UNLABELLED))
+    labelled = only(points, points.labels != UNLABELLED)
+    pile = _sample(only(points, points.labels == UNLABELLED))
     between = _between_classes(classes, _sample(labelled), points)
     within = _quantile(jnp.min(_distances(pile, classes), 1), pile.mask, 0.25)
     within = jnp.clip(within, _SAME * between, between)
@@ -126,8 +141,14 @@ def _looks(start: Clusters, points: Points, prior: Prior | None, class_mean_only
     sharing = _SHARING[0] * jnp.minimum(unit, spread)
 
     def trial(threshold: Array) -> tuple[Clusters, Array]:
-        found = open_clusters(typical, points, threshold, class_mean_only=class_mean_only)
-        found = hard_update(with_variances(found, sharing, sharing), points, prior)
+        found = algorithm_1(
+            typical,
+            points,
+            threshold=threshold,
+            variances=(sharing, sharing),
+            update=partial(hard_update, prior=prior),
+            class_mean_only=class_mean_only,
+        )
         nearest = jnp.argmin(_left_out(sample, found.assignments[rows], found), 1)
         return found, found.labels[nearest] == sample.labels
 
@@ -178,7 +199,7 @@ def _left_out(sample: Points, slots: Array, clusters: Clusters) -> Float[Array, 
 
 def scoring_variance(clusters: Clusters, points: Points) -> Float[Array, ""]:
     """The σ under which the classes' probabilities are about right."""
-    labelled = _sample(_only(points, points.labels != UNLABELLED))
+    labelled = _sample(only(points, points.labels != UNLABELLED))
     return _SCORING * _between_classes(clusters, labelled, points)
 
 
@@ -223,10 +244,8 @@ def threshold_without_labels(points: Points) -> Float[Array, ""]:
     start = class_clusters(sample, way=0, capacity=len(sample.mask) // 2 + 1)
 
     def silhouette(points: Points, threshold: Array) -> Array:
-        def one_pass(_: int, clusters: Clusters) -> Clusters:
-            return hard_update(open_clusters(clusters, points, threshold), points)
-
-        return _silhouette(points, jax.lax.fori_loop(0, 3, one_pass, start))
+        steps: Any = {"variances": (1.0, 1.0), "update": hard_update, "passes": 3}
+        return _silhouette(points, algorithm_1(start, points, threshold=threshold, **steps))
 
     def narrow(_: int, ends: Array) -> Array:
         ladder = jnp.linspace(ends[0], ends[1], _RUNGS)
@@ -259,7 +278,7 @@ def _as_one_gaussian(points: Points) -> Points:
     ranks = jnp.cumsum(points.mask) - 1
     draws = jax.random.normal(jax.random.key(0), (_SAMPLE, _SAMPLE), points.values.dtype)
     weights = draws[:count, :count][ranks][:, ranks] / jnp.sqrt(real)
-    return _only(replace(points, values=weights @ _centred(points)), points.mask)
+    return only(replace(points, values=weights @ _centred(points)), points.mask)
 
 
 def _silhouette(points: Points, clusters: Clusters) -> Float[Array, ""]:
@@ -326,13 +345,6 @@ def _quantile(values: Array, real: Bool[Array, " n"], share: float) -> Float[Arr
     return ordered[(share * jnp.maximum(jnp.sum(real) - 1, 0)).astype(int)]
 
 
-def _only(points: Points, kept: Bool[Array, " n"]) -> Points:
-    kept &= points.mask
-    return Points(
-        values=jnp.where(kept[:, None], points.values, 0), labels=points.labels, mask=kept
-    )
-
-
 def _sample(points: Points) -> Points:
     rows, real = evenly_spaced(points.mask, _SAMPLE)
-    return _only(jax.tree.map(lambda x: x[rows], points), real)
+    return only(jax.tree.map(lambda x: x[rows], points), real)

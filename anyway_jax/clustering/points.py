@@ -84,6 +84,14 @@ def widened(values: ArrayLike) -> Array:
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
+def only(points: Points, kept: Bool[Array, " n"]) -> Points:
+    """The points, with all but these made padding."""
+    kept &= points.mask
+    return Points(
+        values=jnp.where(kept[:, None], points.values, 0), labels=points.labels, mask=kept
+    )
+
+
 def evenly_spaced(mask: Bool[Array, " n"], most: int) -> tuple[Array, Array]:
     """The positions of at most `most` real rows, whatever the padding, and a mask for them."""
     if len(mask) <= most:

@@ -1,11 +1,13 @@
 """Choosing the rows of an episode, at a cost that follows the episode and not the data set."""
 
+from dataclasses import replace
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.episodes.episode import Episode, Support, map_examples
-from anyway_jax.episodes.imbalance import imbalanced
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 
@@ -53,6 +55,33 @@ def draw_episode(key: PRNGKeyArray, pool: Pool, shape: EpisodeShape) -> Episode:
     return map_examples(pool.examples.__getitem__, draw_rows(key, pool.index, shape))
 
 
+def widened(episode: Episode, room: EpisodeShape) -> Episode:
+    """An episode, or a stack of them, with classes of padding added up to the way of `room`."""
+    axis, extra = episode.mix_ratio.ndim, room.way - episode.support.way
+
+    def pad(field: Any, count: int, value: int = 0) -> Any:
+        margins = [(0, extra * count * (one == axis)) for one in range(field.ndim)]
+        return field.__array_namespace__().pad(field, margins, constant_values=value)
+
+    def more(record: Any, rows: int, *names: str) -> dict[str, Any]:
+        return {name: pad(getattr(record, name), rows * max(room.subclasses, 1)) for name in names}
+
+    support = replace(
+        episode.support,
+        way=room.way,
+        least_way=room.least_way,
+        **more(episode.support, room.shot, "examples", "labels", "mask"),
+        **more(episode.support, room.unlabelled, "unlabelled", "unlabelled_mask"),
+    )
+    return replace(
+        episode,
+        support=support,
+        **more(episode, room.queries, "queries", "query_labels", "query_mask"),
+        class_ids=pad(episode.class_ids, 1, -1),
+        partner_ids=pad(episode.partner_ids, 1, -1),
+    )
+
+
 def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Episode:
     """An episode that holds the row number of each example in place of the example."""
     check_shape(index, shape)
@@ -94,6 +123,28 @@ def draw_rows(key: PRNGKeyArray, index: ClassIndex, shape: EpisodeShape) -> Epis
         unlabelled_mask=jnp.ones(len(unlabelled), bool),
     )
     return _episode(support, queries.ravel(), query_labels, ids)
+
+
+def imbalanced(
+    key: PRNGKeyArray, rows: Int[Array, "classes most"], total: int, concentration: float
+) -> tuple[Int[Array, " total"], Int[Array, " total"]]:
+    """`total` of the rows, in shares from a Dirichlet distribution, and the class of each.
+
+    Such query sets are those of Veilleux et al. (2021).
+    """
+    shares = jax.random.dirichlet(key, jnp.full(len(rows), concentration, jnp.float32))
+    places = apportion(shares, total, rows.shape[1])
+    return rows.ravel()[places], places // rows.shape[1]
+
+
+def apportion(shares: Float[Array, " classes"], total: int, most: int) -> Int[Array, " total"]:
+    """Gives each class its share of `total`, rounding up where the remainders are largest.
+
+    A class takes `most` at the most, and the others share the rest. The result is the places
+    taken in a table of `most` columns and a row per class, in order.
+    """
+    still_due = total * shares[:, None] - jnp.arange(most)[None]
+    return jnp.sort(jax.lax.top_k(still_due.ravel(), total)[1])
 
 
 def _spare(index: ClassIndex, shape: EpisodeShape) -> int:

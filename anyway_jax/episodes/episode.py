@@ -24,6 +24,8 @@ class Support:
         mask: Which labelled examples are real.
         unlabelled: Examples without a label, of these classes or others. May have no rows.
         unlabelled_mask: Which unlabelled examples are real.
+        least_way: If positive, the last classes may be padding, without a real example, and at
+            least this many are real. One compiled program then serves all those ways.
     """
 
     way: int = static()
@@ -32,6 +34,12 @@ class Support:
     mask: Bool[Array, " labelled"]
     unlabelled: Float[Array, " unlabelled *shape"]
     unlabelled_mask: Bool[Array, " unlabelled"]
+    least_way: int = static(default=0)
+
+    @property
+    def real_way(self) -> Any:
+        """The number of classes that are not padding. Where some may be, it is a traced value."""
+        return jnp.max(jnp.where(self.mask, self.labels, 0)) + 1 if self.least_way else self.way
 
 
 @record
@@ -86,3 +94,16 @@ def map_examples(function: Callable[[Any], Any], episode: Episode) -> Episode:
         unlabelled=function(episode.support.unlabelled),
     )
     return replace(episode, support=support, queries=function(episode.queries))
+
+
+def parts_of(support: Support, unlabelled: bool) -> list[tuple[Array, Array]]:
+    """The labelled examples with their mask, and then the unlabelled ones if any are wanted."""
+    parts = [(support.examples, support.mask), (support.unlabelled, support.unlabelled_mask)]
+    return parts if unlabelled and len(support.unlabelled) else parts[:1]
+
+
+def with_parts(support: Support, examples: Array, unlabelled: Array | None = None) -> Support:
+    """The support with others in place of its `parts_of`, such as their embeddings."""
+    if unlabelled is None:
+        support, unlabelled = replace(support, unlabelled_mask=jnp.zeros(0, bool)), examples[:0]
+    return replace(support, examples=examples, unlabelled=unlabelled)

@@ -98,6 +98,7 @@ class MetaDataset:
         ids = jnp.where(real, classes, -1)
         support = Support(
             way=room.way,
+            least_way=room.least_way,
             examples=rows[: len(labels)],
             labels=labels,
             mask=mask,

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from anyway_jax.episodes import augmentations
-from anyway_jax.episodes.augmentations import Augmentation
+from anyway_jax import augmentations
+from anyway_jax.augmentations import Augmentation
 from anyway_jax.episodes.drawing import draw_episode, draw_rows
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool

@@ -22,11 +22,10 @@ class EpisodeShape:
     """Everything about an episode that is known at compile time. See `sample_episode`.
 
     With a positive `batch`, it is that many queries from all classes, without a support. The way,
-    the shot and the queries per class then have no effect. `mixup`, `crop`, `flip`, `warp` and
-    `mirror` must stay unset: images are changed by `sample_episode`, or by a config's `train.*`.
+    the shot and the queries per class then have no effect.
 
     A positive `least_way` is for sources whose episodes may have as few classes as that. The
-    classes after the last real one then have no real example.
+    classes after the last real one then have no real example. See `Support.least_way`.
 
     Examples:
         >>> from anyway_jax import EpisodeShape
@@ -42,11 +41,6 @@ class EpisodeShape:
     distractors: int = 0
     subclasses: int = 0
     balanced: bool = True
-    mixup: float = 0.0
-    crop: int = 0
-    flip: bool = False
-    warp: float = 0.0
-    mirror: bool = False
     batch: int = 0
     imbalance: float = 0.0
     least_way: int = 0
@@ -69,16 +63,6 @@ class EpisodeShape:
             raise InputError("Super-class episodes have no distractors: set distractors=0.")
         if not self.balanced and not self.subclasses:
             raise InputError("balanced=False applies to super-class episodes: set subclasses too.")
-
-    @property
-    def augmented(self) -> bool:
-        """Whether images are changed, other than by mixup."""
-        return bool(self.crop or self.flip or self.warp or self.mirror)
-
-    @property
-    def ways(self) -> tuple[int, ...]:
-        """The numbers of real classes that an episode may have, if that varies."""
-        return tuple(range(self.least_way, self.way + 1)) if self.least_way else ()
 
     @property
     def examples(self) -> int:
@@ -106,10 +90,6 @@ def require_whole_numbers(settings: Any) -> None:
 def check_shape(index: ClassIndex, shape: EpisodeShape) -> None:
     """Refuses an episode that the pool cannot fill, naming the classes at fault."""
     summary = index.summary
-    if shape.mixup or shape.augmented:
-        raise InputError(
-            "Test episodes are not augmented: leave mixup, crop, flip, warp and mirror unset."
-        )
     if shape.batch:
         if shape.batch > summary.labelled:
             raise ShapeError(

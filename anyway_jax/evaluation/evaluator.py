@@ -14,13 +14,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax import memory, parallel
 from anyway_jax.compiling import LIGHTLY, compiling_threads
+from anyway_jax.episodes.drawing import widened
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import RunError, require_at_least
 from anyway_jax.evaluation.running import Embeddings, TaskRunner
-from anyway_jax.methods.learner import Learner, Prediction, Variables, for_ways
+from anyway_jax.methods.learner import Learner, Prediction, Variables, grown, stack_of
 from anyway_jax.progress import progress
 
 Measure = Callable[[Prediction, Episode], dict[str, Array]]
@@ -53,9 +54,10 @@ class Evaluator:
 
     @functools.cached_property
     def _head_inputs(self) -> Embeddings:
-        if self.learner.stem is None:
+        stack = stack_of(self.learner)
+        if stack is None or stack.stem is self.learner.embed:
             return self.embeddings
-        return Embeddings(self.runner, self.learner.stem, self.variables, self.pool.examples)
+        return Embeddings(self.runner, stack.stem, self.variables, self.pool.examples)
 
     def facing(self, pool: Pool) -> "Evaluator":
         """The same learner and variables, on another pool."""
@@ -75,22 +77,18 @@ class Evaluator:
         parts = []
         with progress(f"{shape} episodes", episodes) as advance:
             for first, rows in draw_blocks(self.pool.index, shape, episodes, seed):
-                rows, ways = self._padded(rearrange(rows), shape)
-                parts.append(self.score_rows(rows, measure, seed, first, advance, ways))
+                rows = self._padded(rearrange(rows), shape)
+                parts.append(self.score_rows(rows, measure, seed, first, advance))
         return jax.tree.map(lambda *values: np.concatenate(values), *parts)
 
     def warm_up(self, shape: EpisodeShape, measure: Measure) -> None:
         """Compiles what `score` will need, by scoring one episode. Faults wait for `score`."""
         [(_, rows)] = draw_blocks(self.pool.index, shape, 1, 0)
-        rows, ways = self._padded(rows, shape)
         with contextlib.suppress(RunError, memory.TooLargeError):
-            self.score_rows(rows, measure, 0, ways=ways, grows=False)
+            self.score_rows(self._padded(rows, shape), measure, 0, grows=False)
 
-    def _padded(self, rows: Episode, shape: EpisodeShape) -> tuple[Episode, tuple[int, ...]]:
-        ways = self.runner.shared_ways.get(shape)
-        if ways and (self.learner.head or self.learner).padded:
-            return _widened(rows, max(ways)), ways
-        return rows, ()
+    def _padded(self, rows: Episode, shape: EpisodeShape) -> Episode:
+        return widened(rows, self.runner.rooms[shape]) if shape in self.runner.rooms else rows
 
     def score_rows(
         self,
@@ -99,13 +97,11 @@ class Evaluator:
         seed: int,
         first: int | np.ndarray = 0,
         done: Callable[[int], None] = lambda amount: None,
-        ways: tuple[int, ...] = (),
         grows: bool = True,
     ) -> dict[str, np.ndarray]:
         """Scores a stack of episodes of row numbers. With `grows`, the capacity is made to fit.
 
-        `first` is the number of the first episode, or of each. With `ways`, the episodes have
-        padding, and so many real classes.
+        `first` is the number of the first episode, or of each.
         """
         places = first + np.arange(len(rows.mix_ratio)) * np.isscalar(first)
         learner, source = self.learner, np.asarray(self.pool.examples)
@@ -127,8 +123,8 @@ class Evaluator:
         budget = _VALUES_PER_CALL * (1 if on_cpu else 32)
         while True:
             scores = self.runner.run(
-                (learner, measure, ways),
-                functools.partial(_score_episode, learner, measure, ways),
+                (learner, measure),
+                functools.partial(_score_episode, learner, measure),
                 (self.variables, table),
                 tasks,
                 len(rows.mix_ratio),
@@ -208,19 +204,6 @@ def _draw(seed: Array, numbers: Array, index: ClassIndex, shape: EpisodeShape) -
     return jax.vmap(lambda number: rows_of(episode_key(seed, number), index, shape))(numbers)
 
 
-def _widened(rows: Episode, way: int) -> Episode:
-    """A stack of episodes without distractors, with empty classes added up to this way."""
-    old = rows.support.way
-
-    def pad(field: Any, value: int = 0) -> Any:
-        margins = [(0, 0), *((0, size // old * (way - old)) for size in field.shape[1:])]
-        return np.pad(field, margins, constant_values=value)
-
-    padded = jax.tree.map(pad, rows)
-    support = dataclasses.replace(padded.support, way=way)
-    return dataclasses.replace(padded, support=support, class_ids=pad(rows.class_ids, -1))
-
-
 def episode_key(seed: Array, number: Array) -> PRNGKeyArray:
     """The key that draws a test's episode of this number."""
     return _key(seed, _EPISODES, number)
@@ -230,31 +213,26 @@ def _key(seed: Array, stream: int, number: Array) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), number)
 
 
-@functools.lru_cache(maxsize=32)
-def _grown(learner: Learner) -> Learner:
-    """Remembered, so that the next evaluation finds the larger program compiled."""
-    if learner.grow is None:
-        raise RunError("The learner reports an overflow, but has no `grow` to enlarge it.")
-    return learner.grow()
+_grown = functools.lru_cache(maxsize=32)(grown)
+"""Remembered, so that the next evaluation finds the larger program compiled."""
 
 
 def _score_episode(
     learner: Learner,
     measure: Measure,
-    ways: tuple[int, ...],
     shared: tuple[Variables, Array | None],
     task: tuple[Array, Array, Episode],
 ) -> dict[str, Array]:
     (variables, table), (seed, number, episode) = shared, task
     if table is not None:
         episode = map_examples(table.__getitem__, episode)
-    episode, learner = map_examples(as_float, episode), for_ways(learner, ways)
+    episode = map_examples(as_float, episode)
     adapted = learner.adapt(variables, _key(seed, _LEARNER, number), episode.support)
-    if ways and learner.transductive:
+    if episode.support.least_way and learner.transductive:
         prediction = learner.predict(variables, adapted, episode.queries, episode.query_mask)
     else:
         prediction = predict_in_chunks(learner, variables, adapted, episode.queries)
-    if ways:  # A learner of one's own may not expect a class without examples.
+    if episode.support.least_way:  # A learner of one's own may not expect a class without examples.
         real = jnp.where(episode.class_ids[None] >= 0, prediction.log_probs, -jnp.inf)
         prediction = dataclasses.replace(prediction, log_probs=real)
     broken = jnp.isnan(prediction.log_probs).any(where=episode.query_mask[:, None])

@@ -21,13 +21,13 @@ class TaskRunner:
 
     Attributes:
         on_cpu: Whether the work is laid out for a CPU. By default, if the mesh is made of CPUs.
-        shared_ways: For a shape of episodes, the ways with which it shares one padded program.
+        rooms: For a shape of episodes, the wider one that it is padded to, to share its program.
     """
 
     def __init__(self, mesh: Mesh | None = None, *, on_cpu: bool | None = None) -> None:
         self.mesh = parallel.task_mesh() if mesh is None else mesh
         self.on_cpu = parallel.is_cpu(self.mesh) if on_cpu is None else on_cpu
-        self.shared_ways: dict[EpisodeShape, tuple[int, ...]] = {}
+        self.rooms: dict[EpisodeShape, EpisodeShape] = {}
         self._programs: dict[Hashable, tuple[jax.stages.Compiled, int]] = {}
 
     def run(

@@ -26,7 +26,8 @@ def meta_dataset(
 ) -> Result:
     """Mean accuracy over episodes of 5 to 50 ways, with unequal shots. See `meta_dataset_source`.
 
-    The row's "way" is the most that an episode can have, and its "shot" is 0.
+    The row's "way" is the most that an episode can have, and its "shot" is 0. Episodes are padded
+    to 10, 20, 32 or 50 ways, so that few programs are compiled. A class of padding is never chosen.
 
     Examples:
         >>> import jax
@@ -56,7 +57,7 @@ def meta_dataset(
                 if chosen.any():
                     cut = _cut(jax.tree.map(lambda x, rows=chosen: x[rows], rows), room)
                     scores = evaluator.score_rows(
-                        cut, measure_accuracy, seed, numbers[chosen], advance, ways=room.ways
+                        cut, measure_accuracy, seed, numbers[chosen], advance
                     )
                     sizes = {"way": ways[chosen], "support": cut.support.mask.sum(1)}
                     parts.append(scores | sizes | {"number": numbers[chosen]})
@@ -90,7 +91,9 @@ def _cut(rows: Episode, room: Room) -> Episode:
     labelled = first(room.support_rows, rows.support, "examples", "labels", "mask")
     return dataclasses.replace(
         rows,
-        support=dataclasses.replace(rows.support, way=room.way, **labelled),
+        support=dataclasses.replace(
+            rows.support, way=room.way, least_way=room.least_way, **labelled
+        ),
         **first(room.query_rows, rows, "queries", "query_labels", "query_mask"),
         **first(room.way, rows, "class_ids", "partner_ids"),
     )

@@ -1,20 +1,17 @@
 """The interface that every method implements, and all that the trainer and evaluator know."""
 
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-import flax.linen as nn
 import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from anyway_jax.encoders.foreign import as_linen
-from anyway_jax.episodes.episode import Episode, Support
+from anyway_jax.encoders.calling import blank_padding
+from anyway_jax.episodes.episode import Episode, Support, parts_of, with_parts
+from anyway_jax.errors import RunError
 from anyway_jax.records import record
-
-P = ParamSpec("P")
 
 Variables = dict[str, Any]
 """`{"params": ..., "state": ...}`: what the optimizer trains, and what `update` maintains."""
@@ -111,15 +108,6 @@ class Aux:
     statistics: Any = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """The call that made a learner, from which a run folder can make it again."""
-
-    factory: Callable[..., "Learner"] | None
-    settings: Mapping[str, Any]
-    encoder: nn.Module | None = None
-
-
 def _keep_state(variables: Variables, statistics: Any, step: Array) -> Variables:
     return variables
 
@@ -132,23 +120,11 @@ def _accept_any_way(way: int) -> None:
     pass
 
 
-_STANDS_FOR = {
-    "head": {"adapt", "predict", "embed"},
-    "grow": {"adapt", "predict", "embed", "loss", "update"},
-    "padded": {"adapt", "predict", "loss"},
-    "origin": {"init", "adapt", "predict", "embed", "loss", "update", "transductive"},
-}
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Learner:
     """A few-shot method, as a bundle of pure functions. Each is written for one episode.
 
     A *head* is a learner whose examples are embeddings.
-
-    `head`, `grow`, `padded` and `origin` stand for the other functions as they were. So
-    `dataclasses.replace` drops each of them that is left as it was while a function that it
-    stands for changes.
 
     Attributes:
         init: `(key, spec) -> variables`.
@@ -162,16 +138,9 @@ class Learner:
         transductive: Whether queries influence each other's predictions.
         check_way: Raises `InputError` for a number of classes that the learner cannot take.
         grow: Returns the same learner with twice the capacity, for the same variables; None
-            where nothing can overflow.
-        head: For a learner that is `embed` followed by a head, that head, which takes this
-            learner's variables. Evaluation then embeds each image once.
-        stem: `(variables, examples) -> inputs of the head`, where that is not `embed`.
+            where nothing can overflow. If you replace another function, replace this one too.
         takes_batches: Whether `loss` can learn from a plain batch, which has queries of all the
             training classes and no support.
-        padded: `ways -> learner`, the same method for episodes whose last classes are padding,
-            without a real example. The number of real ones is among `ways`. With it, one program
-            serves many ways. A head needs none: it gives such a class no probability.
-        origin: How the library made it, so that `train` and `save` can write its config.
 
     Examples:
         A ProtoNet head that rejects a query unless it is 90% sure:
@@ -200,40 +169,67 @@ class Learner:
     transductive: bool = False
     check_way: Callable[[int], None] = _accept_any_way
     grow: Callable[[], "Learner"] | None = None
-    head: "Learner | None" = None
-    stem: Callable[[Variables, Array], Array] | None = None
     takes_batches: bool = False
-    padded: Callable[[tuple[int, ...]], "Learner"] | None = None
-    origin: Origin | None = dataclasses.field(default=None, repr=False)
-    _as_made: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
-    def __post_init__(self) -> None:
-        changed = {name for name, old in self._as_made.items() if getattr(self, name) is not old}
-        for name, functions in _STANDS_FOR.items():
-            if changed & functions and name not in changed:
-                object.__setattr__(self, name, None)
-        names = set(_STANDS_FOR).union(*_STANDS_FOR.values())
-        object.__setattr__(self, "_as_made", {name: getattr(self, name) for name in names})
+    @property
+    def head(self) -> "Learner | None":
+        """If the learner embeds and then asks a head: that head, for this learner's variables."""
+        stack = stack_of(self)
+        return stack.head if stack else None
 
 
-def for_ways(learner: Learner, ways: tuple[int, ...]) -> Learner:
-    """The learner for episodes of any of these numbers of real classes, if there are any."""
-    return learner.padded(ways) if ways and learner.padded else learner
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stack:
+    """A stem that turns each example into a head's input on its own, and then that head.
+
+    Its methods serve as a learner's functions. A test then passes each image through the stem once.
+    """
+
+    stem: Callable[[Variables, Array], Array]
+    head: Learner
+    reads_unlabelled: bool = True
+
+    def adapt(self, variables: Variables, key: PRNGKeyArray, support: Support) -> Task:
+        return self.head.adapt(variables, key, self._through(variables, support))
+
+    def predict(
+        self, variables: Variables, task: Task, queries: Array, mask: Array | None = None
+    ) -> Prediction:
+        inputs = self.stem(variables, blank_padding(queries, mask))
+        return self.head.predict(variables, task, inputs, mask)
+
+    def loss(self, variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
+        support = self._through(variables, episode.support)
+        queries = self.stem(variables, blank_padding(episode.queries, episode.query_mask))
+        return self.head.loss(variables, key, replace(episode, support=support, queries=queries))
+
+    def _through(self, variables: Variables, support: Support) -> Support:
+        parts = parts_of(support, self.reads_unlabelled)
+        return with_parts(support, *(self.stem(variables, blank_padding(*part)) for part in parts))
+
+
+def stack_of(learner: Learner) -> Stack | None:
+    """The stack whose `adapt` and `predict` the learner has, if it has both of one."""
+    owner = getattr(learner.adapt, "__self__", None)
+    return owner if isinstance(owner, Stack) and learner.predict == owner.predict else None
+
+
+def grown(learner: Learner) -> Learner:
+    """`learner.grow()`, unless that would undo a `dataclasses.replace` of its other functions."""
+
+    def code(one: Learner) -> list[Any]:
+        functions = one.adapt, one.predict, one.loss, one.update, one.embed
+        return [getattr(function, "__code__", type(function)) for function in functions]
+
+    larger = learner.grow() if learner.grow else None
+    if larger is None or code(larger) != code(learner):
+        raise RunError(
+            "The learner reports an overflow, but has no `grow` to enlarge it. Raise its capacity, "
+            "or give it a `grow` that keeps the functions that you replaced."
+        )
+    return larger
 
 
 def layout_of(learner: Learner, spec: Spec) -> Variables:
     """The shapes and types of the learner's variables, without making them."""
     return jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
-
-
-def built_in(factory: Callable[P, Learner]) -> Callable[P, Learner]:
-    """Lets a factory take any Flax module as its encoder, and gives its learners an `origin`."""
-
-    @functools.wraps(factory)
-    def make(*arguments: P.args, **options: P.kwargs) -> Learner:
-        given: Any = inspect.signature(factory).bind(*arguments, **options).arguments
-        encoders: Any = [as_linen(given.pop("encoder"))] if "encoder" in given else []
-        origin = Origin(make, given, *encoders)
-        return dataclasses.replace(factory(*encoders, **given), origin=origin)
-
-    return make

@@ -1,9 +1,10 @@
 """A metric learner: an encoder, followed by a head that works on its embeddings."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import flax.linen as nn
 import jax
@@ -12,19 +13,13 @@ from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.chunks import map_chunks
 from anyway_jax.encoders.batch_norm import update_running
-from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
+from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
 from anyway_jax.encoders.foreign import as_linen
-from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.methods.learner import (
-    Aux,
-    Learner,
-    Origin,
-    Prediction,
-    Spec,
-    Task,
-    Variables,
-    layout_of,
-)
+from anyway_jax.episodes.episode import Episode, parts_of, with_parts
+from anyway_jax.methods.learner import Aux, Learner, Spec, Stack, Variables, grown, layout_of
+from anyway_jax.methods.origins import ORIGINS, Origin
+
+P = ParamSpec("P")
 
 _IMAGES_AT_ONCE = 256
 
@@ -60,7 +55,7 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
         [1, 0]
     """
     encoder, inner = as_linen(encoder), _on_whole_variables(head)
-    skips_unlabelled = isinstance(head, SupervisedHead)
+    reads_unlabelled = not isinstance(head, SupervisedHead)
 
     def init(key: PRNGKeyArray, spec: Spec) -> Variables:
         encoder_key, head_key = jax.random.split(key)
@@ -74,47 +69,56 @@ def metric_learner(encoder: nn.Module, head: Learner) -> Learner:
             lambda block: encode_each(encoder, params, running, block), examples, _IMAGES_AT_ONCE
         )
 
-    def adapt(variables: Variables, key: PRNGKeyArray, support: Support) -> Task:
-        examples = embed(variables, blank_padding(support.examples, support.mask))
-        unlabelled = None
-        if _reads_unlabelled(support, skips_unlabelled):
-            unlabelled = embed(
-                variables, blank_padding(support.unlabelled, support.unlabelled_mask)
-            )
-        return inner.adapt(variables, key, _embedded(support, examples, unlabelled))
-
-    def predict(
-        variables: Variables, task: Task, queries: Array, mask: Array | None = None
-    ) -> Prediction:
-        return inner.predict(variables, task, embed(variables, blank_padding(queries, mask)), mask)
-
     def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
         dropout_key, head_key = jax.random.split(key)
-        embedded, moments = _encode_episode(
-            encoder, _part(variables, "encoder"), dropout_key, episode, skips_unlabelled
+        params, running = variables["params"]["encoder"], variables["state"]["encoder"]
+        labelled, *rest = parts_of(episode.support, reads_unlabelled)
+        passes = [
+            encode_batch(encoder, params, running, *batch, jax.random.fold_in(dropout_key, index))
+            for index, batch in enumerate([labelled, (episode.queries, episode.query_mask), *rest])
+        ]
+        (examples, queries, *unlabelled), moments = zip(*passes, strict=True)
+        support = with_parts(episode.support, examples, *unlabelled)
+        value, aux = inner.loss(
+            variables, head_key, replace(episode, support=support, queries=queries)
         )
-        value, aux = inner.loss(variables, head_key, embedded)
-        return value, replace(aux, statistics={"encoder": moments, "head": aux.statistics})
+        summed = jax.tree.map(lambda *terms: sum(terms), *moments)
+        return value, replace(aux, statistics={"encoder": summed, "head": aux.statistics})
 
     def update(variables: Variables, statistics: Any, step: Array) -> Variables:
         variables = inner.update(variables, statistics["head"], step)
         running = update_running(variables["state"]["encoder"], statistics["encoder"])
         return _with_part(variables, "encoder", {"state": running})
 
-    grow = head.grow
-    return Learner(
+    stack = Stack(embed, inner, reads_unlabelled)
+    learner = Learner(
         init=init,
-        adapt=adapt,
-        predict=predict,
+        adapt=stack.adapt,
+        predict=stack.predict,
         loss=loss,
         update=update,
         embed=embed,
         transductive=head.transductive,
         check_way=head.check_way,
-        grow=None if grow is None else lambda: metric_learner(encoder, grow()),
-        head=inner,
-        origin=replace(head.origin or Origin(None, {}), encoder=encoder),
+        grow=(lambda: metric_learner(encoder, grown(head))) if head.grow else None,
     )
+    ORIGINS[learner] = replace(ORIGINS.get(head, Origin(None, {})), encoder=encoder)
+    return learner
+
+
+def settings_as(
+    head: Callable[P, Learner],
+) -> Callable[[Callable[..., Learner]], Callable[Concatenate[nn.Module, P], Learner]]:
+    """Shows editors, `help` and configs that a factory's `**settings` are those of this head."""
+
+    def declare(factory: Any) -> Any:
+        own, theirs = inspect.signature(factory), inspect.signature(head).parameters
+        factory.__signature__ = own.replace(
+            parameters=[own.parameters["encoder"], *theirs.values()]
+        )
+        return factory
+
+    return declare
 
 
 def with_head(learner: Learner, head: Learner, spec: Spec) -> Learner:
@@ -123,38 +127,23 @@ def with_head(learner: Learner, head: Learner, spec: Spec) -> Learner:
     width = jax.eval_shape(learner.embed, layout_of(learner, spec), example).shape[1:]
     own = head.init(jax.random.key(0), replace(spec, input_shape=width))
 
-    def on(head: Learner, embed: Callable[[Variables, Array], Array]) -> Learner:
-        def embedded(variables: Variables, support: Support) -> Support:
-            examples = embed(variables, blank_padding(support.examples, support.mask))
-            unlabelled = blank_padding(support.unlabelled, support.unlabelled_mask)
-            return _embedded(
-                support, examples, embed(variables, unlabelled) if len(unlabelled) else None
-            )
+    def on_own(function: Any) -> Any:
+        return lambda variables, *args, **kw: function(own, *args, **kw)
 
-        def predict(variables: Variables, task: Task, queries: Array, mask: Any = None) -> Any:
-            return head.predict(own, task, embed(variables, blank_padding(queries, mask)), mask)
-
-        def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
-            queries = embed(variables, blank_padding(episode.queries, episode.query_mask))
-            support = embedded(variables, episode.support)
-            return head.loss(own, key, replace(episode, support=support, queries=queries))
-
-        grow = head.grow
-        return Learner(
-            init=learner.init,
-            adapt=lambda variables, key, support: head.adapt(
-                own, key, embedded(variables, support)
-            ),
-            predict=predict,
-            loss=loss,
-            embed=embed,
-            transductive=head.transductive,
-            check_way=head.check_way,
-            grow=grow and (lambda: on(grow(), embed)),
-            head=on(head, lambda variables, features: features) if embed is learner.embed else None,
-        )
-
-    return on(head, learner.embed)
+    fixed = {name: on_own(getattr(head, name)) for name in ("adapt", "predict", "loss")}
+    stack = Stack(
+        learner.embed, replace(head, **fixed, grow=None), not isinstance(head, SupervisedHead)
+    )
+    return Learner(
+        init=learner.init,
+        adapt=stack.adapt,
+        predict=stack.predict,
+        loss=stack.loss,
+        embed=learner.embed,
+        transductive=head.transductive,
+        check_way=head.check_way,
+        grow=(lambda: with_head(learner, grown(head), spec)) if head.grow else None,
+    )
 
 
 def _on_whole_variables(head: Learner) -> Learner:
@@ -166,7 +155,6 @@ def _on_whole_variables(head: Learner) -> Learner:
     def update(variables: Variables, statistics: Any, step: Array) -> Variables:
         return _with_part(variables, "head", on_part(head.update)(variables, statistics, step))
 
-    grow = head.grow
     return replace(
         head,
         init=lambda key, spec: _with_part({}, "head", head.init(key, spec)),
@@ -175,8 +163,7 @@ def _on_whole_variables(head: Learner) -> Learner:
         loss=on_part(head.loss),
         embed=on_part(head.embed),
         update=update,
-        grow=None if grow is None else lambda: _on_whole_variables(grow()),
-        head=None,
+        grow=(lambda: _on_whole_variables(grown(head))) if head.grow else None,
     )
 
 
@@ -186,37 +173,3 @@ def _part(variables: Variables, name: str) -> Variables:
 
 def _with_part(variables: Variables, name: str, part: Variables) -> Variables:
     return variables | {kind: {**variables.get(kind, {}), name: part[kind]} for kind in part}
-
-
-def _reads_unlabelled(support: Support, skips_unlabelled: bool) -> bool:
-    return len(support.unlabelled) > 0 and not skips_unlabelled
-
-
-def _embedded(support: Support, examples: Array, unlabelled: Array | None) -> Support:
-    if unlabelled is None:
-        support, unlabelled = replace(support, unlabelled_mask=jnp.zeros(0, bool)), examples[:0]
-    return replace(support, examples=examples, unlabelled=unlabelled)
-
-
-def _encode_episode(
-    encoder: nn.Module,
-    variables: Variables,
-    key: PRNGKeyArray,
-    episode: Episode,
-    skips_unlabelled: bool,
-) -> tuple[Episode, Any]:
-    """The episode in embeddings, and the batch-norm moments summed over its passes."""
-    support = episode.support
-    batches = [(support.examples, support.mask), (episode.queries, episode.query_mask)]
-    if _reads_unlabelled(support, skips_unlabelled):
-        batches.append((support.unlabelled, support.unlabelled_mask))
-    passes = [
-        encode_batch(
-            encoder, variables["params"], variables["state"], *batch, jax.random.fold_in(key, index)
-        )
-        for index, batch in enumerate(batches)
-    ]
-    (examples, queries, *rest), moments = zip(*passes, strict=True)
-    support = _embedded(support, examples, rest[0] if rest else None)
-    summed = jax.tree.map(lambda *terms: sum(terms), *moments)
-    return replace(episode, support=support, queries=queries), summed

@@ -1,6 +1,5 @@
 """Pre-training: an encoder learns the training classes from plain batches, without episodes."""
 
-import math
 from dataclasses import replace
 
 import flax.linen as nn
@@ -13,13 +12,14 @@ from anyway_jax.encoders.calling import encode_batch
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Episode, as_float
 from anyway_jax.errors import InputError, require_at_least, require_choice
-from anyway_jax.methods.gradient.semantic_classifier import semantic_cross_entropy
 from anyway_jax.methods.heads.cosine import cosine_head
-from anyway_jax.methods.heads.prototypes import Positive
-from anyway_jax.methods.learner import Aux, Learner, Spec, Variables, built_in
-from anyway_jax.methods.linear import apply_linear, init_linear
+from anyway_jax.methods.heads.prototypes import Positive, initial_params
+from anyway_jax.methods.learner import Aux, Learner, Spec, Variables
 from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.network import apply_linear, init_linear
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import ABSENT, cross_entropy, masked_mean
+from anyway_jax.methods.semantics import semantic_cross_entropy
 
 LOSSES = ("cosine", "linear", "neighbourhood")
 
@@ -69,7 +69,7 @@ def pretraining(
 
     def init(key: PRNGKeyArray, spec: Spec) -> Variables:
         class_key, rotation_key = jax.random.split(key)
-        params: dict = {"log_scale": jnp.float32(math.log(scale))} if tau.learned else {}
+        params: dict = initial_params(tau)
         if loss != "neighbourhood":
             if not spec.classes:
                 raise InputError("Pre-training needs Spec.classes, the training class count.")

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import flax.linen as nn
 
+from anyway_jax import augmentations
 from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.foreign import as_linen
-from anyway_jax.episodes import augmentations
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.shape import EpisodeShape, ShapeError

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
+from anyway_jax import step_rules
 from anyway_jax.errors import InputError, unknown_name
 from anyway_jax.locations import visible
 
@@ -26,7 +27,7 @@ PARTS = {
 """The sections whose key `name` picks a factory, with the kind of each. It has the other keys."""
 
 _HEADS = {
-    name: f"anyway_jax.methods.heads.{name}:{name}_head"
+    name: f"anyway_jax:{name}_head"
     for name in (
         *("protonet", "bande", "soft_kmeans", "nearest_neighbour", "cosine", "lda", "looks"),
         *("ridge", "tim", "pt_map", "laplacian_shot"),
@@ -34,30 +35,31 @@ _HEADS = {
 } | {"refined": "anyway_jax.methods.heads.refined:refined_by_name"}
 BUILT_IN: dict[str, dict[str, str]] = {
     "head": _HEADS,
-    "step_rule": {
-        name: f"anyway_jax.methods.gradient.step_rules:{name}"
-        for name in ("anil", "boil", "meta_sgd", "layer_rates")
-    },
-    "source": {"meta_dataset": "anyway_jax.episodes.meta_dataset:meta_dataset_source"},
-    "learner": {
-        **_HEADS,
-        "maml": "anyway_jax.methods.gradient.maml:maml",
-        "reptile": "anyway_jax.methods.gradient.reptile:reptile",
-        "graph_network": "anyway_jax.methods.baselines.graph_network:graph_network",
-        "memory_network": "anyway_jax.methods.baselines.memory_network:memory_network",
-        "supervised": "anyway_jax.methods.baselines.supervised:supervised",
-        "pretraining": "anyway_jax.methods.pretraining:pretraining",
+    "step_rule": {name: f"anyway_jax.step_rules:{name}" for name in step_rules.__all__},
+    "source": {"meta_dataset": "anyway_jax:meta_dataset_source"},
+    "learner": _HEADS
+    | {
+        name: f"anyway_jax:{name}"
+        for name in (
+            "maml",
+            "reptile",
+            "graph_network",
+            "memory_network",
+            "supervised",
+            "pretraining",
+        )
     },
     "encoder": {
-        "conv4": "anyway_jax.encoders.conv4:Conv4",
-        "resnet12": "anyway_jax.encoders.resnet12:ResNet12",
-        "wide_resnet": "anyway_jax.encoders.wide_resnet:WideResNet",
-        "leaky_conv": "anyway_jax.encoders.baseline_networks:LeakyConvNet",
-        "paired_conv": "anyway_jax.encoders.baseline_networks:PairedConvNet",
-        "mlp": "anyway_jax.encoders.mlp:MLP",
-        "pretrained": "anyway_jax.encoders.pretrained.module:pretrained",
+        "conv4": "anyway_jax:Conv4",
+        "resnet12": "anyway_jax:ResNet12",
+        "wide_resnet": "anyway_jax:WideResNet",
+        "leaky_conv": "anyway_jax:LeakyConvNet",
+        "paired_conv": "anyway_jax:PairedConvNet",
+        "mlp": "anyway_jax:MLP",
+        "pretrained": "anyway_jax:pretrained",
     },
 }
+"""The factories that a config can name, by their kind. Each is imported when it is first needed."""
 
 
 def find_factory(section: str, name: str) -> Callable[..., Any]:

@@ -12,7 +12,8 @@ from anyway_jax.datasets.loading import recipe_of
 from anyway_jax.datasets.preprocessing import Picture, Recipe, prepare
 from anyway_jax.episodes.episode import MOST_NORMALISED, Support, as_pixels
 from anyway_jax.errors import InputError
-from anyway_jax.methods.learner import Learner, Prediction, Task, Variables
+from anyway_jax.methods.learner import Learner, Prediction, Task, Variables, grown, stack_of
+from anyway_jax.methods.origins import ORIGINS
 from anyway_jax.runs.factories import mixed_names
 from anyway_jax.runs.settings import Settings
 
@@ -82,13 +83,18 @@ def _checking(learner: Learner, checked: Callable[[Any], Any]) -> Learner:
     def predict(variables: Variables, task: Task, queries: Array, mask: Any = None) -> Prediction:
         return learner.predict(variables, task, checked(queries), mask)
 
-    grow, stem = learner.grow, learner.stem
-    return replace(
-        learner,
-        adapt=adapt,
-        predict=predict,
-        embed=lambda variables, examples: learner.embed(variables, checked(examples)),
-        stem=stem and (lambda variables, examples: stem(variables, checked(examples))),
-        grow=grow and (lambda: _checking(grow(), checked)),
-        _as_made={},  # It is still the same method, so `head`, `padded` and `origin` stand.
-    )
+    def embed(variables: Variables, examples: Array) -> Array:
+        return learner.embed(variables, checked(examples))
+
+    grow = (lambda: _checking(grown(learner), checked)) if learner.grow else None
+    found = replace(learner, adapt=adapt, predict=predict, embed=embed, grow=grow)
+    if stack := stack_of(learner):  # It stays one, so that a test still embeds each image once.
+
+        def stem(variables: Variables, examples: Array) -> Array:
+            return stack.stem(variables, checked(examples))
+
+        both = replace(stack, stem=embed if stack.stem is learner.embed else stem)
+        found = replace(found, adapt=both.adapt, predict=both.predict)
+    if learner in ORIGINS:  # It is still the same method.
+        ORIGINS[found] = ORIGINS[learner]
+    return found

@@ -13,8 +13,9 @@ from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.pretrained.module import Pretrained, pretrained
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.origins import ORIGINS
 from anyway_jax.runs.config import Flat, complete
-from anyway_jax.runs.factories import BUILT_IN, OBJECT
+from anyway_jax.runs.factories import BUILT_IN, OBJECT, find_function
 from anyway_jax.runs.typed import settings_of
 
 MODEL_KEYS = ("learner.", "encoder.", "features.", "step_rule.")
@@ -52,7 +53,7 @@ def is_built_in(encoder: nn.Module) -> bool:
 
 
 def _learner_keys(learner: Learner) -> Flat | None:
-    origin = learner.origin
+    origin = ORIGINS.get(learner)
     if origin is None or origin.factory is None or origin.encoder is None:
         return None
     name = _built_in_name(origin.factory, "learner") or _built_in_name(origin.factory, "head")
@@ -95,8 +96,8 @@ def _fields(module: nn.Module) -> dict[str, Any]:
 
 
 def _built_in_name(factory: Callable[..., Any], kind: str) -> str | None:
-    place = f"{factory.__module__}:{factory.__qualname__}"
-    return next((name for name, where in BUILT_IN[kind].items() if where == place), None)
+    alike = {name: at for name, at in BUILT_IN[kind].items() if at.endswith(f":{factory.__name__}")}
+    return next((name for name, at in alike.items() if find_function(kind, at) is factory), None)
 
 
 def _place(kind: type) -> str | None:

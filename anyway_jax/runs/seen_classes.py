@@ -1,4 +1,9 @@
-"""`classes.json`: the classes that a run and its ancestors were trained on."""
+"""`classes.json`: the classes that a run and its ancestors were trained on.
+
+A class is known by its name, whatever its capitals, spaces and super-class. Under a name such as
+"7" or "class_07", it is known by 16 of its examples instead, if they come in the same size. So one
+class under two names is missed.
+"""
 
 import json
 import re

@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import flax.linen as nn
 import jax
 import optax
 
 from anyway_jax import parallel
 from anyway_jax.encoders.calling import require_separate_rows
+from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.encoders.features import Features
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.shape import check_shape
@@ -22,8 +22,9 @@ from anyway_jax.evaluation.evaluator import compile_draws, evaluator_on
 from anyway_jax.evaluation.protocols import measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
+from anyway_jax.methods.origins import ORIGINS, encoder_of
 from anyway_jax.progress import notice
-from anyway_jax.runs import building, results, run_folder, seen_classes
+from anyway_jax.runs import building, padding, results, run_folder, seen_classes
 from anyway_jax.runs.config import (
     PRETRAIN,
     ConfigLike,
@@ -41,7 +42,6 @@ from anyway_jax.runs.limits import require_room
 from anyway_jax.runs.loading import Model, assemble, build_tested_learner
 from anyway_jax.runs.objects import is_built_in, with_objects
 from anyway_jax.runs.settings import Settings
-from anyway_jax.runs.shared_ways import shared_ways
 from anyway_jax.runs.small_data import fitted
 from anyway_jax.runs.warm_start import (
     matching,
@@ -148,8 +148,10 @@ def train(
         validate = _Validation(settings, learner, splits["val"].pool, runner)
     evaluations = plan_evaluations(settings, tested, spec.input_shape, data, lambda _: seen)
     state = initial_state(learner, optimizer, spec, settings.seed)
-    if stepper.may_pad_ways:
-        runner.shared_ways = shared_ways(settings, spec.input_shape, state.variables["params"])
+    if runner.on_cpu and padding.may_pad(settings) and is_divisible(encoder_of(learner)):
+        sizes = spec.input_shape, state.variables["params"]
+        runner.rooms = padding.testing_rooms(settings, *sizes)
+        stepper.share_programs(padding.training_rooms(settings, stepper.curriculum, *sizes))
     if first := pretraining_of(flat):
         _check_pretraining(first, state.variables, spec, pool)
 
@@ -247,9 +249,9 @@ def _stepper(
     pool: Pool,
     spec: Spec,
 ) -> Stepper:
-    curriculum, encoder = building.build_curriculum(settings, pool), _encoder_of(learner)
+    curriculum, encoder = building.build_curriculum(settings, pool), encoder_of(learner)
     require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
-    if learner.origin and encoder is None and len(spec.input_shape) > 1:
+    if learner in ORIGINS and encoder is None and len(spec.input_shape) > 1:
         raise InputError(
             f"This learner is a head, which takes vectors, but the examples have the shape "
             f"{spec.input_shape}. Put it behind an encoder: metric_learner(Conv4(), head)."
@@ -304,10 +306,6 @@ def _check_pretraining(config: Flat, variables: Variables, spec: Spec, pool: Poo
     matching(named_arrays.flatten(layout), named_arrays.flatten(variables), "The pre-training")
 
 
-def _encoder_of(learner: Learner) -> nn.Module | None:
-    return learner.origin.encoder if learner.origin else None
-
-
 def _require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:
     """Hosts that differ would train on other episodes, or wait for each other for ever."""
     shared = {key: value for key, value in config.items() if not key.endswith(".dir")}
@@ -357,7 +355,7 @@ def _starting_state(
 ) -> TrainState:
     """The state with the weights of the run `source`, and with its features measured."""
     state = warm_started(state, source) if source else state
-    encoder = _encoder_of(learner)
+    encoder = encoder_of(learner)
     if encoder is None and (settings.features.centre or settings.features.whiten):
         encoder = building.build_encoder(settings)
     if isinstance(encoder, Features) and (encoder.centre or encoder.whiten):

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
+from anyway_jax import parallel
 from anyway_jax.compiling import LIGHTLY
+from anyway_jax.episodes.drawing import widened
 from anyway_jax.episodes.episode import Episode, map_examples
 from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import Augmenting, Draft
@@ -85,6 +88,9 @@ class Curriculum:
     def finish(self, kind: Kind, seed: Array, step: Array, slot: Any, draft: Draft) -> Episode:
         """The episode that the learner gets."""
         episode = kind.augmenting.finish(self.task_keys(seed, step, slot)[0], draft)
+        if kind.shape.least_way:
+            support = dataclasses.replace(episode.support, least_way=kind.shape.least_way)
+            episode = dataclasses.replace(episode, support=support)
         trim = self.source.trim
         return trim(stream_key(seed, SHAPES, step), episode, kind.shape) if trim else episode
 
@@ -106,6 +112,27 @@ def _positions(curriculum: Curriculum, seed: int, block: int) -> np.ndarray:
 @functools.partial(jax.jit, static_argnums=0, compiler_options=LIGHTLY)
 def _draw_positions(curriculum: Curriculum, seed: Array, steps: Array) -> Array:
     return jax.vmap(lambda step: curriculum.position(seed, step))(steps)
+
+
+@functools.partial(jax.jit, static_argnums=range(5), compiler_options=LIGHTLY)
+def padded_tasks(
+    curriculum: Curriculum,
+    kind: Kind,
+    room: EpisodeShape,
+    mesh: Mesh,
+    slots: int,
+    seed: Array,
+    step: Array,
+    pool: Pool,
+) -> Episode:
+    """A step's episodes in a wider shape, so that only this small program is one for each way."""
+
+    def task(shared: tuple[Array, Array, Pool], slot: Array) -> Episode:
+        seed, step, pool = shared
+        draft = curriculum.draft(kind, seed, step, slot, pool)
+        return widened(curriculum.finish(kind, seed, step, slot, draft), room)
+
+    return parallel.map_tasks(task, mesh, 1)((seed, step, pool), np.arange(slots))
 
 
 class Prefetcher:

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from anyway_jax.encoders.batch_norm import is_unset
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
-from anyway_jax.methods.learner import Learner, Variables
+from anyway_jax.methods.learner import Learner, Variables, grown
 from anyway_jax.training import named_arrays
 
 
@@ -192,11 +192,10 @@ def with_frozen_statistics(learner: Learner, parts: tuple[str, ...]) -> Learner:
         )
         return {**moved, "state": state}
 
-    grow = learner.grow
     return dataclasses.replace(
         learner,
         update=update,
-        grow=None if grow is None else lambda: with_frozen_statistics(grow(), parts),
+        grow=(lambda: with_frozen_statistics(grown(learner), parts)) if learner.grow else None,
     )
 
 

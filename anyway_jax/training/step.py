@@ -11,13 +11,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
 from anyway_jax import parallel
+from anyway_jax.episodes.episode import Episode
 from anyway_jax.episodes.pool import Pool
 from anyway_jax.episodes.sampling import Draft
-from anyway_jax.methods.learner import Aux, Learner, for_ways
+from anyway_jax.methods.learner import Aux, Learner
 from anyway_jax.records import record
 from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
-from anyway_jax.training.way_padding import Padded
 
 Metrics = dict[str, Array]
 
@@ -37,7 +37,7 @@ def meta_gradient(
     mesh: Mesh,
     tasks_at_once: int,
     state: TrainState,
-    data: Pool | Draft | Padded,
+    data: Pool | Draft | Episode,
 ) -> Totals:
     """Samples the step's episodes and differentiates their mean loss.
 
@@ -54,11 +54,9 @@ def meta_gradient(
             fetched = curriculum.draft(kind, state.seed, state.step, slot, pool)
         _, key = curriculum.task_keys(state.seed, state.step, slot)
         variables = {**state.variables, "params": params}
-        if isinstance(fetched, Padded):
-            loss, aux = for_ways(learner, fetched.ways).loss(variables, key, fetched.episode)
-        else:
-            episode = curriculum.finish(kind, state.seed, state.step, slot, fetched)
-            loss, aux = for_ways(learner, kind.shape.ways).loss(variables, key, episode)
+        if not isinstance(fetched, Episode):
+            fetched = curriculum.finish(kind, state.seed, state.step, slot, fetched)
+        loss, aux = learner.loss(variables, key, fetched)
         return _weighted(loss, aux, slot, curriculum.meta_batch)
 
     def chunk_totals(shared: Any, tasks: Any) -> Totals:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -15,16 +15,15 @@ from jaxtyping import Array
 from anyway_jax import memory, parallel
 from anyway_jax.compiling import compile_all, compiled
 from anyway_jax.encoders.dividing import is_divisible
-from anyway_jax.episodes.drawing import draw_episode
 from anyway_jax.episodes.pool import Pool
-from anyway_jax.episodes.shape import check_shape
-from anyway_jax.errors import InputError, RunError, require_at_least
-from anyway_jax.methods.learner import Learner
+from anyway_jax.episodes.shape import EpisodeShape, check_shape
+from anyway_jax.errors import InputError, require_at_least
+from anyway_jax.methods.learner import Learner, grown
+from anyway_jax.methods.origins import encoder_of
 from anyway_jax.progress import notice
-from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher
+from anyway_jax.training.curriculum import Curriculum, Kind, Prefetcher, padded_tasks
 from anyway_jax.training.state import NON_FINITE, OVERFLOW, RUNNING, TrainState
 from anyway_jax.training.step import Metrics, apply_update, meta_gradient
-from anyway_jax.training.way_padding import Families, families_of, padded_tasks, padding_pays
 
 # Signals wait while programs compile, so only a few are made at a time.
 _STEPS_AHEAD, _PROGRAMS_AHEAD = 256, 8
@@ -93,10 +92,9 @@ class Stepper:
                     "Unset it, or use learner.name=pretraining."
                 )
         execution = execution or Execution()
-        masks_rows = is_divisible(learner.origin.encoder if learner.origin else None)
-        divide = execution.divide_images and masks_rows
+        divide = execution.divide_images and is_divisible(encoder_of(learner))
         self.mesh = mesh or parallel.mesh_for(curriculum.meta_batch, divide_images=divide)
-        self._learner, self._optimizer, self._curriculum = learner, optimizer, curriculum
+        self._learner, self._optimizer, self.curriculum = learner, optimizer, curriculum
         self._seed, self._steps = seed, steps
         on_cpu = parallel.is_cpu(self.mesh)
         stream = execution.stream
@@ -114,13 +112,11 @@ class Stepper:
         """What to do while the next updates compile."""
         self.waits_cheaply = on_cpu and self._per_dispatch == 1
         """Whether waiting for each single update costs nothing."""
-        allowed = on_cpu and masks_rows and execution.pad_ways is not False
-        self.may_pad_ways = allowed and learner.padded is not None
-        """Whether the learner, the platform and `execution` allow it, in tests too."""
-        can_pad = self.may_pad_ways and self.waits_cheaply and not stream
-        can_pad = can_pad and curriculum.source.draw is draw_episode
-        self._pad_ways = execution.pad_ways if can_pad else False
-        self._families: Families = {} if self._pad_ways is False else families_of(curriculum)
+        self._rooms: Mapping[EpisodeShape, EpisodeShape] = {}
+
+    def share_programs(self, rooms: Mapping[EpisodeShape, EpisodeShape]) -> None:
+        """Pads the episodes of these shapes to wider ones, where the host picks each program."""
+        self._rooms = rooms if self._per_dispatch == 1 and self._feed is None else {}
 
     def advance(
         self, state: TrainState, start: int, stop: int
@@ -151,9 +147,6 @@ class Stepper:
         return state, rows
 
     def _dispatch(self, state: TrainState, step: int, stop: int) -> tuple[TrainState, Metrics]:
-        if self._families and self._pad_ways is None:
-            episodes, params = self._steps * self._curriculum.meta_batch, state.variables["params"]
-            self._pad_ways = padding_pays(self._families, episodes, self._host_pool, params)
         kind = self._program_at(step) if self._per_dispatch == 1 else None
         if kind not in self._programs:
             self._compile_ahead(kind, state, step)
@@ -166,14 +159,13 @@ class Stepper:
         return parallel.place(self._host_pool, self.mesh)
 
     def _program_at(self, step: int) -> Kind:
-        kind = self._curriculum.kind_at(self._seed, step)
-        return self._families.get(kind, (kind,))[-1] if self._pad_ways else kind
+        kind = self.curriculum.kind_at(self._seed, step)
+        return kind._replace(shape=self._rooms.get(kind.shape, kind.shape))
 
     def _data(self, step: int, at_once: int) -> Any:
-        slots, _ = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
-        kind = self._curriculum.kind_at(self._seed, step) if self._pad_ways else None
-        if kind in self._families:
-            fixed = self._curriculum, self._families[kind], kind, self.mesh, slots
+        slots, _ = parallel.padded_count(self.curriculum.meta_batch, self.mesh, at_once)
+        if self._rooms and (kind := self.curriculum.kind_at(self._seed, step)).shape in self._rooms:
+            fixed = self.curriculum, kind, self._rooms[kind.shape], self.mesh, slots
             return padded_tasks(*fixed, np.uint32(self._seed), np.int32(step), self._pool)
         if self._feed is None:
             return self._pool
@@ -193,8 +185,8 @@ class Stepper:
 
     def _prepare_others(self, step: int) -> None:
         """One program keeps only one core busy, so the small ones are made beside it."""
-        ahead = range(step, min(step + _STEPS_AHEAD, self._steps)) if self._pad_ways else ()
-        for later in {self._curriculum.kind_at(self._seed, one): one for one in ahead}.values():
+        ahead = range(step, min(step + _STEPS_AHEAD, self._steps)) if self._rooms else ()
+        for later in {self.curriculum.kind_at(self._seed, one): one for one in ahead}.values():
             self._data(later, self._at_once)
         while self.meanwhile:
             self.meanwhile.pop(0)()
@@ -215,13 +207,13 @@ class Stepper:
         step: int,
     ) -> tuple[jax.stages.Compiled, int]:
         """The program, or one with fewer tasks at once that fits in memory; and their number."""
-        shapes = [kind.shape] if kind else self._curriculum.source.shapes
+        shapes = [kind.shape] if kind else self.curriculum.source.shapes
         largest = max(shapes, key=lambda shape: shape.examples)
         what = f"Training on one {largest} episode"
         try:
             return memory.require_fit(program, self.mesh, what, _REMEDY), at_once
         except memory.TooLargeError:
-            _, size = parallel.padded_count(self._curriculum.meta_batch, self.mesh, at_once)
+            _, size = parallel.padded_count(self.curriculum.meta_batch, self.mesh, at_once)
             if size == 1:
                 raise
             smaller = compiled(self._lower(size // 2, state, kind, step))
@@ -229,28 +221,26 @@ class Stepper:
 
     def function(self, kind: Kind | None, at_once: int) -> Callable[..., Any]:
         """`(state, data, stop) -> (state, metrics)`: one update of a kind, or many of any."""
-        gradient = functools.partial(meta_gradient, self._learner, self._curriculum)
+        gradient = functools.partial(meta_gradient, self._learner, self.curriculum)
         update = functools.partial(apply_update, self._learner, self._optimizer)
         if kind is not None:
             return lambda state, data, stop: update(
                 state, gradient(kind, self.mesh, at_once, state, data)
             )
         branches = [
-            functools.partial(gradient, each, self.mesh, at_once) for each in self._curriculum.kinds
+            functools.partial(gradient, each, self.mesh, at_once) for each in self.curriculum.kinds
         ]
 
         @jax.jit
         def one(state: TrainState, data: Pool) -> tuple[TrainState, Metrics]:
-            position = self._curriculum.position(state.seed, state.step)
+            position = self.curriculum.position(state.seed, state.step)
             return update(state, jax.lax.switch(position, branches, state, data))
 
         return functools.partial(_repeat, one, self._per_dispatch)
 
     def _grow(self) -> None:
-        if self._learner.grow is None:
-            raise RunError("The learner reports an overflow, but has no `grow` to enlarge it.")
+        self._learner = grown(self._learner)
         notice("An episode needed more clusters than there was room for: doubling the capacity.")
-        self._learner = self._learner.grow()
         self._programs.clear()
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import anyway_jax
 from anyway_jax import InputError
-from anyway_jax.episodes.imbalance import apportion
+from anyway_jax.episodes.drawing import apportion
 from anyway_jax.episodes.meta_dataset import MetaDataset
 
 KEYS = jax.random.split(jax.random.key(0), 600)

@@ -1,5 +1,6 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -84,19 +85,21 @@ def test_order_does_not_matter_and_nothing_grows_or_changes():
 
 
 def test_cached_embeddings_give_the_same_scores_and_are_computed_once():
-    learner, embedded = anyway_jax.protonet(tiny.Tiny()), []
+    embedded = []
 
-    def counting(variables, images):
-        jax.debug.callback(
-            lambda batch: embedded.append({row.tobytes() for row in np.asarray(batch)}), images
-        )
-        return learner.embed(variables, images)
+    class Counting(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            jax.debug.callback(lambda rows: embedded.append(set(map(bytes, np.asarray(rows)))), x)
+            return nn.Dense(4)(x.reshape(len(x), -1))
 
-    head = dataclasses.replace(learner.head)  # One that is left as it was would be dropped.
-    cached = facing(dataclasses.replace(learner, embed=counting, head=head), *tiny.arrays())
-    direct = facing(dataclasses.replace(learner, head=None), *tiny.arrays())
+    learner = anyway_jax.protonet(Counting())
+    cached = facing(learner, *tiny.arrays())
+    each_time = dataclasses.replace(learner, adapt=lambda *arguments: learner.adapt(*arguments))
+    expected = evaluation.episodic(facing(each_time, *tiny.arrays()), SHAPE, episodes=200, seed=0)
+    embedded.clear()
     row = evaluation.episodic(cached, SHAPE, episodes=200, seed=0)
-    assert row == evaluation.episodic(direct, SHAPE, episodes=200, seed=0)
+    assert row == expected
     assert len(set().union(*embedded)) == 120
     embedded.clear()
     evaluation.episodic(cached, SHAPE, episodes=200, seed=1)

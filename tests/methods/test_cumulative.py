@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from anyway_jax.errors import InputError
-from anyway_jax.methods.heads.bande import bande_head
+from anyway_jax.methods.bande import bande_head
 from anyway_jax.methods.heads.protonet import protonet_head
 from tests.clustering import oracles
 from tests.methods.embedded import KEY, SPEC, assert_close, outcome, random_episode

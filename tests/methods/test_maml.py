@@ -11,16 +11,16 @@ from jax.flatten_util import ravel_pytree
 from scipy.special import log_softmax, softmax
 
 import anyway_jax
-from anyway_jax.methods.gradient.assignments import (
-    count_assignments,
-    draw_assignments,
-    ensemble_prediction,
-)
-from anyway_jax.methods.gradient.inner_loop import inner_loop
+from anyway_jax import inner_loop
+from anyway_jax.methods.maml import count_assignments, draw_assignments, vote
 from tests import tiny
 
 KEY = jax.random.key(3)
 SPEC = anyway_jax.Spec(input_shape=tiny.SHAPE, classes=5)
+
+
+def dealt(key, outputs, way, count):
+    return draw_assignments(key, outputs, way, (count, way)).outputs
 
 
 def started(encoder=None, **settings):
@@ -78,7 +78,7 @@ def test_gathering_columns_is_the_papers_method(outputs, reduce):
         encoder, outputs=outputs, inner_steps=2, inner_rate=0.3, reduction=reduce
     )
     episode = tiny.episode()
-    blocks = np.asarray(draw_assignments(KEY, outputs, 3, outputs // 3))
+    blocks = np.asarray(dealt(KEY, outputs, 3, outputs // 3))
     loss, summed = as_printed(variables, episode, blocks, steps=2, rate=0.3, reduce=reduce)
     assert jax.jit(learner.loss)(variables, KEY, episode)[0] == pytest.approx(loss, rel=1e-4)
     found = predictions(learner, variables, episode).log_probs
@@ -90,7 +90,7 @@ def test_the_support_loss_is_logged_per_assignment_before_and_after_the_inner_lo
     layers = [functools.partial(jax.lax.collapse, start_dimension=1), nn.Dense(6, use_bias=False)]
     encoder = anyway_jax.PlainEncoder(nn.Sequential(layers))
     learner, variables = started(encoder, outputs=9, inner_steps=2, reduction=reduce)
-    episode, blocks = tiny.episode(), np.asarray(draw_assignments(KEY, 9, 3, 3))
+    episode, blocks = tiny.episode(), np.asarray(dealt(KEY, 9, 3, 3))
     metrics = jax.jit(learner.loss)(variables, KEY, episode)[1].metrics
     asked = replace(episode, queries=episode.support.examples, query_labels=episode.support.labels)
     for name, steps in (("support_loss_before", 0), ("support_loss_after", 2)):
@@ -122,7 +122,7 @@ def test_meta_gradient_matches_finite_differences_and_first_order_does_not():
 
 def test_assignments_are_disjoint_and_use_every_output_equally():
     assert [count_assignments(30, way) for way in (3, 5, 7, 9, 10, 31)] == [10, 6, 4, 3, 3, 1]
-    draw = jax.vmap(lambda key: draw_assignments(key, 8, 3, 2))
+    draw = jax.vmap(lambda key: dealt(key, 8, 3, 2))
     drawn = np.asarray(draw(jax.random.split(KEY, 4000))).reshape(4000, 6)
     assert all(len(set(row)) == 6 for row in drawn)
     for position in drawn.T:
@@ -130,7 +130,7 @@ def test_assignments_are_disjoint_and_use_every_output_equally():
 
 
 def test_more_classes_than_outputs_reuse_them_evenly_or_are_refused():
-    assert sorted(np.bincount(draw_assignments(KEY, 4, 10, 1)[0])) == [2, 2, 3, 3]
+    assert sorted(np.bincount(dealt(KEY, 4, 10, 1)[0])) == [2, 2, 3, 3]
     with pytest.raises(
         anyway_jax.InputError, match=r"4 outputs, too few for 10 ways.*reuse_outputs"
     ):
@@ -140,13 +140,13 @@ def test_more_classes_than_outputs_reuse_them_evenly_or_are_refused():
 def test_unused_outputs_get_no_gradient():
     _, gradient = loss_and_gradient(*started(outputs=8), tiny.episode())
     used = np.flatnonzero(np.abs(gradient["head"]["kernel"]).sum(0))
-    assert sorted(used) == sorted(np.ravel(draw_assignments(KEY, 8, 3, 2)))
+    assert sorted(used) == sorted(np.ravel(dealt(KEY, 8, 3, 2)))
 
 
 def test_the_three_ensembles_can_each_pick_another_class():
     logits = np.array([[[9, 4, 0]], [[-9, 4, 5.5]], [[-9, 4, 5.5]]], np.float32)
     winners = {
-        how: int(ensemble_prediction(logits, 3, how).cluster[0])
+        how: int(vote(logits, np.ones(3, bool), np.ones(3, bool), how).cluster[0])
         for how in ("logits", "softmax", "max")
     }
     assert winners == {"logits": 1, "softmax": 2, "max": 0}
@@ -170,7 +170,7 @@ def test_ensemble_size_reads_out_fewer_assignments_or_repeats_the_inner_loop():
 def test_a_fixed_way_model_at_a_smaller_way_loses_queries_only_to_kept_outputs():
     settings = {"outputs": 6, "assignments": 1, "inner_rate": 0.0}
     (sliced, variables), episode = started(**settings), tiny.episode()
-    spare = np.asarray(draw_assignments(KEY, 6, 6, 1))[0, -1]
+    spare = np.asarray(dealt(KEY, 6, 6, 1))[0, -1]
     variables["params"]["head"]["bias"] = 50.0 * np.eye(6, dtype=np.float32)[spare]
     kept = anyway_jax.maml(tiny.Tiny(), keep_unused_outputs=True, **settings)
     assert not predictions(sliced, variables, episode).rejected.any()

@@ -6,9 +6,8 @@ import pytest
 
 from anyway_jax.encoders.conv4 import Conv4
 from anyway_jax.episodes.building import make_episode, make_support
-from anyway_jax.methods.gradient.assignments import draw_assignments
-from anyway_jax.methods.gradient.maml import maml
 from anyway_jax.methods.learner import Spec
+from anyway_jax.methods.maml import draw_assignments, maml
 
 torch = pytest.importorskip("torch")
 
@@ -66,7 +65,7 @@ def test_loss_and_meta_gradient_agree_with_pytorch(outputs, steps):
         return learner.loss({**variables, "params": params}, key, episode)[0]
 
     value, gradient = jax.jit(jax.value_and_grad(loss))(variables["params"])
-    assignments = draw_assignments(key, outputs, WAY, outputs // WAY).tolist()
+    assignments = draw_assignments(key, outputs, WAY, (outputs // WAY, WAY)).outputs.tolist()
     expected, expected_gradient = torch_maml(
         variables["params"], support, queries, assignments, steps
     )

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pytest
 
+import anyway_jax
 from anyway_jax.encoders.batch_norm import BatchNorm
 from anyway_jax.episodes.episode import map_examples
-from anyway_jax.methods.heads import bande, nearest_neighbour, protonet, soft_kmeans
 from anyway_jax.methods.metric import metric_learner
 from tests.methods.embedded import KEY, SPEC, assert_close, outcome, padded, random_episode
 
@@ -29,7 +29,7 @@ def standardised(rows, by):
 
 @pytest.mark.parametrize(
     ("head", "sets"),
-    [(soft_kmeans.soft_kmeans_head(), 3), (protonet.protonet_head(semantic_weight=1.0), 2)],
+    [(anyway_jax.soft_kmeans_head(), 3), (anyway_jax.protonet_head(semantic_weight=1.0), 2)],
     ids=["semi-supervised", "supervised"],
 )
 def test_training_normalises_each_set_by_itself_and_testing_by_the_running_statistics(head, sets):
@@ -66,7 +66,7 @@ def test_each_pass_has_its_own_dropout_and_padding_reaches_no_gradient():
         loss, aux = head.loss(variables, key, episode)
         return loss, replace(aux, metrics={"a": episode.support.examples, "b": episode.queries})
 
-    head = protonet.protonet_head()
+    head = anyway_jax.protonet_head()
     learner = metric_learner(Standardise(dropout=0.5), replace(head, loss=report))
     episode = random_episode(unlabelled=0)
     episode = padded(
@@ -88,25 +88,27 @@ def test_each_pass_has_its_own_dropout_and_padding_reaches_no_gradient():
 
 
 def test_many_examples_embed_in_order():
-    learner = protonet.protonet(Standardise())
+    learner = anyway_jax.protonet(Standardise())
     rows = np.arange(2 * 515, dtype=np.float32).reshape(-1, 2)
     assert_close(jax.jit(lambda x: learner.embed(learner.init(KEY, SPEC), x))(rows), rows)
 
 
 def test_growth_passes_through_to_the_learner_and_its_head():
-    learner, support = bande.bande(Standardise(), capacity=2), random_episode().support
+    learner, support = anyway_jax.bande(Standardise(), capacity=2), random_episode().support
     variables = jax.eval_shape(lambda: learner.init(KEY, SPEC))
 
     def slots(learner):
         return jax.eval_shape(learner.adapt, variables, KEY, support).mask.size
 
     assert [slots(x) for x in (learner, learner.grow(), learner.head.grow().grow())] == [5, 7, 11]
-    assert protonet.protonet(Standardise()).grow is None
+    assert anyway_jax.protonet(Standardise()).grow is None
 
 
-@pytest.mark.parametrize("module", [bande, nearest_neighbour, protonet, soft_kmeans])
-def test_a_learner_hands_every_setting_to_its_head(module, monkeypatch):
-    name = module.__name__.rpartition(".")[2]
+@pytest.mark.parametrize(
+    "name", ["bande", "cosine", "nearest_neighbour", "protonet", "soft_kmeans"]
+)
+def test_a_learner_hands_every_setting_to_its_head(name, monkeypatch):
+    module = inspect.getmodule(getattr(anyway_jax, name))
     factory, head_factory = getattr(module, name), getattr(module, f"{name}_head")
     _, *settings = inspect.signature(factory).parameters.values()
     assert settings == list(inspect.signature(head_factory).parameters.values())

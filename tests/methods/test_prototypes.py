@@ -9,7 +9,7 @@ import pytest
 
 from anyway_jax import make_support
 from anyway_jax.errors import InputError
-from anyway_jax.methods.heads.bande import bande_head
+from anyway_jax.methods.bande import bande_head
 from anyway_jax.methods.heads.nearest_neighbour import nearest_neighbour_head
 from anyway_jax.methods.heads.protonet import protonet_head
 from anyway_jax.methods.heads.soft_kmeans import soft_kmeans_head

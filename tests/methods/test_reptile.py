@@ -7,8 +7,13 @@ import optax
 import pytest
 
 from anyway_jax.errors import InputError
-from anyway_jax.methods.gradient.inner_adam import absorb, adam_descend, minibatch, no_squares
-from anyway_jax.methods.gradient.reptile import reptile
+from anyway_jax.methods.baselines.reptile import (
+    absorb,
+    adam_descend,
+    minibatch,
+    no_squares,
+    reptile,
+)
 from tests.methods.embedded import KEY, SPEC, assert_close, random_episode
 
 RATE, STEPS = 0.05, 3

@@ -9,6 +9,7 @@ import pytest
 
 import anyway_jax
 from anyway_jax import InputError, cli, evaluation
+from anyway_jax.methods.origins import ORIGINS
 from tests import tiny
 
 SPEC = anyway_jax.Spec(input_shape=tiny.SHAPE)
@@ -88,8 +89,8 @@ def test_a_saved_learner_loads_without_its_object(learner, tmp_path):
     variables, images = learner.init(jax.random.key(1), SPEC), tiny.arrays()[0][:4]
     anyway_jax.save(tmp_path, learner, variables, SPEC)
     loaded, stored = anyway_jax.load(tmp_path)
-    given = {key: value for key, value in learner.origin.settings.items() if key != "schedule"}
-    assert given.items() <= loaded.origin.settings.items()
+    given = {key: value for key, value in ORIGINS[learner].settings.items() if key != "schedule"}
+    assert given.items() <= ORIGINS[loaded].settings.items()
     np.testing.assert_array_equal(loaded.embed(stored, images), learner.embed(variables, images))
 
 

@@ -19,9 +19,10 @@ from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each
 from anyway_jax.encoders.dropout import drop, require_dropout
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least
-from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables, built_in
-from anyway_jax.methods.linear import apply_linear, init_linear
+from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import SupervisedHead, metric_learner
+from anyway_jax.methods.network import apply_linear, init_linear
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import accuracy, cross_entropy, from_logits
 from anyway_jax.records import record, static
 
@@ -156,6 +157,13 @@ def graph_network(
     A node is an embedding and a one-hot label; the query's label is zeros. Each layer computes
     A = softmax(perceptron(|xᵢ − xⱼ|)) without self-edges, and appends new features made of
     [x, Ax]. A last one turns the query's [x, Ax] into logits. Unlabelled examples are ignored.
+
+    A query costs the square of the support's size. Prediction and `output_only` take a few graphs
+    at a time. Training all layers holds every edge of an episode at once, which suits small ways.
+
+    It departs from the authors' code in its batch norm. That is taken per episode and over distinct
+    pairs, where theirs spans all ordered pairs of all graphs. The first layer counts the shared
+    support once, the last sees only the queries' edges, and the logits have none.
 
     Args:
         encoder: The embedding network. The authors' is `LeakyConvNet()`.

@@ -10,8 +10,9 @@ from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least
 from anyway_jax.methods.heads.prototypes import predict_from_clusters
-from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables, built_in
+from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import SupervisedHead, metric_learner
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import masked_mean
 from anyway_jax.records import record
 
@@ -44,6 +45,13 @@ def memory_network(encoder: nn.Module, *, slots: int = 8192, margin: float = 0.1
     Examples arrive in rounds of one per class. One whose nearest key has its label is merged into
     that key, and any other takes the oldest slot. In training the queries are written too, each
     after it has been scored. Every episode starts from an empty memory.
+
+    The loss is max(0, best wrong similarity − best right similarity + α), with the keys held fixed.
+    `Prediction.cluster` is the winning key's slot.
+
+    It departs from the authors' code, whose memory is shared by 16 episodes with an update after
+    each of their positions, searches the 256 nearest keys and not all, and adds noise of ±8 to the
+    slots' ages. At test time it writes no query, so that a k-shot test has k labels for each class.
 
     Args:
         encoder: The embedding network. The authors' is `PairedConvNet()`.

@@ -9,12 +9,13 @@ from jaxtyping import Array, PRNGKeyArray
 from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_choice
-from anyway_jax.methods.gradient.semantic_classifier import semantic_cross_entropy
 from anyway_jax.methods.heads.protonet import protonet_head
-from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables, built_in
-from anyway_jax.methods.linear import Linear, apply_linear, init_linear
+from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.network import Linear, apply_linear, init_linear
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import accuracy, from_logits
+from anyway_jax.methods.semantics import semantic_cross_entropy
 
 
 @built_in

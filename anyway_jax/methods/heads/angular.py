@@ -5,7 +5,6 @@ example a number below their count, and near-duplicates that share a number weig
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from anyway_jax.clustering.points import Points, as_points
 from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.methods.heads.prototypes import Params, Positive
+from anyway_jax.methods.heads.prototypes import Params, Positive, initial_params
 from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import SupervisedHead
 from anyway_jax.methods.scoring import (
@@ -28,8 +27,6 @@ from anyway_jax.methods.scoring import (
     largest_by_group,
 )
 from anyway_jax.records import record, static
-
-_STEPS = 2.0**24
 
 
 @record
@@ -115,9 +112,7 @@ def angular_head(
     """
 
     def init(key: PRNGKeyArray, spec: Spec) -> Variables:
-        learned = [setting for setting in (scale, *settings) if setting.learned]
-        params = {f"log_{s.name}": jnp.asarray(math.log(s.value), jnp.float32) for s in learned}
-        return {"params": params, "state": {}}
+        return {"params": initial_params(scale, *settings), "state": {}}
 
     @functools.partial(jax.jit, static_argnames="way")
     def prototypes(params: Params, labelled: tuple, bursts: Array | None, way: int) -> Prototypes:
@@ -160,13 +155,3 @@ def loss_of(
         return cross_entropy(prediction.log_probs, labels, answerable), Aux(metrics=metrics)
 
     return loss
-
-
-def masked_quantile(values: Array, mask: Array, shares: float | Array) -> Array:
-    """Quantiles of the real entries, which lie within ±4. Without any, the result is arbitrary."""
-    # On a CPU, XLA sorts integers several times as fast as floats.
-    steps = (jnp.where(mask, values, 8) * _STEPS).astype(jnp.int32).ravel()
-    ordered = jax.lax.sort(steps, is_stable=False)
-    place = shares * jnp.maximum(jnp.sum(mask) - 1, 0)
-    below, above = (ordered[end(place).astype(jnp.int32)] for end in (jnp.floor, jnp.ceil))
-    return ((below + place % 1 * (above - below)) / _STEPS).astype(values.dtype)

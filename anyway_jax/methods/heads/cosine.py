@@ -1,6 +1,6 @@
 """The nearest class mean by angle: Meta-Baseline (Chen et al.) and SimpleShot (Wang et al.)."""
 
-import math
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import require_choice
 from anyway_jax.methods.heads.from_logits import supervised_head
-from anyway_jax.methods.heads.prototypes import Params, Positive
-from anyway_jax.methods.learner import Learner, built_in
-from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.heads.prototypes import Params, Positive, initial_params
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.metric import metric_learner, settings_as
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import ABSENT
 
 FORMS = ("meta-baseline", "simpleshot")
@@ -23,7 +24,15 @@ FORMS = ("meta-baseline", "simpleshot")
 def cosine_head(
     *, scale: float = 10.0, learn_scale: bool = True, form: str = "meta-baseline"
 ) -> Learner:
-    """`cosine` on embeddings.
+    """A class's logit is τ cos(h, μ), where μ is the mean of its embeddings.
+
+    Unlabelled examples are ignored.
+
+    Args:
+        scale: τ. It sets the loss and the probabilities, but not which class wins.
+        learn_scale: Whether the optimizer trains it.
+        form: "meta-baseline" is the formula above. "simpleshot" scales each embedding to length 1
+            first, and the logit is −τ‖h − μ‖² / 2. At one shot the two agree.
 
     Examples:
         Only the direction counts. The query is nearer to class 0, but points towards class 1:
@@ -49,26 +58,14 @@ def cosine_head(
             similarity = unit(queries) @ unit(means).T
         return jnp.where(counts[None] > 0, tau.read(params) * similarity, ABSENT)
 
-    return supervised_head(logits, {"log_scale": math.log(scale)} if learn_scale else {})
+    return supervised_head(logits, initial_params(tau))
 
 
-def cosine(
-    encoder: nn.Module,
-    *,
-    scale: float = 10.0,
-    learn_scale: bool = True,
-    form: str = "meta-baseline",
-) -> Learner:
-    """A class's logit is τ cos(h, μ), where μ is the mean of its embeddings.
+@settings_as(cosine_head)
+def cosine(encoder: nn.Module, **settings: Any) -> Learner:
+    """An encoder, and then `cosine_head(**settings)`.
 
-    Unlabelled examples are ignored.
-
-    Args:
-        encoder: The embedding network. Both methods gain from `Features(encoder, centre=True)`.
-        scale: τ. It sets the loss and the probabilities, but not which class wins.
-        learn_scale: Whether the optimizer trains it.
-        form: "meta-baseline" is the formula above. "simpleshot" scales each embedding to length 1
-            first, and the logit is −τ‖h − μ‖² / 2. At one shot the two agree.
+    Both forms gain from `Features(encoder, centre=True)`.
 
     Examples:
         >>> import jax
@@ -81,4 +78,4 @@ def cosine(
         >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
         [1, 0]
     """
-    return metric_learner(encoder, cosine_head(scale=scale, learn_scale=learn_scale, form=form))
+    return metric_learner(encoder, cosine_head(**settings))

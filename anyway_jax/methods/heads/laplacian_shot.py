@@ -11,7 +11,8 @@ from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import require_at_least
 from anyway_jax.methods.heads.from_logits import supervised_head
 from anyway_jax.methods.heads.prototypes import Params
-from anyway_jax.methods.learner import Learner, built_in
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import ABSENT
 
 

@@ -1,5 +1,7 @@
 """Nearest neighbour: the far end from ProtoNet, where every labelled example is a cluster."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 
@@ -12,13 +14,22 @@ from anyway_jax.methods.heads.prototypes import (
     at_temperature,
     cluster_head,
 )
-from anyway_jax.methods.learner import Learner, built_in
-from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.metric import metric_learner, settings_as
+from anyway_jax.methods.origins import built_in
 
 
 @built_in
 def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool = False) -> Learner:
-    """`nearest_neighbour` on embeddings. Its `Clusters` are the real labelled examples.
+    """A class's logit is −‖h − x‖² / temperature, for its nearest labelled example x.
+
+    `Prediction.cluster` is that example's place among the real ones. Unlabelled examples are
+    ignored.
+    Its `Clusters` are the real labelled examples.
+
+    Args:
+        temperature: It sets the loss and the probabilities, but not which class wins.
+        learn_temperature: Whether the optimizer trains it.
 
     Examples:
         >>> import jax
@@ -53,18 +64,9 @@ def nearest_neighbour_head(*, temperature: float = 2.0, learn_temperature: bool 
     return cluster_head(ClusterMethod(fit=fit, settings=(scale,), supervised=True))
 
 
-def nearest_neighbour(
-    encoder: nn.Module, *, temperature: float = 2.0, learn_temperature: bool = False
-) -> Learner:
-    """A class's logit is −‖h − x‖² / temperature, for its nearest labelled example x.
-
-    `Prediction.cluster` is that example's place among the real ones. Unlabelled examples are
-    ignored.
-
-    Args:
-        encoder: The embedding network.
-        temperature: It sets the loss and the probabilities, but not which class wins.
-        learn_temperature: Whether the optimizer trains it.
+@settings_as(nearest_neighbour_head)
+def nearest_neighbour(encoder: nn.Module, **settings: Any) -> Learner:
+    """An encoder, and then `nearest_neighbour_head(**settings)`.
 
     Examples:
         >>> import jax
@@ -77,5 +79,4 @@ def nearest_neighbour(
         >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
         [1, 0]
     """
-    head = nearest_neighbour_head(temperature=temperature, learn_temperature=learn_temperature)
-    return metric_learner(encoder, head)
+    return metric_learner(encoder, nearest_neighbour_head(**settings))

@@ -1,6 +1,7 @@
 """Prototypical networks (Snell, Swersky and Zemel, 2017)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 from jaxtyping import Array
@@ -8,7 +9,7 @@ from jaxtyping import Array
 from anyway_jax.clustering import Clusters, Prior
 from anyway_jax.clustering.means import class_clusters
 from anyway_jax.clustering.points import Points
-from anyway_jax.methods.heads.memories import cumulative_head, require_forms, with_semantic_memory
+from anyway_jax.methods.bande import cumulative_head, require_forms
 from anyway_jax.methods.heads.prototypes import (
     ClusterMethod,
     Params,
@@ -16,8 +17,10 @@ from anyway_jax.methods.heads.prototypes import (
     at_temperature,
     cluster_head,
 )
-from anyway_jax.methods.learner import Learner, built_in
-from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.metric import metric_learner, settings_as
+from anyway_jax.methods.origins import built_in
+from anyway_jax.methods.semantics import with_semantic_memory
 
 
 @built_in
@@ -32,7 +35,22 @@ def protonet_head(
     cumulative_mean: str = "corrected",
     cumulative_gamma: str = "corrected",
 ) -> Learner:
-    """`protonet` on embeddings. Its task is a `Clusters` with one cluster per class.
+    """A class is the mean μ of its embeddings, and its logit is −‖h − μ‖² / temperature.
+
+    Unlabelled examples are ignored.
+    Its task is a `Clusters` with one cluster per class.
+
+    Args:
+        temperature: 2 is the baseline of the BANDE paper, and 1 the original method.
+        learn_temperature: Whether the optimizer trains it.
+        cumulative: Whether training counts each class's last prototype as up to one more example.
+        semantic_weight: The weight of `with_semantic_memory`'s penalty; 0 leaves it out.
+        semantic_rate: The step of that memory's moving average.
+        schedule: The optimizer's learning rate at each step. The cumulative memory weighs
+            1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
+            A config with a constant rate gives none.
+        cumulative_mean: "printed" divides by n + 1, as the paper does, and not by n + γ.
+        cumulative_gamma: "printed" weighs the memory by rate / peak rate, as the paper does.
 
     Examples:
         >>> import jax
@@ -58,34 +76,9 @@ def protonet_head(
     return with_semantic_memory(head, weight=semantic_weight, rate=semantic_rate)
 
 
-def protonet(
-    encoder: nn.Module,
-    *,
-    temperature: float = 2.0,
-    learn_temperature: bool = False,
-    cumulative: bool = False,
-    semantic_weight: float = 0.0,
-    semantic_rate: float = 0.01,
-    schedule: Callable[[Array], Array] | None = None,
-    cumulative_mean: str = "corrected",
-    cumulative_gamma: str = "corrected",
-) -> Learner:
-    """A class is the mean μ of its embeddings, and its logit is −‖h − μ‖² / temperature.
-
-    Unlabelled examples are ignored.
-
-    Args:
-        encoder: The embedding network.
-        temperature: 2 is the baseline of the BANDE paper, and 1 the original method.
-        learn_temperature: Whether the optimizer trains it.
-        cumulative: Whether training counts each class's last prototype as up to one more example.
-        semantic_weight: The weight of `with_semantic_memory`'s penalty; 0 leaves it out.
-        semantic_rate: The step of that memory's moving average.
-        schedule: The optimizer's learning rate at each step. The cumulative memory weighs
-            1 − rate / peak rate, which is nothing until the rate falls, or 1 without a schedule.
-            A config with a constant rate gives none.
-        cumulative_mean: "printed" divides by n + 1, as the paper does, and not by n + γ.
-        cumulative_gamma: "printed" weighs the memory by rate / peak rate, as the paper does.
+@settings_as(protonet_head)
+def protonet(encoder: nn.Module, **settings: Any) -> Learner:
+    """A prototypical network: an encoder, and then `protonet_head(**settings)`.
 
     Examples:
         >>> import jax
@@ -98,5 +91,4 @@ def protonet(
         >>> jax.jit(learner.predict)(variables, task, queries).log_probs.argmax(1).tolist()
         [1, 0]
     """
-    settings = dict(locals())
-    return metric_learner(settings.pop("encoder"), protonet_head(**settings))
+    return metric_learner(encoder, protonet_head(**settings))

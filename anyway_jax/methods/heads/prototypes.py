@@ -7,6 +7,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import SupervisedHead
-from anyway_jax.methods.scoring import ABSENT, accuracy, cross_entropy, largest, largest_by_group
+from anyway_jax.methods.scoring import ABSENT, accuracy, cross_entropy, largest_by_group
 
 Params = dict[str, Array]
 
@@ -41,6 +42,21 @@ class Positive:
         return self.value if stored is None else jnp.exp(stored)
 
 
+def initial_params(*settings: Positive) -> dict[str, Any]:
+    """The logarithms of the settings that are learned."""
+    return {f"log_{s.name}": jnp.float32(math.log(s.value)) for s in settings if s.learned}
+
+
+def best_per_class_loss(
+    logits: Float[Array, "queries slots"],
+    clusters: Clusters,
+    labels: Int[Array, " queries"],
+    mask: Bool[Array, " queries"],
+) -> Float[Array, ""]:
+    """The cross-entropy among each label's best cluster, as in the code of BANDE's authors."""
+    return cross_entropy(_best_per_label(clusters, logits), labels, mask)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClusterMethod:
     """All that sets one member of the family apart.
@@ -49,14 +65,14 @@ class ClusterMethod:
         fit: `(params, points, way, prior) -> Clusters`.
         settings: The numbers that `fit` reads from its params.
         supervised: Whether `fit` is given the labelled examples alone.
-        loss: One of `cluster_scoring.LOSSES`.
+        loss: `(logits, clusters, labels, mask) -> loss` of the queries.
         metrics: What to log beside the accuracy, from the params and the clusters.
     """
 
     fit: Callable[[Params, Points, int, Prior | None], Clusters]
     settings: tuple[Positive, ...]
     supervised: bool = False
-    loss: str = "best-per-class"
+    loss: Callable[[Array, Clusters, Array, Array], Array] = best_per_class_loss
     metrics: Callable[[Params, Clusters], dict[str, Array]] = lambda params, clusters: {}
 
     def clusters(self, params: Params, support: Support, prior: Prior | None = None) -> Clusters:
@@ -69,8 +85,13 @@ class ClusterMethod:
         return self.fit(params, as_points(values, labels, mask, support.way), support.way, prior)
 
     def score(self, params: Params, clusters: Clusters, episode: Episode) -> tuple[Array, Aux]:
-        """The loss of the episode's queries under the clusters."""
-        value, metrics = cluster_loss(clusters, episode, self.loss)
+        """The loss of the episode's queries. One whose class has no example adds nothing."""
+        labels, mask = episode.query_labels, episode.query_mask
+        logits = _logits(clusters, blank_padding(episode.queries, mask))
+        own = (labels[:, None] == clusters.labels[None]) & clusters.mask[None]
+        value = self.loss(logits, clusters, labels, mask & jnp.any(own, 1))
+        prediction = _prediction(clusters, _best_per_label(clusters, logits), jnp.argmax(logits, 1))
+        metrics = {"accuracy": accuracy(prediction, labels, mask)}
         return value, Aux(metrics=metrics | self.metrics(params, clusters))
 
 
@@ -78,9 +99,7 @@ def cluster_head(method: ClusterMethod) -> Learner:
     """The head of a method. Its task is a `Clusters`."""
 
     def init(key: PRNGKeyArray, spec: Spec) -> Variables:
-        learned = [setting for setting in method.settings if setting.learned]
-        params = {f"log_{s.name}": jnp.asarray(math.log(s.value), jnp.float32) for s in learned}
-        return {"params": params, "state": {}}
+        return {"params": initial_params(*method.settings), "state": {}}
 
     def adapt(variables: Variables, key: PRNGKeyArray, support: Support) -> Clusters:
         return method.clusters(variables["params"], support)
@@ -102,9 +121,6 @@ def at_temperature(clusters: Clusters, temperature: Array | float) -> Clusters:
     return replace(clusters, variances=jnp.full_like(clusters.variances, temperature / 2))
 
 
-LOSSES = ("best-per-class", "all-clusters")
-
-
 def predict_from_clusters(
     clusters: Clusters, queries: Float[Array, "queries d"], mask: Bool[Array, " queries"] | None
 ) -> Prediction:
@@ -115,27 +131,6 @@ def predict_from_clusters(
         return _best_per_label(clusters, logits), jnp.argmax(logits, 1)
 
     return _prediction(clusters, *map_chunks(score, blank_padding(queries, mask)))
-
-
-def cluster_loss(clusters: Clusters, episode: Episode, kind: str) -> tuple[Array, dict[str, Array]]:
-    """The cross-entropy of each query's best true-class cluster, and the metrics to log.
-
-    Its rivals are the best cluster of every other label ("best-per-class"), or every cluster of
-    another label ("all-clusters"). A query whose class has no example adds no loss.
-    """
-    labels, mask = episode.query_labels, episode.query_mask
-    logits = _logits(clusters, blank_padding(episode.queries, mask))
-    best = _best_per_label(clusters, logits)
-    own = (labels[:, None] == clusters.labels[None]) & clusters.mask[None]
-    answerable = mask & jnp.any(own, 1)
-    if kind == "best-per-class":
-        value = cross_entropy(best, labels, answerable)
-    else:
-        target = largest(jnp.where(own, logits, ABSENT), 1)[:, None]
-        contest = jnp.concatenate([target, jnp.where(own, ABSENT, logits)], 1)
-        value = cross_entropy(contest, jnp.zeros_like(labels), answerable)
-    prediction = _prediction(clusters, best, jnp.argmax(logits, 1))
-    return value, {"accuracy": accuracy(prediction, labels, mask)}
 
 
 def _logits(clusters: Clusters, queries: Array) -> Float[Array, "queries slots"]:

@@ -18,16 +18,17 @@ from anyway_jax.encoders.calling import blank_padding
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import InputError, require_choice
-from anyway_jax.methods.heads.angular import Prototypes, loss_of, masked_quantile
+from anyway_jax.methods.heads.angular import Prototypes, loss_of
 from anyway_jax.methods.heads.lda import SHRINKAGE, lda_head
 from anyway_jax.methods.heads.looks import looks_head
-from anyway_jax.methods.learner import Learner, Variables
+from anyway_jax.methods.learner import Learner, Variables, grown
 
 _SHARPNESS = 30.0
 _DEVIATIONS = 6.0
 _NO_TRUST, _FULL_TRUST = 0.5, 0.7
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _STAND_INS = 2000, 32, 8
 _ROWS_AT_ONCE = 2048
+_STEPS = 2.0**24
 
 
 def refined_head(
@@ -92,13 +93,12 @@ def refined_head(
         return replace(task, means=means, adopted=adopted)
 
     again = functools.partial(refined_head, centre=centre, passes=passes, worth=worth)
-    grow = base.grow
     return Learner(
         init=base.init,
         adapt=adapt,
         predict=base.predict,
         loss=loss_of(adapt, base.predict),
-        grow=None if grow is None else lambda: again(grow()),
+        grow=(lambda: again(grown(base))) if base.grow else None,
     )
 
 
@@ -176,9 +176,9 @@ def _wrong_class_cosines(
     wrong = real[:, None] & columns[None] & (jnp.arange(len(columns))[None] != best[:, None])
     some, kept = evenly_spaced(columns, _SAMPLE_COLUMNS)
     shares = jnp.array([0.16, 0.5], cosines.dtype)  # A standard deviation apart, if normal.
-    low, usual = masked_quantile(cosines[:, some], wrong[:, some] & kept[None], shares)
+    low, usual = _cosine_quantile(cosines[:, some], wrong[:, some] & kept[None], shares)
     usual = jnp.minimum(usual, 1 - 1e-6)
-    runner_up = masked_quantile(jnp.max(jnp.where(wrong, cosines, -1), 1), real, 0.9)
+    runner_up = _cosine_quantile(jnp.max(jnp.where(wrong, cosines, -1), 1), real, 0.9)
     none = jnp.maximum(usual + _DEVIATIONS * (usual - low), runner_up)
     none = jnp.minimum(none, 1 - (1 - usual) / 4)  # Half the usual distance is always near.
     return jnp.where(jnp.any(wrong), usual, 0.0), jnp.where(jnp.any(wrong), none, 0.75)
@@ -201,3 +201,13 @@ def _draw(
 
     zeros = jnp.zeros_like(means[:, 0])
     return scan_chunks(add, (jnp.zeros_like(means), zeros, zeros), (pile, mask), _ROWS_AT_ONCE)[0]
+
+
+def _cosine_quantile(values: Array, mask: Array, shares: float | Array) -> Array:
+    """Quantiles of the real entries, which lie within ±4. Without any, the result is arbitrary."""
+    # On a CPU, XLA sorts integers several times as fast as floats.
+    steps = (jnp.where(mask, values, 8) * _STEPS).astype(jnp.int32).ravel()
+    ordered = jax.lax.sort(steps, is_stable=False)
+    place = shares * jnp.maximum(jnp.sum(mask) - 1, 0)
+    below, above = (ordered[end(place).astype(jnp.int32)] for end in (jnp.floor, jnp.ceil))
+    return ((below + place % 1 * (above - below)) / _STEPS).astype(values.dtype)

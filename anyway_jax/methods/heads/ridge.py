@@ -1,7 +1,5 @@
 """Ridge regression onto the labels, in closed form: R2-D2 (Bertinetto et al., 2019)."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,8 +7,9 @@ from jaxtyping import Array, Float
 from anyway_jax.encoders.features import unit
 from anyway_jax.episodes.episode import Support
 from anyway_jax.methods.heads.from_logits import supervised_head
-from anyway_jax.methods.heads.prototypes import Params, Positive
-from anyway_jax.methods.learner import Learner, built_in
+from anyway_jax.methods.heads.prototypes import Params, Positive, initial_params
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.origins import built_in
 from anyway_jax.methods.scoring import ABSENT
 
 
@@ -59,8 +58,7 @@ def ridge_head(
         scores = settings[1].read(params) * (with_ones(queries) @ weights)
         return jnp.where(y.any(0)[None], scores, ABSENT)
 
-    learned = {f"log_{one.name}": math.log(one.value) for one in settings if one.learned}
-    return supervised_head(logits, learned)
+    return supervised_head(logits, initial_params(*settings))
 
 
 def _solve(

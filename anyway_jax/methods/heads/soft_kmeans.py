@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,8 +12,9 @@ from anyway_jax.clustering.means import class_clusters, soft_update, with_varian
 from anyway_jax.clustering.measuring import for_unlabelled, scoring_variance
 from anyway_jax.clustering.points import UNLABELLED, Points, require_count
 from anyway_jax.methods.heads.prototypes import ClusterMethod, Params, Positive, cluster_head
-from anyway_jax.methods.learner import Learner, built_in
-from anyway_jax.methods.metric import metric_learner
+from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.metric import metric_learner, settings_as
+from anyway_jax.methods.origins import built_in
 
 _FLAT = 1e12
 
@@ -27,7 +29,24 @@ def soft_kmeans_head(
     learn_variance: bool = False,
     learn_distractor_variance: bool = True,
 ) -> Learner:
-    """`soft_kmeans` on embeddings. Its `Clusters` are the classes, then the distractor.
+    """Starts from the class means, and refines them by soft k-means on the unlabelled examples.
+
+    A cluster's logit is its Gaussian log-density, −‖h − μ‖² / 2σ − (d/2) ln 2πσ. As in the BANDE
+    paper's baseline, and unlike the original, the normaliser is that of d dimensions and not one,
+    the distractor's 100 is a variance and not a deviation, no gradient passes through the
+    assignments, and the unlabelled examples are a batch of their own to batch norm. A distractor
+    that takes at most 0.001 of a point stays where it is.
+    Its `Clusters` are the classes, then the distractor.
+
+    Args:
+        distractor: Whether a wide unlabelled cluster starts at the origin, to take the examples
+            of other classes. It exists only where there are unlabelled examples.
+        steps: The number of refinements.
+        variance: σ of the classes. With neither this nor the next, the refinement is measured as in
+            `dp_means`, and rejects no query. Otherwise None is the paper's 1.
+        distractor_variance: σ of the distractor cluster. Beside `variance`, None is 100.
+        learn_variance: Whether the optimizer trains the first.
+        learn_distractor_variance: Whether it trains the second.
 
     Examples:
         The unlabelled 22 draws its class's mean from 20 to 21. The -5 moves neither class:
@@ -80,31 +99,9 @@ def _refined(classes: Clusters, points: Points, steps: int) -> Clusters:
     return replace(clusters, mask=classes.mask, log_weights=classes.log_weights)
 
 
-def soft_kmeans(
-    encoder: nn.Module,
-    *,
-    distractor: bool = True,
-    steps: int = 1,
-    variance: float | None = None,
-    distractor_variance: float | None = None,
-    learn_variance: bool = False,
-    learn_distractor_variance: bool = True,
-) -> Learner:
-    """Starts from the class means, and refines them by soft k-means on the unlabelled examples.
-
-    A cluster's logit is its Gaussian log-density, −‖h − μ‖² / 2σ − (d/2) ln 2πσ. As in the BANDE
-    paper's baseline, and unlike the original, no gradient passes through the assignments.
-
-    Args:
-        encoder: The embedding network.
-        distractor: Whether a wide unlabelled cluster starts at the origin, to take the examples
-            of other classes. It exists only where there are unlabelled examples.
-        steps: The number of refinements.
-        variance: σ of the classes. With neither this nor the next, the refinement is measured as in
-            `dp_means`, and rejects no query. Otherwise None is the paper's 1.
-        distractor_variance: σ of the distractor cluster. Beside `variance`, None is 100.
-        learn_variance: Whether the optimizer trains the first.
-        learn_distractor_variance: Whether it trains the second.
+@settings_as(soft_kmeans_head)
+def soft_kmeans(encoder: nn.Module, **settings: Any) -> Learner:
+    """A semi-supervised ProtoNet: an encoder, and then `soft_kmeans_head(**settings)`.
 
     Examples:
         Each class takes in the unlabelled example beside it:
@@ -118,5 +115,4 @@ def soft_kmeans(
         >>> jax.jit(learner.adapt)(variables, key, support).counts.round(2).tolist()
         [2.0, 2.0]
     """
-    settings = dict(locals())
-    return metric_learner(settings.pop("encoder"), soft_kmeans_head(**settings))
+    return metric_learner(encoder, soft_kmeans_head(**settings))

@@ -17,7 +17,8 @@ class StepRule:
     """How one inner step turns gradients into new weights.
 
     In `maml`, the weights are `{"encoder": ..., "heads": {"kernel": ..., "bias": ...}}`. The heads
-    have a first axis for the assignments and a last one for the classes.
+    have a first axis for the assignments and a last one for the classes. Where the way varies
+    within one shape of episode, some of both are padding, with a gradient of zero.
 
     Attributes:
         step: `(params, weights, gradients, rates, index) -> weights`. `gradients` and `rates` are
@@ -41,10 +42,6 @@ class StepRule:
 
     step: Callable[[Any, Any, Any, Any, Array], Any]
     init: Callable[[Any], Any] | None = None
-
-
-class ElementwiseRule(StepRule):
-    """A rule that moves each weight by its own gradient alone, and so takes padded heads."""
 
 
 def require_step_rule(rule: Any) -> None:

@@ -1,5 +1,9 @@
-"""The creation step of DP-means: a point that is farther than λ from all clusters opens one."""
+"""BANDE's Algorithm 1, up to its loss: DP-means (Kulis and Jordan, 2012) with any share of labels.
 
+`dp_means` checks its arguments, chooses λ and σ, and calls `algorithm_1`.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -8,20 +12,72 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from anyway_jax.chunks import scan_chunks
 from anyway_jax.clustering.clusters import Clusters, squared_distances
-from anyway_jax.clustering.means import may_join
-from anyway_jax.clustering.points import UNLABELLED, Points
+from anyway_jax.clustering.means import may_join, with_variances
+from anyway_jax.clustering.points import UNLABELLED, Points, as_points, only, require_positive
 from anyway_jax.records import record
 
 
-@record
-class _Visit:
-    """How far the pass has come through one block."""
+def algorithm_1(
+    clusters: Clusters,
+    points: Points,
+    *,
+    threshold: ArrayLike,
+    variances: tuple[ArrayLike, ArrayLike],
+    update: Callable[[Clusters, Points], Clusters],
+    passes: int = 1,
+    class_mean_only: bool = False,
+    settled: Bool[Array, " n"] | None = None,
+) -> Clusters:
+    """Opens a cluster at each point that is beyond λ from all that it may join; moves the means.
 
-    nearest: Int[Array, " n"]
-    distance: Float[Array, " n"]
-    waiting: Bool[Array, " n"]
-    opened: Bool[Array, " n"]
-    next_slot: Int[Array, ""]
+    Args:
+        clusters: One for each class, as `class_clusters` makes them, and empty slots.
+        points: The labelled and the unlabelled embeddings, S ∪ U.
+        threshold: λ, such as `creation_threshold`.
+        variances: σ_l and σ_u.
+        update: UPDATEASSIGNMENTS and the new means: `soft_update` or `hard_update`.
+        passes: How often to do all this. The paper does it once.
+        class_mean_only: Whether a labelled point sees only the first cluster of its class.
+        settled: The points that open no cluster, since `clusters` has placed them already.
+    """
+    visited = points if settled is None else only(points, ~settled)
+
+    def one_pass(_: int, before: Clusters) -> Clusters:
+        opened = open_clusters(before, visited, threshold, class_mean_only=class_mean_only)
+        slots = jnp.where(visited.mask, opened.assignments, before.assignments)
+        return update(with_variances(replace(opened, assignments=slots), *variances), points)
+
+    return (
+        one_pass(0, clusters) if passes == 1 else jax.lax.fori_loop(0, passes, one_pass, clusters)
+    )
+
+
+def creation_threshold(
+    means: ArrayLike, mask: ArrayLike | None = None, *, alpha: ArrayLike, variance: ArrayLike
+) -> Float[Array, ""]:
+    """λ = −2σ ln α + dσ ln(1 + ρ/σ), a squared distance.
+
+    Args:
+        means: The class means. ρ is their unbiased variance, averaged over the d dimensions, or 0
+            for fewer than two.
+        mask: Which means are real.
+        alpha: α, the concentration. A larger one opens more clusters.
+        variance: σ, the variance within a cluster.
+
+    Examples:
+        With ρ = 2, σ = 1 and α = 0.1, that is 2 ln 10 + ln 3:
+
+        >>> from anyway_jax.clustering import creation_threshold
+        >>> round(float(creation_threshold([[0.0], [2.0]], alpha=0.1, variance=1.0)), 2)
+        5.7
+    """
+    require_positive(alpha=alpha, variance=variance)
+    real = as_points(means, None, mask, 0, variance)
+    classes, dimensions = jnp.sum(real.mask), real.values.shape[1]
+    centre = jnp.sum(real.values, 0, keepdims=True) / jnp.maximum(classes, 1)
+    squares = jnp.sum(jnp.where(real.mask[:, None], real.values - centre, 0) ** 2)
+    rho = squares / (dimensions * jnp.maximum(classes - 1, 1))
+    return (dimensions * jnp.log1p(rho / variance) - 2 * jnp.log(alpha)) * variance
 
 
 def open_clusters(
@@ -44,6 +100,17 @@ def open_clusters(
 
     clusters, nearest = scan_chunks(visit, clusters, jax.tree.map(lambda x: x[order], points))
     return replace(clusters, assignments=jnp.zeros_like(nearest).at[order].set(nearest))
+
+
+@record
+class _Visit:
+    """How far the pass has come through one block."""
+
+    nearest: Int[Array, " n"]
+    distance: Float[Array, " n"]
+    waiting: Bool[Array, " n"]
+    opened: Bool[Array, " n"]
+    next_slot: Int[Array, ""]
 
 
 def _visit_block(

@@ -1,1 +1,0 @@
-"""Learners that adapt to a task by gradient steps."""
