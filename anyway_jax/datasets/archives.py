@@ -1,21 +1,32 @@
-"""Reading zip and tar files in place. Nothing is ever unpacked, so no name can escape a folder."""
+"""Reading archives in place. Nothing is ever unpacked, so no name can escape a folder.
+
+Beside zip and tar files, Torchmeta's train_data.hdf5, val_data.hdf5 and test_data.hdf5 count as
+archives of images. Their group "datasets" has an array for each class, whose rows are pixels or an
+image file's bytes.
+"""
 
 import contextlib
 import functools
 import gzip
+import io
 import lzma
 import posixpath
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from anyway_jax.errors import InputError
+import numpy as np
+from PIL import Image
+
+from anyway_jax.errors import InputError, require_extra
 from anyway_jax.progress import notice
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+TORCHMETA_FILE = re.compile(r"(train|val|test)_data\.hdf5")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 _UTF8_FLAG = 0x800
 _BYTES_WORTH_A_NOTICE = 200_000_000
@@ -45,7 +56,10 @@ def list_entries(archive: Path) -> list[Entry]:
 def opened(archive: Path) -> Iterator[Callable[[int, int], IO[bytes]]]:
     """Yields `open_entry(position, size)`. Rising positions cost one pass over a compressed tar."""
     with _reporting_damage(archive):
-        if _is_zip(archive):
+        if TORCHMETA_FILE.fullmatch(archive.name):
+            with _torchmeta_rows(archive) as rows:
+                yield lambda position, size: _as_file(rows[position][1][rows[position][2]])
+        elif _is_zip(archive):
             with zipfile.ZipFile(archive) as zipped:
                 yield lambda position, size: zipped.open(zipped.infolist()[position])
         else:
@@ -123,3 +137,46 @@ def _open_tar_entry(tar: tarfile.TarFile, position: int, size: int) -> IO[bytes]
     info = tarfile.TarInfo()
     info.offset_data, info.size = position, size
     return tarfile.ExFileObject(tar, info)
+
+
+def torchmeta_images(path: Path) -> list[str]:
+    """A made-up name, "<class>/<row>.png", for each image. Its place in the list locates it."""
+    with _torchmeta_rows(path) as rows:
+        return [f"{name}/{row:06}.png" for name, _, row in rows]
+
+
+def _as_file(row: np.ndarray) -> IO[bytes]:
+    if row.ndim == 1:
+        return io.BytesIO(row.tobytes())
+    pixels = row.astype(np.uint8)  # BOIL stores Cars as floats from 0 to 255.
+    if not np.array_equal(pixels, row):
+        raise ValueError("its pixels are not whole numbers from 0 to 255")
+    Image.fromarray(pixels).save(file := io.BytesIO(), "BMP")
+    file.seek(0)
+    return file
+
+
+@contextlib.contextmanager
+def _torchmeta_rows(path: Path) -> Iterator[list[tuple[str, Any, int]]]:
+    """Each image's class, array and row."""
+    require_extra("hdf5", "h5py", f"Reading Torchmeta's HDF5 file {path}")
+    import h5py
+
+    rows: list[tuple[str, Any, int]] = []
+
+    def add(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset):  # A slash in a class's name makes a group.
+            label = name.replace("/", "-")
+            rows.extend((label, node, row) for row in range(len(node)))
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            file["datasets"].visititems(add)
+            yield rows
+    except InputError:
+        raise
+    except (OSError, KeyError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or does not hold images as Torchmeta stores them ({error}). "
+            "Replace it with a fresh copy."
+        ) from error

@@ -1,5 +1,6 @@
 """Data that is already in arrays: feature vectors, signals or pixels."""
 
+import collections
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 from anyway_jax.checksums import checksum
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.names import clean_label, natural_order, some
-from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images, split_named
+from anyway_jax.datasets.selection import Group, Request, divide
+from anyway_jax.datasets.splitting import split_named
+from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
 from anyway_jax.progress import notice
@@ -22,20 +25,16 @@ _HOW = "Write it as numpy.savez(path, examples=X, labels=y)."
 def load_arrays(path: Path, split: str, split_by: str, seed: int) -> ImageSet:
     """One split of a .npz with "examples" and "labels", and perhaps "splits" and "superclasses"."""
     arrays = _read(path)
-    examples = _examples(arrays["examples"], path)
-    columns: dict[str, np.ndarray] = {
-        name: _column(arrays[name], len(examples), f"{name} in {path}")
-        for name in ("labels", "splits", "superclasses")
-        if name in arrays
-    }
-    examples, columns = _labelled(examples, columns, path)
-    labels, parts = columns["labels"], np.full(len(examples), "train")
+    examples, columns = _checked(arrays.pop("examples"), arrays, path)
+    labels, splits = columns["labels"], np.full(len(examples), "train")
     if "splits" in columns:
-        parts = _named_splits(columns["splits"], labels, split_by, path)
-    held_out = [name for name in SPLITS if name not in parts]
-    rows = np.flatnonzero(parts == (split if split in parts else "train"))
-    if held_out and split in ("train", *held_out):
-        rows = _share(rows, labels, split, held_out, split_by, seed)
+        splits = _named_splits(columns["splits"], labels, split_by, path)
+    classes: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
+    for row, (part, label) in enumerate(zip(splits.tolist(), labels.tolist(), strict=True)):
+        classes[part].setdefault(label, []).append(row)
+    parts = {part: [Group(*one) for one in found.items()] for part, found in classes.items()}
+    request = Request(name=ARRAYS, split=split, split_by=split_by, seed=seed, tree=Tree(path))
+    rows = [row for group in divide(request, parts, str) for row in group.items]
     superclasses = columns["superclasses"][rows] if "superclasses" in columns else None
     return image_set(ARRAYS, split, examples[rows], labels[rows], superclasses)
 
@@ -45,13 +44,8 @@ def image_set(
 ) -> ImageSet:
     """Checks arrays, and groups them by class."""
     source = f"the {split} split of {name}"
-    examples = _examples(examples, source)
-    columns = {
-        name: _column(values, len(examples), f"{name} in {source}")
-        for name, values in {"labels": labels, "superclasses": superclasses}.items()
-        if values is not None or name == "labels"
-    }
-    examples, columns = _labelled(examples, columns, source)
+    optional = {} if superclasses is None else {"superclasses": superclasses}
+    examples, columns = _checked(examples, {"labels": labels, **optional}, source)
     names, ids = _numbered(columns["labels"])
     order, sizes = np.argsort(ids, kind="stable"), np.bincount(ids)
     groups: dict[str, Any] = {}
@@ -115,10 +109,12 @@ def _by_class(array: np.ndarray, path: Path) -> dict[str, np.ndarray]:
     return {"examples": array.reshape(len(labels), *array.shape[2:]), "labels": labels}
 
 
-def _labelled(
-    examples: np.ndarray, columns: dict[str, np.ndarray], source: object
+def _checked(
+    values: Any, named: dict[str, Any], source: object
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The rows that have a label."""
+    """The examples and their columns of names, for the rows that have a label."""
+    examples = _examples(values, source)
+    columns = {name: _column(named[name], len(examples), f"{name} in {source}") for name in named}
     if (kept := columns["labels"] != "").all():
         return examples, columns
     if not kept.any():
@@ -185,19 +181,3 @@ def _named_splits(column: np.ndarray, labels: np.ndarray, split_by: str, path: P
             "meet training classes. Leave the splits out, or set data.split_by=image."
         )
     return parts
-
-
-def _share(
-    rows: np.ndarray, labels: np.ndarray, split: str, held_out: list[str], split_by: str, seed: int
-) -> np.ndarray:
-    """A split's part of the training rows."""
-    names, ids = _numbered(labels[rows])
-    if split_by == "class":
-        return rows[
-            np.isin(labels[rows], share_of_classes(names, split, held_out=held_out, seed=seed))
-        ]
-    classes = np.split(rows[np.argsort(ids, kind="stable")], np.bincount(ids).cumsum()[:-1])
-    shares = (
-        share_of_images(own.tolist(), str, split, held_out=held_out, seed=seed) for own in classes
-    )
-    return np.array([row for share in shares for row in share], int)

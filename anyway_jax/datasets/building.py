@@ -21,7 +21,7 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 from jaxtyping import Bool, Int
 
-from anyway_jax.datasets.preprocessing import Picture, Recipe, prepare
+from anyway_jax.datasets.pictures import Picture, Recipe, prepare
 from anyway_jax.datasets.selection import Selection
 from anyway_jax.errors import InputError
 from anyway_jax.progress import progress

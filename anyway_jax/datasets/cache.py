@@ -3,6 +3,12 @@
 Each combination of source folder, split and preprocessing has a slot: a folder that holds
 `<stamp>.pixels` and `<stamp>.json` for the present state of the source. The manifest is written
 last and atomically, so a reader that finds it needs no lock. It holds the checksums of the pixels.
+
+Every load compares the names, sizes and times of the source's files, and decodes again if any has
+changed. Damaged pixels are decoded again too: all are checked if their file has been written to or
+copied, and otherwise 32 MB of them. Of several runs that start together, one builds and the others
+wait. The fingerprint covers the split's name, its classes and its pixels, so a moved or repacked
+copy keeps it, while a Pillow that decodes or draws differently changes it at the next rebuild.
 """
 
 import contextlib
@@ -22,9 +28,8 @@ import numpy as np
 from anyway_jax import atomic, locks
 from anyway_jax.datasets.building import build
 from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Request, Selection
+from anyway_jax.datasets.pictures import Recipe
+from anyway_jax.datasets.selection import Reader, Request, Selection
 from anyway_jax.errors import InputError
 from anyway_jax.locations import cache_dir
 from anyway_jax.progress import notice

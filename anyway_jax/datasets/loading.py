@@ -1,30 +1,22 @@
 """The data sets by name: finding their files, fetching them, and loading a split."""
 
 import dataclasses
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from anyway_jax.datasets import downloading
+from anyway_jax import atomic, locks
 from anyway_jax.datasets.archives import archive_stem
 from anyway_jax.datasets.arrays import ARRAYS, load_arrays
+from anyway_jax.datasets.benchmarks import cars_and_cub, cifar, glyphs, imagenet, omniglot, tfds
 from anyway_jax.datasets.cache import cached
 from anyway_jax.datasets.decoding import is_clutter
+from anyway_jax.datasets.folders.reader import FOLDER
+from anyway_jax.datasets.folders.sheets import TABLE_ENDINGS
 from anyway_jax.datasets.image_set import ImageSet
-from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers import (
-    cars,
-    cifar,
-    cub,
-    folder,
-    glyphs,
-    mini_imagenet,
-    omniglot,
-    tfds,
-    tiered_imagenet,
-)
-from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Request
+from anyway_jax.datasets.pictures import Recipe
+from anyway_jax.datasets.selection import Reader, Remote, Request
 from anyway_jax.datasets.splitting import SPLITS
-from anyway_jax.datasets.tables.sheets import TABLE_ENDINGS
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
 from anyway_jax.locations import cache_dir, data_dir
@@ -32,19 +24,22 @@ from anyway_jax.locations import cache_dir, data_dir
 QUICK_START = "glyphs"
 """The built-in data set. It needs no network, and is no benchmark."""
 
+_RETRIES = 2
+_TIMEOUT_SECONDS = 20
+
 _READERS = {
     QUICK_START: glyphs.GLYPHS,
     "omniglot": omniglot.OMNIGLOT,
-    "mini_imagenet": mini_imagenet.MINI_IMAGENET,
-    "tiered_imagenet": tiered_imagenet.TIERED_IMAGENET,
-    "cars": cars.CARS,
-    "cars_by_make": cars.CARS_BY_MAKE,
-    "cub": cub.CUB,
+    "mini_imagenet": imagenet.MINI_IMAGENET,
+    "tiered_imagenet": imagenet.TIERED_IMAGENET,
+    "cars": cars_and_cub.CARS,
+    "cars_by_make": cars_and_cub.CARS_BY_MAKE,
+    "cub": cars_and_cub.CUB,
     "cifar10": cifar.CIFAR10,
     "cifar100": cifar.CIFAR100,
     "cifar_fs": cifar.CIFAR_FS,
     "fc100": cifar.FC100,
-    "folder": folder.FOLDER,
+    "folder": FOLDER,
 }
 
 
@@ -203,7 +198,7 @@ def _locate(name: str, reader: Reader, directory: Path | None) -> Path:
         return _locate(reader.made_from, _READERS[reader.made_from], None)
     # Anything but a part of the official download is the user's own copy, and is left alone.
     if present < {remote.name for remote in reader.remotes}:
-        downloading.fetch(name, reader.remotes, home)
+        _fetch(name, reader.remotes, home)
     elif not present:
         raise InputError(
             f"{name} is not in {home}, and has no official download. {reader.how_to_get} "
@@ -235,3 +230,53 @@ def _require_source(name: str, directory: Path) -> Path:
     if directory.is_file() and not archive_stem(directory.name) and not _is_table(name, directory):
         raise InputError(f"data.dir is {directory}, which is neither a folder nor a zip or tar.")
     return directory
+
+
+def _fetch(dataset: str, remotes: Sequence[Remote], folder: Path) -> None:
+    """Downloads into `folder` those of the archives that are not there yet.
+
+    A file gets its name only once its checksum is right.
+    """
+    try:
+        atomic.require_writable(folder, dataset)
+    except InputError as error:
+        raise InputError(f"{error} ANYWAY_DATA_DIR sets where data sets go.") from error
+    waiting = f"Waiting for another run that is downloading {dataset}."
+    with locks.held(folder / ".download.lock", waiting=waiting):
+        # Hidden, so that what a kill leaves of a file does not pass for the user's own copy.
+        unfinished = folder / ".download"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        for remote in remotes:
+            if not (folder / remote.name).exists():
+                with atomic.replacing(folder / remote.name) as scratch:
+                    _checked_download(dataset, remote, unfinished).replace(scratch)
+                unfinished.rmdir()
+
+
+def _checked_download(dataset: str, remote: Remote, folder: Path) -> Path:
+    import pooch
+    import requests
+
+    archives = pooch.Pooch(
+        folder, "", {remote.name: remote.sha256}, {remote.name: remote.url}, _RETRIES
+    )
+    downloader = pooch.HTTPDownloader(
+        progressbar=True, chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS
+    )
+    try:
+        return Path(archives.fetch(remote.name, downloader=downloader))
+    except requests.HTTPError as error:
+        cause = f"the server answered {getattr(error.response, 'status_code', 'an error')}"
+    except (requests.ConnectionError, requests.Timeout):
+        cause = "the server cannot be reached"
+    except requests.RequestException:
+        cause = "the transfer was cut short"
+    except ValueError:
+        cause = "its checksum is not the official one, as when it is cut short or is a web page"
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}.") from error
+    raise InputError(
+        f"{dataset} is not in {folder.parent}, and downloading {remote.url} failed: {cause}. "
+        f"Run `anyway-jax download {dataset}` where there is a network, with ANYWAY_DATA_DIR set "
+        "to a folder that this machine can read."
+    )

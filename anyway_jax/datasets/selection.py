@@ -1,17 +1,21 @@
-"""What a reader is asked, and what it answers: a split's classes, with their images undecoded."""
+"""What a reader is asked, and what it answers: a split's classes, with their images undecoded.
 
-import collections
+Data that comes in fewer than three parts gets its other splits from `divide`.
+"""
+
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from anyway_jax.datasets import torchmeta
-from anyway_jax.datasets.names import some
-from anyway_jax.datasets.preprocessing import Picture
+from anyway_jax.datasets.names import natural_order
+from anyway_jax.datasets.pictures import Picture, Recipe
+from anyway_jax.datasets.splitting import SPLITS, share_of_classes, share_of_images
 from anyway_jax.datasets.tree import Member, Tree, stream_members
 from anyway_jax.errors import InputError
 
 Item = TypeVar("Item")
+Fetch = Callable[[Sequence[Any]], Iterable[tuple[int, Picture]]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,19 +28,6 @@ class Request:
     seed: int
     tree: Tree
     table: str | None = None
-
-    def refusal(self, problem: str) -> InputError:
-        """The error for a folder that does not hold the data set it is meant to."""
-        root = self.tree.root
-        hdf5 = [path.name for pattern in ("*.hdf5", "*.h5") for path in root.glob(pattern)]
-        if unread := [name for name in hdf5 if not torchmeta.FILE_NAME.fullmatch(name)]:
-            problem += (
-                f". {some(unread)} is not read: of HDF5, only Torchmeta's <split>_data.hdf5 is"
-            )
-        return InputError(
-            f"{root} is not a complete copy of {self.name}: {problem}. "
-            "Replace it, or set data.name=folder to use class folders as they are."
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,26 +57,9 @@ class Selection:
     """
 
     groups: Sequence[Group[Any]]
-    fetch: Callable[[Sequence[Any]], Iterable[tuple[int, Picture]]] = fetch_members
+    fetch: Fetch = fetch_members
     notes: Sequence[str] = ()
     listed_superclasses: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-
-def by_class(
-    members: Iterable[Member], class_of: Callable[[Member], str | None]
-) -> dict[str, list[Member]]:
-    """Groups images by class, in the order of their names. A second copy of a file is dropped."""
-    classes: dict[str, dict[str, Member]] = collections.defaultdict(dict)
-    for member in members:
-        if member.is_image and (name := class_of(member)) is not None:
-            classes[name].setdefault(member.name, member)
-    return {name: [files[key] for key in sorted(files)] for name, files in classes.items()}
-
-
-def require_classes(request: Request, found: Collection[str], expected: Iterable[str]) -> None:
-    """Refuses a copy of a benchmark that lacks classes, since its results would not compare."""
-    if missing := [name for name in expected if name not in found]:
-        raise request.refusal(f"the {request.split} split has no images of {some(missing)}")
 
 
 def count_images(groups: Iterable[Group[Any]]) -> int:
@@ -93,11 +67,79 @@ def count_images(groups: Iterable[Group[Any]]) -> int:
     return sum(len(group.items) for group in groups)
 
 
-def count_note(request: Request, count: int, published: int) -> list[str]:
-    """Says so if a copy of a benchmark has more or fewer images than the published one."""
-    if count == published:
-        return []
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Remote:
+    """An official archive: its name on disk, its address and its checksum."""
+
+    name: str
+    url: str
+    sha256: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reader:
+    """A data set's rules.
+
+    Attributes:
+        select: Finds the classes of a split, and checks the copy by its contents.
+        recipe: Its default preprocessing.
+        splits_by: The values of `split_by` that it has a split for.
+        remotes: Its official archives, if it can be downloaded.
+        how_to_get: Otherwise, what the user must bring.
+        made_from: A data set whose files serve for this one too.
+        locate: Replaces the usual search for its files, given its name and `data.dir`.
+        stamp: Replaces the digest of its files' state, when it has no files.
+    """
+
+    select: Callable[[Request], Selection]
+    recipe: Recipe
+    splits_by: tuple[str, ...] = ("class",)
+    remotes: tuple[Remote, ...] = ()
+    how_to_get: str = ""
+    made_from: str | None = None
+    locate: Callable[[str, Path | None], Path] | None = None
+    stamp: Callable[[], str] | None = None
+
+
+def pooled(parts: Mapping[str, Sequence[Group[Item]]]) -> dict[str, list[Group[Item]]]:
+    """One part with all the images of each class, ready for a split by class."""
+    merged: dict[str, Group[Item]] = {}
+    for group in (group for part in parts.values() for group in part):
+        earlier = merged[group.name].items if group.name in merged else ()
+        merged[group.name] = dataclasses.replace(group, items=[*earlier, *group.items])
+    return {"train": list(merged.values())}
+
+
+def divide(
+    request: Request, parts: Mapping[str, Sequence[Group[Item]]], key: Callable[[Item], str]
+) -> list[Group[Item]]:
+    """The classes of the requested split. A split that `parts` lacks is carved from train.
+
+    Args:
+        request: The split, and whether it is by class or by image.
+        parts: The classes of each split that the data comes with.
+        key: Names an image within its class, for the seeded choice of images.
+    """
+    source = request.split if request.split in parts else "train"
+    if source not in parts:
+        raise InputError(
+            f"{request.tree.root} has no {request.split} split, only {' and '.join(parts)}. "
+            "Add a train folder, or point data.dir at the class folders themselves."
+        )
+    groups = sorted(parts[source], key=lambda group: natural_order(group.name))
+    held_out = [split for split in SPLITS if split not in parts]
+    if source != "train" or not held_out:
+        return groups
+    if request.split_by == "class":
+        names = [group.name for group in groups]
+        chosen = set(share_of_classes(names, request.split, held_out=held_out, seed=request.seed))
+        return [group for group in groups if group.name in chosen]
     return [
-        f"This copy of {request.name} gives {count} images where the published one gives "
-        f"{published}. Results may not compare with published ones."
+        dataclasses.replace(
+            group,
+            items=share_of_images(
+                group.items, key, request.split, held_out=held_out, seed=request.seed
+            ),
+        )
+        for group in groups
     ]

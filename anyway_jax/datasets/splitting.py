@@ -52,11 +52,6 @@ def splits_among(names: Collection[str]) -> dict[str, str]:
     return {n: s for n, s in loose.items() if split_named(n) or len(set(loose.values())) > 1}
 
 
-def interleaved_split(class_id: int) -> str:
-    """The rule of CUB and Cars, on ids from 1: odd is train, and the even ones alternate."""
-    return ("test", "train", "val", "train")[class_id % 4]
-
-
 def share_of_classes(
     names: Collection[str], split: str, *, held_out: Sequence[str], seed: int
 ) -> list[str]:

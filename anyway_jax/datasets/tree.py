@@ -10,13 +10,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from anyway_jax.datasets import archives, torchmeta
+from anyway_jax.datasets import archives
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
 from anyway_jax.datasets.names import composed
-from anyway_jax.datasets.walking import Files, Folder, OnError, refuse, walk
 from anyway_jax.errors import InputError
 
 _ARRAY_ENDINGS = (".pkl", ".pickle", ".npz", ".bin")
+
+MAX_DEPTH = 100
+"""The most folders that may lie between the one given and a file."""
+
+Folder = tuple[str, ...]
+Files = list[tuple[str, os.stat_result]]
+OnError = Callable[[str, OSError], None]
+
+
+def refuse(path: str, error: OSError) -> None:
+    """The `on_error` of a caller that needs every file."""
+    raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 class Member(NamedTuple):
@@ -96,7 +107,7 @@ class Tree:
         return found
 
     def unpacked(self, on_error: OnError = refuse, *, depth: int | None = None) -> Listing:
-        """Lists the files on disk, and opens no archive. The arguments are those of `walk`."""
+        """Lists the files on disk, and opens no archive. The arguments are those of `_walk`."""
         loose = Listing([], set())
         for folder, files in self._walk(on_error, depth):
             loose.folders.add(folder)
@@ -111,7 +122,7 @@ class Tree:
     ) -> Iterable[tuple[Folder, Files]]:
         if os.path.isfile(self.root):  # noqa: PTH113
             return [((), [(str(self.root), self.root.stat())])]
-        return walk(self.root, on_error, depth=depth)
+        return _walk(self.root, on_error, depth=depth)
 
 
 def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) -> None:
@@ -139,24 +150,20 @@ def _add_archive(listing: Listing, archive: str, stem: str, unpacked: set[str]) 
 def _add_torchmeta(listing: Listing) -> None:
     """Adds each file's images, in place of the list of its classes that lies beside it."""
     for file in list(listing.members):
-        if file.position is None and (match := torchmeta.FILE_NAME.fullmatch(file.name)):
+        if file.position is None and (match := archives.TORCHMETA_FILE.fullmatch(file.name)):
             labels = (*file.folder, f"{match[1]}_labels.json")
             listing.members[:] = [member for member in listing.members if member.path != labels]
-            for position, path in enumerate(torchmeta.image_names(Path(file.host))):
+            for position, path in enumerate(archives.torchmeta_images(Path(file.host))):
                 label, name = composed(path).split("/")
                 folder = (*file.folder, file.name.removesuffix(".hdf5"), label)
                 listing.members.append(Member(folder, name, 0, file.host, position))
-
-
-def _opened(host: str) -> contextlib.AbstractContextManager[Callable[[int, int], IO[bytes]]]:
-    return (torchmeta.opened if host.endswith(".hdf5") else archives.opened)(Path(host))
 
 
 @contextlib.contextmanager
 def open_member(member: Member) -> Iterator[IO[bytes]]:
     """Opens one file for reading."""
     if member.position is not None:
-        with _opened(member.host) as open_entry:
+        with archives.opened(Path(member.host)) as open_entry:
             yield open_entry(member.position, member.size)
         return
     try:
@@ -184,7 +191,7 @@ def stream_members(members: Sequence[Member]) -> Iterator[tuple[int, Path | byte
         else:
             packed[member.host].append((member.position, member.size, index))
     for archive, places in packed.items():
-        with _opened(archive) as open_entry:
+        with archives.opened(Path(archive)) as open_entry:
             last, content = None, b""
             for position, size, index in sorted(places):
                 if position != last:  # Hard links share a position, and seeking back is slow.
@@ -192,6 +199,52 @@ def stream_members(members: Sequence[Member]) -> Iterator[tuple[int, Path | byte
                 yield index, content
 
 
-def named(members: Iterable[Member], *names: str) -> Member | None:
-    """The first file with one of these lower-case names, in any folder."""
-    return next((member for member in members if member.name.lower() in names), None)
+def _walk(
+    root: Path, on_error: OnError = refuse, *, depth: int | None = None
+) -> Iterator[tuple[Folder, Files]]:
+    """Yields each folder, before those inside it, with the paths and status of its files.
+
+    Links are followed, except back up the tree. Hidden files and system clutter are left out.
+
+    Args:
+        root: The folder to start from, which is yielded as `()`.
+        on_error: Hears of each folder or image that cannot be looked at.
+        depth: Folders further down than this are passed over.
+    """
+    pending: list[tuple[str, Folder, tuple[str, ...]]] = [(str(root), (), ())]
+    while pending:
+        path, folder, ancestors = pending.pop()
+        if len(folder) > MAX_DEPTH:
+            raise InputError(
+                f"{root / folder[0]} has folders more than {MAX_DEPTH} levels deep. "
+                "Move the images nearer to the top, or remove that folder."
+            )
+        real = os.path.realpath(path)
+        if real in ancestors:
+            continue
+        try:
+            files, inner = _entries(path, on_error)
+        except OSError as error:
+            on_error(path, error)
+            continue
+        yield folder, files
+        if len(folder) != depth:
+            pending += [
+                (e.path, (*folder, composed(e.name)), (*ancestors, real)) for e in inner[::-1]
+            ]
+
+
+def _entries(path: str, on_error: OnError) -> tuple[Files, list[os.DirEntry[str]]]:
+    with os.scandir(path) as scan:
+        entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
+    files, folders = [], []
+    for entry in entries:
+        try:
+            if entry.is_dir():
+                folders.append(entry)
+            # A broken link to an image must be reported, which asking for its status does.
+            elif entry.is_file() or (entry.is_symlink() and is_image_name(entry.name)):
+                files.append((entry.path, entry.stat()))
+        except OSError as error:
+            on_error(entry.path, error)
+    return files, folders

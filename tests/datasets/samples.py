@@ -3,8 +3,10 @@
 import functools
 import io
 import itertools
+import os
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -12,6 +14,14 @@ from PIL import Image
 from anyway_jax.datasets import load_split
 
 SPLITS = ("train", "val", "test")
+
+
+def data_dir():
+    return Path(os.environ["ANYWAY_DATA_DIR"])
+
+
+def cache_dir():
+    return Path(os.environ["ANYWAY_CACHE_DIR"])
 
 
 def encode(image, kind="PNG", **options):

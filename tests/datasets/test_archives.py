@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
 from tests.datasets.samples import SPLITS, class_files, load, numbers, pack, png, write
 
 FILES = class_files(["train/a", "train/é", "val/c", "test/d"])

@@ -10,10 +10,9 @@ import zlib
 import numpy as np
 import pytest
 
+from anyway_jax import InputError
 from anyway_jax.datasets import building, cache
-from anyway_jax.errors import InputError
-from anyway_jax.locations import cache_dir
-from tests.datasets.samples import class_files, encode, flat, load, numbers, png, write
+from tests.datasets.samples import cache_dir, class_files, flat, load, numbers, png, write
 
 EXPECTED = {"a": list(range(20)), "b": list(range(20, 40))}
 
@@ -158,13 +157,10 @@ def test_touched_pixels_are_read_whole_once_and_later_starts_read_a_sample(
     assert 4 <= len(blocks) <= 6
 
 
-def test_an_entry_that_was_made_under_earlier_rules_is_rebuilt(root, monkeypatch):
-    write(root, {"test/d/deep.tif": encode(np.arange(4096, dtype=np.uint16)[None], "TIFF")})
-    with monkeypatch.context() as patch:
-        patch.setattr("anyway_jax.datasets.deep_images.value_range", lambda values: (0, 65535))
-        assert load(root, "test").images[-1].max() < 16
+def test_an_entry_of_an_earlier_release_is_decoded_again(root, decoded):
+    fingerprint = load(root).fingerprint
     edit_manifest(as_released)
-    assert load(root, "test").images[-1].max() > 200
+    assert load(root).fingerprint == fingerprint and len(decoded) == 80
 
 
 KILLED_BUILD = """

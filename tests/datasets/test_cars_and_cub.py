@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from anyway_jax.datasets.readers.cars import HELD_OUT
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
+from anyway_jax.datasets.benchmarks.cars_and_cub import HELD_OUT
 from tests.datasets.samples import (
     SPLITS,
     class_files,

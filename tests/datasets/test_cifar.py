@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import anyway_jax
-from anyway_jax.datasets.readers.cifar_classes import CIFAR10, CIFAR100, SUPERCLASSES
-from anyway_jax.errors import InputError
-from anyway_jax.locations import data_dir
-from tests.datasets.samples import SPLITS, flat, load, numbers, pack, parents, png, write
+from anyway_jax import InputError
+from anyway_jax.datasets.benchmarks.cifar import CLASSES_10, CLASSES_100, SUPERCLASSES
+from tests.datasets.samples import SPLITS, data_dir, flat, load, numbers, pack, parents, png, write
 
 TEN = {f"data_batch_{n + 1}": range(20 * n, 20 * n + 20) for n in range(5)}
 TEN["test_batch"] = range(100, 120)
@@ -39,15 +38,15 @@ def python(batches, classes):
 
 
 def test_labels_follow_the_official_numbering():
-    assert (CIFAR10[0], CIFAR10[3], CIFAR10[9]) == ("airplane", "cat", "truck")
-    assert (CIFAR100[0], CIFAR100[19], CIFAR100[90], CIFAR100[99]) == (
+    assert (CLASSES_10[0], CLASSES_10[3], CLASSES_10[9]) == ("airplane", "cat", "truck")
+    assert (CLASSES_100[0], CLASSES_100[19], CLASSES_100[90], CLASSES_100[99]) == (
         "apple",
         "cattle",
         "train",
         "worm",
     )
     coarse = sorted(set(SUPERCLASSES.values()))
-    assert [coarse.index(SUPERCLASSES[c]) for c in CIFAR100[:10]] == [
+    assert [coarse.index(SUPERCLASSES[c]) for c in CLASSES_100[:10]] == [
         4,
         1,
         14,
@@ -65,7 +64,7 @@ def test_cifar_10_keeps_the_official_test_set_and_carves_val_from_train(tmp_path
     archive = pack(tmp_path / "cifar-10-binary.tar.gz", binary(TEN, 10))
     sets = [load(archive, split, "cifar10", split_by="image", image_size=None) for split in SPLITS]
     train, val, test = map(numbers, sets)
-    assert list(train) == list(val) == list(test) == list(CIFAR10)
+    assert list(train) == list(val) == list(test) == list(CLASSES_10)
     assert (len(val["cat"]), test["cat"]) == (1, [103, 113])
     assert sorted(train["cat"] + val["cat"]) == list(range(3, 100, 10))
     assert np.argwhere(sets[0].images[0, ..., 2] == 255).tolist() == [[0, 31]]
@@ -84,7 +83,7 @@ def test_a_split_by_class_pools_the_official_parts(tmp_path):
     write(tmp_path, binary(TEN, 10))
     sets = [load(tmp_path, split, "cifar10") for split in SPLITS]
     assert [found.class_sizes.tolist() for found in sets] == [[12] * 4, [12] * 3, [12] * 3]
-    assert sorted(name for found in sets for name in found.class_names) == list(CIFAR10)
+    assert sorted(name for found in sets for name in found.class_names) == list(CLASSES_10)
 
 
 @pytest.mark.parametrize("suffix", ["", "ing_set"])
@@ -92,11 +91,11 @@ def test_class_folders_with_the_class_called_train(tmp_path, suffix):
     files = {
         f"cifar100/{part}{suffix}/{SUPERCLASSES[name]}/{name}/0.png": png(start + label)
         for part, start in (("train", 0), ("test", 100))
-        for label, name in enumerate(CIFAR100)
+        for label, name in enumerate(CLASSES_100)
     }
     archive = pack(tmp_path / "cifar100.zip", files)
     test = load(archive, "test", "cifar100", split_by="image")
-    assert numbers(test) == {name: [100 + label] for label, name in enumerate(CIFAR100)}
+    assert numbers(test) == {name: [100 + label] for label, name in enumerate(CLASSES_100)}
     assert parents(test)["train"] == "vehicles_1"
     assert numbers(load(archive, "train", "fc100"))["train"] == [90, 190]
 

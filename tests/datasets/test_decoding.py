@@ -1,4 +1,5 @@
 import io
+import itertools
 import struct
 import sys
 import zlib
@@ -7,20 +8,35 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
+from anyway_jax import InputError
 from anyway_jax.datasets.decoding import is_image_name, open_image
-from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.embedding.images import content_key, pixels_of
+from anyway_jax.datasets.pictures import open_given
+from anyway_jax.photos.embedding.images import content_key
 from tests.datasets.samples import encode, load, write
 
-GREY = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((16, 16), np.uint8))
+SHADES = np.array([[0, 60, 120], [180, 220, 255], [30, 150, 90]], np.uint8)
+GREY = np.kron(SHADES, np.ones((16, 16), np.uint8))
 RGB = np.stack([GREY] * 3, axis=-1)
 
 
-def difference(content, expected=RGB):
-    image = open_image(content)
-    assert image.mode == "RGB"
-    return np.abs(np.asarray(image).astype(int) - expected).max()
+@pytest.fixture
+def shown(tmp_path):
+    """A file's pixels in a data set. Its format is told from its content, whatever its name."""
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def shown(content, side=48, name="a.png"):
+        root = write(next(folders), {f"test/a/{name}": content})
+        return load(root, "test", image_size=side).images[0]
+
+    return shown
+
+
+@pytest.fixture
+def difference(shown):
+    def difference(content, expected=RGB):
+        return np.abs(shown(content, len(expected)).astype(int) - expected).max()
+
+    return difference
 
 
 @pytest.mark.parametrize(
@@ -32,7 +48,7 @@ def difference(content, expected=RGB):
         ("CMYK", "TIFF"),
     ],
 )
-def test_colour_modes_and_formats_agree(mode, kind):
+def test_colour_modes_and_formats_agree(difference, mode, kind):
     options = {"quality": 100} if kind in ("JPEG", "WEBP") else {}
     assert difference(encode(Image.fromarray(GREY).convert(mode), kind, **options)) <= 2
 
@@ -46,7 +62,7 @@ def test_colour_modes_and_formats_agree(mode, kind):
         (GREY.astype(np.float32) / 255, "TIFF"),
     ],
 )
-def test_deep_images_are_scaled_not_clipped(values, kind):
+def test_deep_images_are_scaled_not_clipped(difference, values, kind):
     assert difference(encode(values, kind)) == 0
 
 
@@ -76,11 +92,11 @@ DEEP = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", DEEP)
-def test_deep_images_keep_their_contrast(form):
+def test_deep_images_keep_their_contrast(difference, form):
     assert difference(encode(DEEP[form], "TIFF"), RAMP[..., None] * 255) <= 1
 
 
-def test_a_usual_range_keeps_the_brightness_and_a_hot_pixel_does_not_darken():
+def test_a_usual_range_keeps_the_brightness_and_a_hot_pixel_does_not_darken(difference):
     assert difference(encode(DEEP["12 bits"] // 2), RAMP[..., None] * 127.5) <= 1
     assert difference(encode((RAMP / 5).astype(np.float32), "TIFF"), RAMP[..., None] * 51) <= 1
     hot = encode(with_first(DEEP["12 bits"].copy(), 65535), "TIFF")
@@ -107,48 +123,62 @@ def tiff(values):
         (0, 4095, "<u2", 3, 17),
     ],
 )
-def test_other_kinds_of_tiff_keep_their_contrast(low, high, dtype, bands, error):
+def test_other_kinds_of_tiff_keep_their_contrast(difference, low, high, dtype, bands, error):
     values = np.rint(np.dstack([RAMP] * bands) * (high - low) + low).astype(dtype)
     assert difference(tiff(values), RAMP[..., None] * 255) <= error
 
 
-def test_a_tiff_that_pillow_does_not_know_is_not_called_damaged():
+def test_a_tiff_that_pillow_does_not_know_is_not_called_damaged(shown):
     with pytest.raises(InputError, match="TIFF with 64-bit values"):
-        open_image(tiff(RAMP[..., None]))
+        shown(tiff(RAMP[..., None]))
 
 
 def test_a_12_bit_array_keeps_its_contrast():
-    [pixels] = pixels_of(DEEP["12 bits"], "", Encoder(name="", digest="", input_shape=(32, 32, 1)))
-    assert np.abs(pixels - RAMP[..., None] * 255).max() <= 1
+    shown = np.asarray(open_given(DEEP["12 bits"], "", None))
+    assert np.abs(shown - RAMP[..., None] * 255).max() <= 1
 
 
-def test_further_pages_are_mentioned(tmp_path, capsys):
+@pytest.mark.parametrize("floats", [RAMP, RAMP * 255, np.rint(RAMP * 255)])
+def test_float_arrays_may_run_to_1_or_to_255(floats):
+    assert np.abs(np.asarray(open_given(floats, "", None)) - RAMP[..., None] * 255).max() <= 0.5
+
+
+@pytest.mark.parametrize("floats", [RAMP * 4 - 2, RAMP * 3, RAMP * 300, RAMP * np.nan])
+def test_float_arrays_of_another_range_are_refused(floats):
+    with pytest.raises(InputError, match="from 0 to 1, or from 0 to 255"):
+        open_given(floats, "", None)
+
+
+def test_further_pages_are_mentioned(difference, tmp_path, capsys):
     pages = encode(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(255 - GREY)])
-    write(tmp_path, {"test/a/stack.tif": pages, "test/a/single.tif": encode(GREY, "TIFF")})
+    root = write(
+        tmp_path / "set", {"test/a/stack.tif": pages, "test/a/single.tif": encode(GREY, "TIFF")}
+    )
     assert difference(pages) == 0
+    capsys.readouterr()
     for read in (
-        lambda: load(tmp_path, "test"),
-        lambda: [content_key(path, path.name) for path in tmp_path.rglob("*.tif")],
+        lambda: load(root, "test"),
+        lambda: [content_key(path, path.name) for path in root.rglob("*.tif")],
     ):
         read()
         said = capsys.readouterr().err
         assert "stack.tif" in said and "page" in said and "single.tif" not in said
 
 
-def test_large_metadata_does_not_spoil_a_png():
+def test_large_metadata_does_not_spoil_a_png(shown, difference):
     text = PngImagePlugin.PngInfo()
     text.add_itxt("XML:com.adobe.xmp", "x" * 1_500_000, zip=True)
     for options in ({"icc_profile": bytes(1_500_000)}, {"pnginfo": text}):
         assert difference(encode(RGB, **options)) == 0
         with pytest.raises(InputError, match="damaged"):
-            open_image(encode(RGB, **options)[:-40])
+            shown(encode(RGB, **options)[:-40])
 
 
-def test_a_dark_16_bit_image_stays_dark():
-    assert difference(encode(GREY.astype(np.uint16)), 0) <= 1
+def test_a_dark_16_bit_image_stays_dark(difference):
+    assert difference(encode(GREY.astype(np.uint16)), 0 * RGB) <= 1
 
 
-def test_transparent_pixels_are_white_whatever_lies_under_them():
+def test_transparent_pixels_are_white_whatever_lies_under_them(difference):
     hidden = np.dstack([np.where(RGB == 255, 9, RGB), np.where(GREY == 255, 0, 255)])
     assert difference(encode(hidden.astype(np.uint8))) == 0
     keyed = Image.fromarray(np.where(GREY == 255, 9, GREY).astype(np.uint8)).convert("P")
@@ -175,20 +205,20 @@ def turned(orientation, kind):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
 @pytest.mark.parametrize("orientation", STORED)
-def test_exif_turns_are_undone_exactly_once(orientation, kind):
+def test_exif_turns_are_undone_exactly_once(difference, orientation, kind):
     assert difference(turned(orientation, kind)) <= 12
-    assert difference(open_image(turned(orientation, kind))) <= 12
+    assert np.abs(np.int32(open_image(open_image(turned(orientation, kind)))) - RGB).max() <= 12
 
 
 def test_a_pil_image_is_turned_and_left_unchanged(tmp_path):
     (tmp_path / "a.png").write_bytes(turned(6, "PNG"))
     with Image.open(tmp_path / "a.png") as given:
-        assert difference(given) == 0
+        assert np.array_equal(open_image(given), RGB)
         assert np.array_equal(given, STORED[6])
         assert given.getexif()[0x0112] == 6
 
 
-def test_heic_is_read_upright():
+def test_heic_is_read_upright(difference):
     pillow_heif = pytest.importorskip("pillow_heif")
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -197,10 +227,10 @@ def test_heic_is_read_upright():
     assert difference(file.getvalue()) <= 3
 
 
-def test_heic_without_the_extra_says_what_to_install(monkeypatch):
+def test_heic_without_the_extra_says_what_to_install(shown, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(InputError, match=r"a\.heic.*anyway-jax\[heic\]"):
-        open_image(b"\0\0\0\x18ftypheic" + bytes(40), name="a.heic")
+        shown(b"\0\0\0\x18ftypheic" + bytes(40), name="a.heic")
 
 
 @pytest.mark.parametrize(
@@ -226,12 +256,12 @@ def test_a_broken_or_missing_file_is_reported_by_path(tmp_path, content):
         ((1, 100_000_000), "is 1 by 100,000,000 pixels"),
     ],
 )
-def test_a_huge_image_is_refused_from_its_header(size, message):
+def test_a_huge_image_is_refused_from_its_header(shown, size, message):
     small = encode(GREY)
     header = b"IHDR" + struct.pack(">II", *size) + small[24:29]
     content = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
     with pytest.raises(InputError, match=rf"big\.png {message}"):
-        open_image(content, name="big.png")
+        shown(content, name="big.png")
 
 
 def test_min_side_shrinks_a_jpeg_no_further_than_asked():

@@ -6,10 +6,9 @@ import threading
 
 import pytest
 
-from anyway_jax.datasets import download, downloading, loading
-from anyway_jax.errors import InputError
-from anyway_jax.locations import data_dir
-from tests.datasets.samples import class_files, load, numbers, pack, write
+from anyway_jax import InputError
+from anyway_jax.datasets import download, loading, selection
+from tests.datasets.samples import class_files, data_dir, load, numbers, pack, write
 
 FILES = class_files([f"CUB_200_2011/images/{number:03}.Bird" for number in range(1, 201)], 1)
 
@@ -34,7 +33,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 def serve_cub_from(port, content, monkeypatch):
-    remote = downloading.Remote(
+    remote = selection.Remote(
         name="cub.zip",
         url=f"http://127.0.0.1:{port}/cub.zip",
         sha256=hashlib.sha256(content).hexdigest(),

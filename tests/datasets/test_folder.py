@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 import pytest
 
+from anyway_jax import InputError
 from anyway_jax.datasets import download, load_split
-from anyway_jax.errors import InputError
 from tests.datasets.samples import (
     SPLITS,
     class_files,

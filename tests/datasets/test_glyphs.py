@@ -2,8 +2,8 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from anyway_jax.datasets import QUICK_START, load_split
-from anyway_jax.datasets.readers import glyphs
-from anyway_jax.datasets.readers.glyphs import Typecase
+from anyway_jax.datasets.benchmarks import glyphs
+from anyway_jax.datasets.benchmarks.glyphs import Typecase
 from tests.datasets.samples import parents
 
 CHARACTERS = "".join(c for scripts in glyphs.SCRIPTS.values() for c in scripts.values())

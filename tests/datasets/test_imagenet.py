@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from anyway_jax.datasets.readers.imagenet_classes import mini_classes, tiered_categories
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
+from anyway_jax.datasets.benchmarks.imagenet_classes import mini_classes, tiered_categories
 from tests.datasets.samples import flat, load, numbers, pack, parents, png, write
 
 VAL, TEST = mini_classes("val"), mini_classes("test")

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from anyway_jax import InputError
 from anyway_jax.datasets.names import natural_order
-from anyway_jax.errors import InputError
 from anyway_jax.photos.folders import find_images, find_labelled
 from anyway_jax.photos.label_table import read_label_table
 from anyway_jax.photos.outputs.table import write_rows

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anyway_jax.datasets.readers.omniglot import characters
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
+from anyway_jax.datasets.benchmarks.omniglot import characters
 from tests.datasets.samples import encode, load, pack
 
 

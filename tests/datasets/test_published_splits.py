@@ -9,13 +9,12 @@ import pytest
 from PIL import Image
 
 from anyway_jax.datasets import load_split
-from anyway_jax.datasets.readers import cars, cifar_classes, imagenet_classes, omniglot
-from anyway_jax.datasets.splitting import interleaved_split
+from anyway_jax.datasets.benchmarks import cars_and_cub, cifar, imagenet_classes, omniglot
 from tests.datasets.samples import SPLITS, parents
 
 
 def cifar_100(rule, split):
-    return [(cifar_classes.SUPERCLASSES[c], c) for c in cifar_classes.CIFAR100 if rule(c) == split]
+    return [(cifar.SUPERCLASSES[c], c) for c in cifar.CLASSES_100 if rule(c) == split]
 
 
 # For each data set: its classes in a split, as the published list writes them, and their numbers.
@@ -23,8 +22,8 @@ STATED = {
     "omniglot": (omniglot.characters, [1028, 172, 423]),
     "mini_imagenet": (imagenet_classes.mini_classes, [64, 16, 20]),
     "tiered_imagenet": (lambda s: imagenet_classes.tiered_categories(s).items(), [351, 97, 160]),
-    "cifar_fs": (lambda s: cifar_100(cifar_classes.cifar_fs_split, s), [64, 16, 20]),
-    "fc100": (lambda s: {c for c, _ in cifar_100(cifar_classes.fc100_split, s)}, [12, 4, 4]),
+    "cifar_fs": (lambda s: cifar_100(cifar.cifar_fs_split, s), [64, 16, 20]),
+    "fc100": (lambda s: {c for c, _ in cifar_100(cifar.fc100_split, s)}, [12, 4, 4]),
 }
 
 
@@ -49,8 +48,8 @@ def test_splits_equal_the_published_lists(published, name):
 
 def test_cub_and_cars_equal_the_published_lists(published):
     for split, classes in published("cub").items():
-        assert {interleaved_split(int(name[:3])) for name in classes} == {split}
-    for split, classes in cars.HELD_OUT.items():
+        assert {cars_and_cub.interleaved_split(int(name[:3])) for name in classes} == {split}
+    for split, classes in cars_and_cub.HELD_OUT.items():
         assert list(classes) == published("cars")[split]
 
 

@@ -1,14 +1,15 @@
 import io
 import json
+import sys
 from pathlib import Path
 
 import openpyxl
 import pytest
 
-from anyway_jax.datasets.tables.matching import locate
-from anyway_jax.datasets.tables.table import parse_table
-from anyway_jax.errors import InputError
-from tests.datasets.samples import write
+from anyway_jax import InputError
+from anyway_jax.datasets.folders.matching import locate
+from anyway_jax.datasets.folders.table import parse_table
+from tests.datasets.samples import load, numbers, png, write
 
 
 def parse(content, **options):
@@ -17,6 +18,23 @@ def parse(content, **options):
 
 def pairs(content, **options):
     return [(row.path, row.label) for row in parse(content, **options).rows]
+
+
+@pytest.fixture
+def read(tmp_path, capsys):
+    """A table as a data set of the images a, b and c: each image's label, and the warnings."""
+
+    def read(content):
+        files = {f"{name}.jpg": png(number) for number, name in enumerate("abc")}
+        write(
+            tmp_path, files | {"t.csv": content.encode() if isinstance(content, str) else content}
+        )
+        classes = numbers(load(tmp_path / "t.csv", split_by="image"))
+        said = capsys.readouterr().err.splitlines()
+        labels = {"abc"[number]: label for label in classes for number in classes[label]}
+        return labels, [line for line in said if not line.startswith(("Read ", "Left out"))]
+
+    return read
 
 
 def workbook(*sheets):
@@ -51,9 +69,14 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_labels(form):
-    assert pairs(FORMS[form]) == [("a.jpg", "ant"), ("b.jpg", "7")]
-    assert parse(FORMS[form]).notes == []
+def test_every_form_gives_the_same_labels(read, form):
+    assert read(FORMS[form]) == ({"a": "ant", "b": "7"}, [])
+
+
+def test_a_workbook_without_the_extra_says_what_to_install(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(InputError, match=r"t\.csv needs openpyxl.*anyway-jax\[xlsx\]"):
+        read(FORMS["a workbook"])
 
 
 def test_ids_need_no_ending_and_other_cells_come_back():
@@ -62,17 +85,18 @@ def test_ids_need_no_ending_and_other_cells_come_back():
     assert first.cells == {"id": "007", "label": "ant", "takenat": "noon"}
 
 
-def test_a_no_break_space_starts_no_second_class():
-    table = parse("path,label\na.jpg,blue tit\nb.jpg,blue\xa0tit\n")
-    assert [row.label for row in table.rows] == ["blue tit", "blue tit"]
+def test_a_no_break_space_starts_no_second_class(read):
+    labels, _ = read("path,label\na.jpg,blue tit\nb.jpg,blue\xa0tit\n")
+    assert labels == {"a": "blue tit", "b": "blue tit"}
 
 
 @pytest.mark.parametrize("label", ["€5", "½", "n°3", "maçã"])
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
-def test_a_few_odd_characters_do_not_mislead_the_decoder(label, encoding):
-    table = parse(f"path,label\na.jpg,{label}\nb.jpg,{label}\n".encode(encoding))
-    assert [row.label for row in table.rows] == [label, label]
-    assert bool(table.notes) == (encoding == "cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("end", ["", "\x1a", "\0\0\0"])
+def test_a_few_odd_characters_do_not_mislead_the_decoder(read, label, encoding, end):
+    labels, notes = read(f"path,label\na.jpg,{label}\nb.jpg,{label}\n{end}".encode(encoding))
+    assert labels == {"a": label, "b": label}
+    assert bool(notes) == (encoding == "cp1252")
 
 
 def test_ambiguous_columns_are_listed_and_can_be_chosen():
@@ -91,14 +115,14 @@ def test_a_table_without_header_or_endings_is_read_by_numbers():
     assert pairs("1,2\n2,5\n", path_column="1", label_column="2") == [("1", "2"), ("2", "5")]
 
 
-def test_the_label_train_is_no_split():
-    assert pairs("file,kind\na.jpg,train\n") == [("a.jpg", "train")]
+def test_the_label_train_is_no_split(read):
+    assert read("file,kind\na.jpg,train\n")[0] == {"a": "train"}
     content = "path,label,corrected\na.jpg,bus,train\nb.jpg,bus,test\n"
     assert pairs(content, preferred="corrected") == [("a.jpg", "train"), ("b.jpg", "test")]
 
 
-def test_ticks_beside_a_label_are_no_classes():
-    assert pairs("file,species,day,night\na.jpg,ant,1,0\n") == [("a.jpg", "ant")]
+def test_ticks_beside_a_label_are_no_classes(read):
+    assert read("file,species,day,night\na.jpg,ant,1,0\n")[0] == {"a": "ant"}
 
 
 @pytest.mark.parametrize(
@@ -109,17 +133,17 @@ def test_ticks_beside_a_label_are_no_classes():
         "image,labels\na.jpg,['ant']\nb.jpg,\"['ant', 'bee']\"\n",
     ],
 )
-def test_an_image_in_two_classes_counts_as_unlabelled(content):
-    assert pairs(content) == [("a.jpg", "ant"), ("b.jpg", "")]
-    assert "several labels (line 3)" in parse(content).notes[0]
+def test_an_image_in_two_classes_counts_as_unlabelled(read, content):
+    labels, [note] = read(content)
+    assert labels == {"a": "ant"} and "several labels (line 3)" in note
 
 
 @pytest.mark.parametrize(
     ("cell", "warned"),
     [("ant;bee", 1), ("ant, wasp", 1), ("ant bee", 1), ("ant lion", 0), ("tench, Tinca tinca", 0)],
 )
-def test_two_labels_in_one_cell_get_a_warning(cell, warned):
-    notes = parse(f'path,label\na.jpg,ant\nb.jpg,bee\nc.jpg,"{cell}"\n').notes
+def test_two_labels_in_one_cell_get_a_warning(read, cell, warned):
+    _, notes = read(f'path,label\na.jpg,ant\nb.jpg,bee\nc.jpg,"{cell}"\n')
     assert [cell in note for note in notes] == [True] * warned
 
 
@@ -130,13 +154,13 @@ def test_two_labels_in_one_cell_get_a_warning(cell, warned):
         ('{"class_roots": ["a"], "class_names": []}', "not a JSON list"),
         (workbook([["a"]])[:-50], "Save the sheet as CSV"),
         (bytes(range(256)), "not text"),
-        ("file,ant,bee\na.jpg,1,0\nb.jpg,0,x\nc.jpg,0,1\n", "Line 3 of t has 'x' under bee"),
+        ("file,ant,bee\na.jpg,1,0\nb.jpg,0,x\nc.jpg,0,1\n", "Line 3 of .*t.csv has 'x' under bee"),
     ],
     ids=["cut lines", "uneven lists", "cut workbook", "binary", "no tick"],
 )
-def test_a_damaged_table_is_named(content, message):
+def test_a_damaged_table_is_named(read, content, message):
     with pytest.raises(InputError, match=message):
-        parse(content)
+        read(content)
 
 
 def found(root, files, cells, table="labels.csv", images=None):

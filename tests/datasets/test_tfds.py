@@ -6,7 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
 from tests.datasets.samples import SPLITS, colour, load, numbers
 
 CLASSES = [f"tile{number}" for number in range(6)]

@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from anyway_jax.datasets.readers.cars import HELD_OUT
-from anyway_jax.datasets.readers.imagenet_classes import mini_classes
-from anyway_jax.errors import InputError
+from anyway_jax import InputError
+from anyway_jax.datasets.benchmarks.cars_and_cub import HELD_OUT
+from anyway_jax.datasets.benchmarks.imagenet_classes import mini_classes
 from tests.datasets.samples import class_files, flat, load, numbers, pack, png
 
 h5py = pytest.importorskip("h5py")

@@ -1,1 +1,1 @@
-"""How a tree of files holds its splits and classes: for `data.name=folder` and `fit` alike."""
+"""Moved to `folders`."""

@@ -1,1 +1,1 @@
-"""Tables that give images their labels: for split lists, the benchmarks and `fit` alike."""
+"""Moved to `folders`."""

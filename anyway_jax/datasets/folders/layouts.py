@@ -1,27 +1,130 @@
-"""Trees in which tables say which images, or which folders, belong to each split and class."""
+"""How a tree of files holds its splits and classes: by its folders, or by tables that list them.
+
+Where a tree has both, the lists count if there are two or more, no folders are named for splits,
+and the lists can be used as they are. Otherwise a note says why they were not. Rival tables are
+refused, as is an image that is listed in two classes or two splits.
+"""
 
 import collections
+import contextlib
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from anyway_jax.datasets.layouts.layout import Layout
+from anyway_jax.datasets.folders.class_folders import Layout, read_class_folders
+from anyway_jax.datasets.folders.columns import NoLabelsError
+from anyway_jax.datasets.folders.matching import members_named
+from anyway_jax.datasets.folders.sheets import TABLE_ENDINGS, decode
+from anyway_jax.datasets.folders.table import MAX_BYTES, Row, parse_table
 from anyway_jax.datasets.names import clean_label, some
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.splitting import SPLITS, split_in
-from anyway_jax.datasets.tables.columns import NoLabelsError
-from anyway_jax.datasets.tables.matching import members_named
-from anyway_jax.datasets.tables.sheets import TABLE_ENDINGS, decode
-from anyway_jax.datasets.tables.table import MAX_BYTES, Row, parse_table
-from anyway_jax.datasets.tree import Member, read_member
-from anyway_jax.datasets.walking import Folder
+from anyway_jax.datasets.tree import Folder, Listing, Member, read_member
 from anyway_jax.errors import InputError
+
+# Folders such as images/ and masks/, or images_part_1/, hold files by kind and not by class.
+_NO_CLASS = re.compile(r"(?<![a-z])(?:images|imgs)(?![a-z])", re.IGNORECASE)
 
 # What Hugging Face and Roboflow, among others, call the table inside each split's folder.
 _INNER_NAMES = ("metadata", "_classes", "labels", "annotations")
 _SUPERCLASSES = ("supercategory", "superclass")
 
 Lists = dict[Member, str | None]
+
+
+def read_layout(
+    listing: Listing,
+    root: Path,
+    *,
+    superclasses: bool,
+    objection: Callable[[Layout], str | None] = lambda _: None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+) -> Layout:
+    """Finds the splits and classes of a tree. `parts` is empty if nothing in it labels an image.
+
+    Split folders win over lists. Lists of two or more splits win over plain class folders,
+    and any table wins over folders that are named like heaps of images.
+
+    Args:
+        listing: The files of the tree.
+        root: Where it is.
+        superclasses: Whether images two folders down make the lower folder the class.
+        objection: Given what the lists say, a reason to prefer the class folders, if there is one.
+        path_column: The lists' column of images, if the user has chosen it.
+        label_column: Likewise, their column of labels.
+
+    Raises:
+        InputError: The labels could only come from tables, and those are faulty or ambiguous.
+    """
+    columns = {"path_column": path_column, "label_column": label_column}
+    folders = read_class_folders(listing, root, superclasses=superclasses)
+    sets = find_lists(listing.members)
+    if not folders.parts:
+        return _by_tables(sets, listing, root, columns) or folders
+    if not folders.places and any(
+        _NO_CLASS.search(g.name) for g in folders.parts["train"] if not g.superclass
+    ):
+        with contextlib.suppress(InputError):
+            if by_tables := _by_tables(sets, listing, root, columns):
+                return by_tables
+    beside = [table for table in find_tables(listing.members) if len(table.folder) <= folders.start]
+    unused = list(sets[0]) if sets else beside
+    if not unused:
+        return folders
+    if folders.places or not sets or len(set(sets[0].values())) < 2:
+        reason: str | None = "the class folders come first."
+    else:
+        try:
+            listed = read_lists(_only(sets, root), listing.members, root, columns)
+        except InputError as error:
+            reason = str(error)
+        else:
+            if (reason := objection(listed)) is None:
+                return listed
+    names = some(["/".join(table.path) for table in unused])
+    return dataclasses.replace(folders, notes=[*folders.notes, f"Not using {names}: {reason}"])
+
+
+def _by_tables(
+    sets: list[Lists], listing: Listing, root: Path, columns: Mapping[str, str | None]
+) -> Layout | None:
+    if sets:
+        return read_lists(_only(sets, root), listing.members, root, columns)
+    layouts, errors = {}, []
+    for table in find_tables(listing.members):
+        try:
+            layouts["/".join(table.path)] = read_lists(
+                {table: None}, listing.members, root, columns
+            )
+        except InputError as error:
+            errors.append(error)
+    if len(layouts) > 1:
+        raise _rivals(root, list(layouts))
+    if errors and not layouts:
+        raise errors[0]
+    return next(iter(layouts.values()), None)
+
+
+def _only(sets: list[Lists], root: Path) -> Lists:
+    """The fullest set. Copies in another format may lie beside it, but no rival division."""
+
+    def kind(lists: Lists) -> tuple[int, str]:
+        return len(set(lists.values())), next(iter(lists)).name.lower().rpartition(".")[2]
+
+    rivals = [lists for lists in sets if kind(lists) == kind(sets[0])]
+    if len(rivals) > 1:
+        raise _rivals(root, ["/".join(next(iter(lists)).path) for lists in rivals])
+    return sets[0]
+
+
+def _rivals(root: Path, names: list[str]) -> InputError:
+    return InputError(
+        f"{root} has several tables that could give its labels: {some(names)}. "
+        "Give the right table itself in place of the folder, or move the others away."
+    )
 
 
 def find_lists(members: Sequence[Member]) -> list[Lists]:

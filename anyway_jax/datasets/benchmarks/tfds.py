@@ -17,10 +17,8 @@ from typing import Any
 from absl import logging as absl_logging
 
 from anyway_jax.datasets.names import natural_order
-from anyway_jax.datasets.preprocessing import Picture, Recipe
-from anyway_jax.datasets.readers.dividing import divide, pooled
-from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Group, Request, Selection
+from anyway_jax.datasets.pictures import Picture, Recipe
+from anyway_jax.datasets.selection import Group, Reader, Request, Selection, divide, pooled
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.errors import InputError
 from anyway_jax.locations import data_dir

@@ -1,4 +1,7 @@
-"""Stanford Cars (Krause et al. 2013) as BOIL uses it: `cars_train` alone, cropped to the boxes."""
+"""Stanford Cars (Krause et al. 2013) and CUB-200-2011 (Wah et al. 2011), as BOIL uses them.
+
+Of Cars that is `cars_train` alone, cropped to the boxes. CUB has centre crops, and no boxes.
+"""
 
 import collections
 import dataclasses
@@ -7,21 +10,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from anyway_jax.datasets.names import natural_order, some
-from anyway_jax.datasets.preprocessing import Box, Picture, Recipe
-from anyway_jax.datasets.readers.reader import Reader, scan_for_split, unused_lists
-from anyway_jax.datasets.selection import (
-    Group,
-    Request,
-    Selection,
+from anyway_jax.datasets.benchmarks.copies import (
     by_class,
-    count_images,
-    count_note,
-    fetch_members,
+    compared,
+    files_of_split,
+    named,
+    refusal,
     require_classes,
 )
-from anyway_jax.datasets.splitting import interleaved_split, splits_among
-from anyway_jax.datasets.tree import Member, named, read_member
+from anyway_jax.datasets.names import natural_order, some
+from anyway_jax.datasets.pictures import Box, Picture, Recipe
+from anyway_jax.datasets.selection import Group, Reader, Remote, Request, Selection, fetch_members
+from anyway_jax.datasets.splitting import splits_among
+from anyway_jax.datasets.tree import Member, read_member
 from anyway_jax.errors import InputError
 
 HELD_OUT = {
@@ -79,8 +80,13 @@ _LEAST_MODELS = 3
 _IMAGES = {"train": 4108, "val": 2009, "test": 2027}
 
 
-def _select(request: Request) -> Selection:
-    members = scan_for_split(request).members
+def interleaved_split(class_id: int) -> str:
+    """The rule of CUB and Cars, on ids from 1: odd is train, and the even ones alternate."""
+    return ("test", "train", "val", "train")[class_id % 4]
+
+
+def _select_cars(request: Request) -> Selection:
+    members = files_of_split(request)
     # Kaggle's copy has cars_annos.mat beside cars_train, whose files it does not describe.
     folders = {member.folder[-1] for member in members if member.folder and member.is_image}
     present = [folder for folder in _ANNOTATIONS if folder in folders]
@@ -90,20 +96,16 @@ def _select(request: Request) -> Selection:
         groups = _from_annotations(request, *described[0], members)
     elif present:
         lacking = _ANNOTATIONS[present[0]] + " from car_devkit.tgz" * (present[0] == "cars_train")
-        raise request.refusal(f"it lacks the annotations of {present[0]}: {lacking}")
+        raise refusal(request, f"it lacks the annotations of {present[0]}: {lacking}")
     else:
         groups = _from_folders(request, members)
-    notes = count_note(request, count_images(groups), _IMAGES[request.split])
-    return Selection(
-        groups,
-        _fetch_cropped if described else fetch_members,
-        notes + unused_lists(request, members),
-    )
+    fetch = _fetch_cropped if described else fetch_members
+    return compared(request, members, groups, _IMAGES[request.split], fetch)
 
 
 def _select_by_make(request: Request) -> Selection:
     """The split's models under their makes, for those makes that have several in it."""
-    selection = _select(request)
+    selection = _select_cars(request)
     makes = [re.split(r"[\s_]", group.name)[0] for group in selection.groups]
     groups = [
         dataclasses.replace(group, superclass=make)
@@ -137,7 +139,7 @@ def _from_folders(request: Request, members: list[Member]) -> list[Group[Member]
         wanted = HELD_OUT[request.split]
         require_classes(request, [name for name in wanted if _key(name) in keys], wanted)
     elif len(names) != _TRAIN_CLASSES:
-        raise request.refusal(f"it has {len(names)} train classes instead of {_TRAIN_CLASSES}")
+        raise refusal(request, f"it has {len(names)} train classes instead of {_TRAIN_CLASSES}")
     return [Group(name, found[name]) for name in sorted(names, key=natural_order)]
 
 
@@ -147,7 +149,7 @@ def _from_annotations(
     """Reads `cars_train` with the devkit, or the part of `car_ims` that equals it."""
     meta = annotations if folder == "car_ims" else named(members, "cars_meta.mat")
     if meta is None:
-        raise request.refusal("it lacks cars_meta.mat, which is in car_devkit.tgz")
+        raise refusal(request, "it lacks cars_meta.mat, which is in car_devkit.tgz")
     files = {member.name: member for member in members if member.folder[-1:] == (folder,)}
     wanted = {
         number: name.replace("/", "-")
@@ -161,7 +163,7 @@ def _from_annotations(
         elif number in wanted:
             missing.append(file)
     if missing:
-        raise request.refusal(f"{folder} lacks {some(missing)}")
+        raise refusal(request, f"{folder} lacks {some(missing)}")
     require_classes(request, found, wanted.values())
     return [Group(name, found[name]) for name in sorted(found, key=natural_order)]
 
@@ -200,9 +202,44 @@ def _fetch_cropped(items: Sequence[tuple[Member, Box]]) -> Iterator[tuple[int, P
 
 
 CARS = Reader(
-    select=_select,
+    select=_select_cars,
     recipe=Recipe(size=84, channels=3),
     how_to_get="Get cars_train.tgz and car_devkit.tgz from a mirror of Stanford Cars, "
     "or its images in class folders.",
 )
 CARS_BY_MAKE = dataclasses.replace(CARS, select=_select_by_make, made_from="cars")
+
+
+_CUB_CLASSES = 200
+_CUB_IMAGES = 11_788
+
+
+def _bird_of(member: Member) -> str | None:
+    # The masks, a separate download, lie in folders of the same names.
+    is_photo = bool(member.folder) and "segmentations" not in member.folder
+    return member.folder[-1] if is_photo and re.match(r"\d{3}\.", member.folder[-1]) else None
+
+
+def _select_cub(request: Request) -> Selection:
+    members = request.tree.scan().members
+    found = by_class(members, _bird_of)
+    names = {f"class {name[:3]}": name for name in found}
+    wanted = [
+        f"class {n:03}" for n in range(1, _CUB_CLASSES + 1) if interleaved_split(n) == request.split
+    ]
+    require_classes(request, names, wanted)
+    groups = [Group(names[number], found[names[number]]) for number in wanted]
+    return compared(request, members, groups, _CUB_IMAGES, count=sum(map(len, found.values())))
+
+
+CUB = Reader(
+    select=_select_cub,
+    recipe=Recipe(size=84, channels=3, zoom=1.5),
+    remotes=(
+        Remote(
+            name="CUB_200_2011.tgz",
+            url="https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1",
+            sha256="0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081",
+        ),
+    ),
+)

@@ -1,10 +1,9 @@
 """Omniglot (Lake et al. 2015), in the split of Vinyals et al. 2016."""
 
-from anyway_jax.datasets.downloading import Remote
+from anyway_jax.datasets.benchmarks.copies import by_class, compared, refusal, require_classes
 from anyway_jax.datasets.names import some
-from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers.reader import Reader, unused_lists
-from anyway_jax.datasets.selection import Group, Request, Selection, by_class, require_classes
+from anyway_jax.datasets.pictures import Recipe
+from anyway_jax.datasets.selection import Group, Reader, Remote, Request, Selection
 
 _DRAWINGS = 20
 
@@ -48,9 +47,9 @@ def _select(request: Request) -> Selection:
     names = characters(request.split)
     require_classes(request, found, names)
     if odd := [f"{name} has {len(found[name])}" for name in names if len(found[name]) != _DRAWINGS]:
-        raise request.refusal(f"each character has {_DRAWINGS} drawings, but {some(odd)}")
+        raise refusal(request, f"each character has {_DRAWINGS} drawings, but {some(odd)}")
     groups = [Group(name, found[name], name.partition("/")[0]) for name in names]
-    return Selection(groups, notes=unused_lists(request, members))
+    return compared(request, members, groups, _DRAWINGS * len(names))
 
 
 _SITE = "https://github.com/brendenlake/omniglot/raw/master/python"

@@ -1,4 +1,8 @@
-"""CIFAR-10 and CIFAR-100, from the binary or Python archives or from class folders."""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009), and the few-shot splits of CIFAR-100.
+
+They are read from the binary or Python archives, or from class folders. In both data sets a label
+is the place of the class's name in the alphabet.
+"""
 
 import collections
 import functools
@@ -7,24 +11,91 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyway_jax.datasets.downloading import Remote
-from anyway_jax.datasets.preprocessing import Picture, Recipe
-from anyway_jax.datasets.readers import cifar_classes
-from anyway_jax.datasets.readers.dividing import divide, pooled
-from anyway_jax.datasets.readers.pickles import expecting, load_pickle, rgb_rows, rows_by_label
-from anyway_jax.datasets.readers.reader import Reader, unused_lists
-from anyway_jax.datasets.selection import (
-    Group,
-    Request,
-    Selection,
+from anyway_jax.datasets.benchmarks.copies import (
     by_class,
-    count_images,
-    count_note,
-    fetch_members,
+    compared,
+    named,
+    refusal,
+    require_class_count,
     require_classes,
 )
+from anyway_jax.datasets.benchmarks.pickles import expecting, load_pickle, rgb_rows, rows_by_label
+from anyway_jax.datasets.pictures import Picture, Recipe
+from anyway_jax.datasets.selection import (
+    Fetch,
+    Group,
+    Reader,
+    Remote,
+    Request,
+    Selection,
+    count_images,
+    divide,
+    fetch_members,
+    pooled,
+)
 from anyway_jax.datasets.splitting import SPLITS, splits_among
-from anyway_jax.datasets.tree import Member, named, read_member
+from anyway_jax.datasets.tree import Member, read_member
+
+_TEN_NAMES = "airplane automobile bird cat deer dog frog horse ship truck"
+_BY_SUPERCLASS = {
+    "aquatic_mammals": "beaver dolphin otter seal whale",
+    "fish": "aquarium_fish flatfish ray shark trout",
+    "flowers": "orchid poppy rose sunflower tulip",
+    "food_containers": "bottle bowl can cup plate",
+    "fruit_and_vegetables": "apple mushroom orange pear sweet_pepper",
+    "household_electrical_devices": "clock keyboard lamp telephone television",
+    "household_furniture": "bed chair couch table wardrobe",
+    "insects": "bee beetle butterfly caterpillar cockroach",
+    "large_carnivores": "bear leopard lion tiger wolf",
+    "large_man-made_outdoor_things": "bridge castle house road skyscraper",
+    "large_natural_outdoor_scenes": "cloud forest mountain plain sea",
+    "large_omnivores_and_herbivores": "camel cattle chimpanzee elephant kangaroo",
+    "medium_mammals": "fox porcupine possum raccoon skunk",
+    "non-insect_invertebrates": "crab lobster snail spider worm",
+    "people": "baby boy girl man woman",
+    "reptiles": "crocodile dinosaur lizard snake turtle",
+    "small_mammals": "hamster mouse rabbit shrew squirrel",
+    "trees": "maple_tree oak_tree palm_tree pine_tree willow_tree",
+    "vehicles_1": "bicycle bus motorcycle pickup_truck train",
+    "vehicles_2": "lawn_mower rocket streetcar tank tractor",
+}
+
+# Bertinetto et al. 2019 hold out classes.
+_CIFAR_FS = {
+    "val": """
+        beaver beetle butterfly camel cattle crab crocodile flatfish lamp maple_tree motorcycle
+        otter sea shark television tractor
+    """,
+    "test": """
+        baby bed bicycle chimpanzee fox leopard man pickup_truck plain poppy rocket rose snail
+        sweet_pepper table telephone wardrobe whale woman worm
+    """,
+}
+
+# Oreshkin et al. 2018 hold out super-classes.
+_FC100 = {
+    "val": "large_carnivores large_omnivores_and_herbivores non-insect_invertebrates small_mammals",
+    "test": "aquatic_mammals insects medium_mammals people",
+}
+
+SUPERCLASSES = {name: parent for parent, names in _BY_SUPERCLASS.items() for name in names.split()}
+CLASSES_10 = tuple(_TEN_NAMES.split())
+CLASSES_100 = tuple(sorted(SUPERCLASSES))
+
+
+def cifar_fs_split(name: str) -> str:
+    """The split of CIFAR-FS that has this class."""
+    return _split_with(name, _CIFAR_FS)
+
+
+def fc100_split(name: str) -> str:
+    """The split of FC100 that has this class."""
+    return _split_with(SUPERCLASSES[name], _FC100)
+
+
+def _split_with(name: str, held_out: dict[str, str]) -> str:
+    return next((split for split, names in held_out.items() if name in names.split()), "train")
+
 
 _SIDE = 32
 _CLASS_SIZE_100 = 600
@@ -43,13 +114,13 @@ class _Edition(NamedTuple):
 
 
 _TEN = _Edition(
-    cifar_classes.CIFAR10,
+    CLASSES_10,
     {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]},
     label_bytes=1,
     label_key="labels",
 )
 _HUNDRED = _Edition(
-    cifar_classes.CIFAR100,
+    CLASSES_100,
     {"train": ["train"], "test": ["test"]},
     label_bytes=2,
     label_key="fine_labels",
@@ -60,48 +131,41 @@ def _select_whole(edition: _Edition, request: Request) -> Selection:
     members = request.tree.scan().members
     parts, fetch = _read(edition, request, members)
     everything = pooled(parts)
-    for part in (everything if request.split_by == "class" else parts).values():
+    parts = everything if request.split_by == "class" else parts
+    for part in parts.values():
         require_classes(request, {group.name for group in part}, edition.classes)
-    groups = divide(request, everything if request.split_by == "class" else parts, _key)
-    notes = count_note(request, count_images(everything["train"]), _IMAGES)
-    return Selection(groups, fetch, notes + unused_lists(request, members))
+    groups = divide(request, parts, lambda image: image.name)
+    count = count_images(everything["train"])
+    return compared(request, members, groups, _IMAGES, fetch, count=count)
 
 
 def _select_few_shot(split_of: Callable[[str], str], request: Request) -> Selection:
     members = request.tree.scan().members
     names = [name for name in _HUNDRED.classes if split_of(name) == request.split]
+    fetch: Fetch
     if pickled := named(members, f"{request.name}_{request.split}.pickle"):
-        return _from_pickle(request, pickled, len(names))
-    parts, fetch = _read(_HUNDRED, request, members)
-    found = {group.name: group for group in pooled(parts)["train"]}
-    require_classes(request, found, names)
-    groups = [found[name] for name in names]
-    notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * len(names))
-    return Selection(groups, fetch, notes + unused_lists(request, members))
+        groups, fetch = _from_pickle(pickled), enumerate
+        require_class_count(request, pickled, groups, len(names))
+    else:
+        parts, fetch = _read(_HUNDRED, request, members)
+        found = {group.name: group for group in pooled(parts)["train"]}
+        require_classes(request, found, names)
+        groups = [found[name] for name in names]
+    return compared(request, members, groups, _CLASS_SIZE_100 * len(names), fetch)
 
 
-def _from_pickle(request: Request, member: Member, classes: int) -> Selection:
+def _from_pickle(member: Member) -> list[Group[Any]]:
     """MetaOptNet's file of one split, which numbers its classes and does not name them."""
     content = load_pickle(member)
     with expecting(member, "images and their labels"):
         images = rgb_rows(content["data"])
-        groups = [
+        return [
             Group(str(label), [Picture(f"{row} of {member}", images[row]) for row in rows])
             for label, rows in rows_by_label(content["labels"]).items()
         ]
-    if len(groups) != classes:
-        raise request.refusal(f"{member} has {len(groups)} classes instead of {classes}")
-    notes = count_note(request, count_images(groups), _CLASS_SIZE_100 * classes)
-    return Selection(groups, enumerate, notes)
 
 
-def _key(item: Member | Picture) -> str:
-    return item.name
-
-
-def _read(
-    edition: _Edition, request: Request, members: list[Member]
-) -> tuple[Parts, Callable[..., Any]]:
+def _read(edition: _Edition, request: Request, members: list[Member]) -> tuple[Parts, Fetch]:
     files = {
         batch: named(members, f"{batch}.bin") or named(members, batch)
         for batches in edition.batches.values()
@@ -111,7 +175,7 @@ def _read(
     if not present:
         return _from_folders(edition, request, members), fetch_members
     if missing := [batch for batch in files if batch not in present]:
-        raise request.refusal(f"it lacks {', '.join(missing)}")
+        raise refusal(request, f"it lacks {', '.join(missing)}")
     parts = {
         part: _from_batches(edition, [present[batch] for batch in batches])
         for part, batches in edition.batches.items()
@@ -120,7 +184,7 @@ def _read(
 
 
 def _group(name: str, items: Sequence[Any], edition: _Edition) -> Group[Any]:
-    return Group(name, items, cifar_classes.SUPERCLASSES[name] if edition is _HUNDRED else None)
+    return Group(name, items, SUPERCLASSES[name] if edition is _HUNDRED else None)
 
 
 def _from_folders(edition: _Edition, request: Request, members: list[Member]) -> Parts:
@@ -132,7 +196,7 @@ def _from_folders(edition: _Edition, request: Request, members: list[Member]) ->
             splits = filter(None, map(known.get, reversed(member.folder[:-1])))
             by_part[next(splits, "train")].append(member)
     if not by_part:
-        raise request.refusal("it has neither the official batch files nor the class folders")
+        raise refusal(request, "it has neither the official batch files nor the class folders")
     classes = {
         part: by_class(by_part[part], lambda member: member.folder[-1])
         for part in SPLITS
@@ -196,12 +260,12 @@ CIFAR100 = Reader(
     ),
 )
 CIFAR_FS = Reader(
-    select=functools.partial(_select_few_shot, cifar_classes.cifar_fs_split),
+    select=functools.partial(_select_few_shot, cifar_fs_split),
     recipe=_RECIPE,
     made_from="cifar100",
 )
 FC100 = Reader(
-    select=functools.partial(_select_few_shot, cifar_classes.fc100_split),
+    select=functools.partial(_select_few_shot, fc100_split),
     recipe=_RECIPE,
     made_from="cifar100",
 )

@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from anyway_jax.datasets.decoding import has_further_pages
-from anyway_jax.datasets.layouts.layout import Layout
-from anyway_jax.datasets.layouts.reading import read_layout
-from anyway_jax.datasets.layouts.split_lists import read_lists
+from anyway_jax.datasets.folders.class_folders import Layout
+from anyway_jax.datasets.folders.layouts import read_layout, read_lists
 from anyway_jax.datasets.names import some
-from anyway_jax.datasets.preprocessing import Recipe
-from anyway_jax.datasets.readers.dividing import divide
-from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Request, Selection, count_images
+from anyway_jax.datasets.pictures import Recipe
+from anyway_jax.datasets.selection import Reader, Request, Selection, count_images, divide
 from anyway_jax.datasets.splitting import SPLITS, split_named
 from anyway_jax.datasets.tree import Listing, Member, stream_members
 from anyway_jax.errors import InputError

@@ -1,21 +1,53 @@
-"""Trees in which folders say everything: wrappers, then splits, then classes."""
+"""Trees in which folders say everything: wrappers, then splits, then classes.
+
+Folders that only wrap the others, as in archive/train/train/<class>, are passed through. A split
+may be called train, training, val, valid, validation, test or testing. Where at least two splits
+are named alike, so may base, background, dev, novel, eval, evaluation and holdout, and longer names
+such as training_set or seg_test. A lone "train" among other folders is a class.
+"""
 
 import collections
+import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from anyway_jax.datasets.layouts.layout import Layout
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.splitting import SPLITS, split_in, split_named
-from anyway_jax.datasets.tree import Listing, Member
-from anyway_jax.datasets.walking import Folder
+from anyway_jax.datasets.tree import Folder, Listing, Member
 
 _CONTAINER = re.compile(r"(all[ _-]?|jpeg)?(images?|imgs?)|data|files", re.IGNORECASE)
 _UNSORTED = re.compile(r"unknown|unlabell?ed|unsorted|(single_)?pred(ict(ions?)?)?", re.IGNORECASE)
 
 Roots = dict[Folder, str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The classes in a tree, and what is in none.
+
+    Attributes:
+        parts: The classes of each split. A tree without splits has "train" alone.
+        places: Where each split was found, if the tree has splits.
+        reading: How the tree was read, as a phrase that follows "Read <tree>".
+        start: How many folders lie above the classes of train.
+        strays: The images that belong to no class.
+        superclasses: Each class's, where a table's column gives them.
+        empty: The class folders that hold no images.
+        missing: The images that a list names, but the tree lacks.
+        notes: What else the user should hear.
+    """
+
+    parts: dict[str, list[Group[Member]]]
+    places: dict[str, list[Folder]]
+    reading: str
+    start: int
+    strays: list[Member]
+    superclasses: dict[str, str] = dataclasses.field(default_factory=dict)
+    empty: list[Folder] = dataclasses.field(default_factory=list)
+    missing: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
 def read_class_folders(listing: Listing, root: Path, *, superclasses: bool) -> Layout:

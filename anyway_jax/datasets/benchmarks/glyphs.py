@@ -1,4 +1,8 @@
-"""The built-in data set: printed characters of many scripts, split by script."""
+"""The built-in data set: printed characters of many scripts, split by script.
+
+They are drawn from the DejaVu and STIX fonts that matplotlib ships. A character's images differ in
+face, turn, shear, stretch, bend and stroke weight. Scores on them compare with no published figure.
+"""
 
 import functools
 import hashlib
@@ -9,9 +13,8 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageFont
 
-from anyway_jax.datasets.preprocessing import Picture, Recipe
-from anyway_jax.datasets.readers.reader import Reader
-from anyway_jax.datasets.selection import Group, Request, Selection
+from anyway_jax.datasets.pictures import Picture, Recipe
+from anyway_jax.datasets.selection import Group, Reader, Request, Selection
 
 CANVAS = 56
 _FONT_SIZE = 56
