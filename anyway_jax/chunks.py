@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -42,6 +43,7 @@ def scan_chunks(
             when a row needs so many bytes. This saves time, so nothing is recomputed.
     """
     count = len(jax.tree.leaves(rows)[0])
+    chex.assert_tree_shape_prefix(rows, (count,))
     size = chunk_size(count, bytes_each) if bytes_each else -(-count // max(-(-count // limit), 1))
     if size == count:
         return step(carry, rows)

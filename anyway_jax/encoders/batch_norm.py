@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -116,11 +117,6 @@ def per_channel(values: Float[Array, " channels"], like: Array) -> Array:
     return jnp.expand_dims(values, range(like.ndim - 1))
 
 
-def statistics_of(moments: Any) -> Any:
-    """Turns a tree of summed moments into the matching tree of means and variances."""
-    return jax.tree.map(_layer_statistics, moments, is_leaf=_is_layer)
-
-
 def with_changes(moments: Any, before: Any, after: Any) -> Any:
     """The moments, and for each other array that a pass has changed, how it changed."""
     if _is_layer(moments) or after is before:
@@ -150,6 +146,7 @@ def update_running(running: Any, moments: Any, momentum: float = 0.9) -> Any:
     def move(old: Any, new: dict[str, Array]) -> Any:
         if "change" in new:
             return old + new["change"].astype(old.dtype)
+        chex.assert_equal_shape([old["mean"], new["mean"]])
         keep = jnp.where(is_unset(old), 0, momentum)
         return {k: (keep * old[k] + (1 - keep) * new[k]).astype(old[k].dtype) for k in old}
 

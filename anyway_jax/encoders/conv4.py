@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from anyway_jax.encoders.batch_norm import BatchNorm, per_channel
-from anyway_jax.encoders.blocks import BlockEncoder
 from anyway_jax.encoders.kernels.convolution import PATHS, convolve, resolve_path
 from anyway_jax.encoders.kernels.pooled_block import PooledBlock
+from anyway_jax.encoders.layers import BlockEncoder
 from anyway_jax.errors import InputError, require_at_least, require_choice
 
 

@@ -9,6 +9,7 @@ import contextvars
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -63,6 +64,7 @@ def divided(
         y, statistics = function(variables, x, own if padding or mask is not None else None)
     finally:
         _part.reset(token)
+    chex.assert_axis_dimension(y, 0, size)
     return jax.lax.all_gather(y, IMAGES, tiled=True)[:count], statistics
 
 

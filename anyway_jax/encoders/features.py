@@ -5,6 +5,7 @@ import dataclasses
 import math
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -203,6 +204,7 @@ def whitening_matrix(cells: np.ndarray, labels: np.ndarray, shrinkage: float) ->
 
     S is the covariance of the channels around their class's mean, and s its mean eigenvalue.
     """
+    chex.assert_shape(cells, (len(labels), None, None))
     residuals = cells.astype(np.float64)
     for label in np.unique(labels):
         residuals[labels == label] -= residuals[labels == label].mean(0)

@@ -1,21 +1,14 @@
 """The baselines' networks against NumPy, in the order in which their authors apply the layers."""
 
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anyway_jax.encoders.baseline_networks import LeakyConvNet, PairedConvNet
-from anyway_jax.encoders.calling import encode_batch, init_encoder
-from anyway_jax.encoders.dropout import drop
-from anyway_jax.errors import InputError
+from anyway_jax import InputError, LeakyConvNet, PairedConvNet
+from tests.encoders.passes import in_training, shapes_of
 
 KEY = jax.random.key(0)
-
-
-def shapes_of(network, shape):
-    return jax.eval_shape(lambda: init_encoder(network, KEY, shape)[:2])
 
 
 def trained_pass(network, size):
@@ -27,7 +20,7 @@ def trained_pass(network, size):
     )
     images = rng.random((4, size, size, 1), np.float32)
     images[0] = np.nan
-    features, _ = jax.jit(encode_batch, static_argnums=0)(
+    features, _ = jax.jit(in_training, static_argnums=0)(
         network, params, running, images, np.arange(4) > 0
     )
     return params, images[1:].astype(float), np.asarray(features)[1:]
@@ -68,11 +61,12 @@ def test_paired_conv_net():
 
 
 def test_dropout_keeps_the_mean_and_padding_shifts_no_draw():
-    class Dropped(nn.Module):
-        def __call__(self, x, *, mask, train):
-            return drop(self, x, 0.7, mask=mask, train=train)
-
-    run = jax.jit(lambda mask: encode_batch(Dropped(), {}, {}, np.ones((3, 4000)), mask, KEY)[0])
+    network = PairedConvNet(channels=1, features=4000, dropout=0.7)
+    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes_of(network, (4, 4, 1))[0])
+    params["dense"]["bias"] += 1
+    run = jax.jit(
+        lambda mask: in_training(network, params, {}, np.ones((3, 4, 4, 1)), mask, KEY)[0]
+    )
     front, back = np.asarray(run(np.arange(3) > 0))[1:], np.asarray(run(np.arange(3) < 2))[:2]
     np.testing.assert_array_equal(front, back)
     np.testing.assert_allclose([front.mean(), np.mean(front == 0)], [1, 0.7], atol=0.05)

@@ -1,19 +1,20 @@
 import jax
 import numpy as np
 
-from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, BatchNorm, update_running
+from anyway_jax import BatchNorm
+from anyway_jax.encoders.batch_norm import update_running
 
 VARIABLES = {
     "params": {"scale": np.array([2.0, -1.0]), "bias": np.array([0.5, 0.0])},
-    RUNNING: {"mean": np.array([1.0, 2.0]), "var": np.array([4.0, 9.0])},
+    "batch_stats": {"mean": np.array([1.0, 2.0]), "var": np.array([4.0, 9.0])},
 }
 X = np.random.default_rng(0).normal(3, 2, (6, 5, 2)).astype(np.float32)
 
 
 @jax.jit
 def in_training(x, mask):
-    y, reported = BatchNorm().apply(VARIABLES, x, mask=mask, train=True, mutable=[MOMENTS])
-    return y, reported[MOMENTS]
+    y, reported = BatchNorm().apply(VARIABLES, x, mask=mask, train=True, mutable=["moments"])
+    return y, reported["moments"]
 
 
 def normalised(x, mean, var):
@@ -43,5 +44,5 @@ def test_moments_add_up_and_only_initial_values_are_forgotten_at_once():
     first = update({"mean": np.zeros(2), "var": np.ones(2)}, moments)
     np.testing.assert_allclose(first["mean"], X.mean((0, 1)), rtol=1e-5)
     np.testing.assert_allclose(first["var"], X.var((0, 1)), rtol=1e-5)
-    kept = update(VARIABLES[RUNNING], moments)
+    kept = update(VARIABLES["batch_stats"], moments)
     np.testing.assert_allclose(kept["var"], 0.9 * np.array([4, 9]) + 0.1 * X.var((0, 1)), rtol=1e-5)

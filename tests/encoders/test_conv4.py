@@ -1,23 +1,25 @@
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anyway_jax import chunks
-from anyway_jax.encoders.batch_norm import statistics_of
-from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
-from anyway_jax.encoders.conv4 import Conv4
+from anyway_jax import Conv4, InputError, chunks
 from anyway_jax.encoders.kernels.pooled_block import max_pool
-from anyway_jax.errors import InputError
+from tests.encoders.passes import in_testing, in_training, initial, shapes_of
 
 SMALL = {"channels": 6, "blocks": 2}
 SHAPE = (11, 9, 3)
 
 
-def shapes_of(encoder, input_shape):
-    return jax.eval_shape(lambda: init_encoder(encoder, jax.random.key(0), input_shape)[:2])
+def statistics_of(moments):
+    def layer(sums):
+        mean, squares = (sums[name] / jnp.maximum(sums["count"], 1) for name in ("sum", "squares"))
+        return {"mean": mean, "var": squares - mean**2}
+
+    return {name: layer(sums) for name, sums in moments.items()}
 
 
 def weights(dtype=np.float64):
@@ -93,22 +95,21 @@ def test_second_derivatives_match_a_plain_network_whatever_the_padding_holds(pat
     padded = np.insert(images(4), 1, np.nan, axis=0)
 
     def on_support(params):
-        features, moments = encode_batch(encoder, params, running(), padded, np.arange(5) != 1)
+        features, moments = in_training(encoder, params, running(), padded, np.arange(5) != 1)
         return features[np.array([0, 2, 3, 4])], statistics_of(moments)
 
     with jax.enable_x64():
         actual = inductive_meta_gradient(
-            on_support, lambda *variables: encode_each(encoder, *variables, images(3)), weights()
+            on_support, lambda *variables: in_testing(encoder, *variables, images(3)), weights()
         )
         expected = expected_meta_gradient()
-    close = functools.partial(np.testing.assert_allclose, rtol=1e-8, atol=1e-10)
-    jax.tree.map(close, actual, expected)
+        chex.assert_trees_all_close(actual, expected, rtol=1e-8, atol=1e-10)
 
 
 def test_strides_replace_pooling_and_positions_can_be_averaged():
     encoder = Conv4(**SMALL, strided=True, pool="mean")
     params, x = weights(np.float32), images(3, np.float32)
-    actual = jax.jit(lambda: encode_batch(encoder, params, running(), x, None)[0])()
+    actual = jax.jit(lambda: in_training(encoder, params, running(), x, None)[0])()
     expected = jax.jit(lambda x: plain_network(params, x, stride=2)[0].reshape(3, 9, 6).mean(1))(x)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
@@ -117,9 +118,9 @@ def test_strides_replace_pooling_and_positions_can_be_averaged():
 def test_bfloat16_gives_float32_features_within_its_rounding(path):
     encoder = Conv4(**SMALL, dtype="bfloat16", path=path)
     params, x = weights(np.float32), images(4, np.float32)
-    actual, moments = jax.jit(lambda x: encode_batch(encoder, params, running(), x, None))(x)
+    actual, moments = jax.jit(lambda x: in_training(encoder, params, running(), x, None))(x)
     expected, _ = jax.jit(plain_network)(params, x)
-    assert {leaf.dtype for leaf in jax.tree.leaves((actual, moments))} == {np.dtype("float32")}
+    chex.assert_type(jax.tree.leaves((actual, moments)), np.float32)
     assert 1e-4 < np.abs(actual - expected).max() / np.abs(expected).max() < 0.03
 
 
@@ -129,7 +130,7 @@ def test_faint_blank_and_fully_masked_batches_keep_their_statistics_and_gradient
     @jax.jit
     def run(x, mask):
         def loss(params):
-            features, moments = encode_batch(encoder, params, running(np.float32), x, mask)
+            features, moments = in_training(encoder, params, running(np.float32), x, mask)
             return jnp.sum(features**2), statistics_of(moments)
 
         return jax.grad(loss, has_aux=True)(params)
@@ -140,7 +141,7 @@ def test_faint_blank_and_fully_masked_batches_keep_their_statistics_and_gradient
         run(faint, everything)[1]["norm_0"]["var"], expected["norm_0"]["var"], rtol=1e-4
     )
     for results in (run(0 * faint, everything), run(faint, ~everything)):
-        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
+        chex.assert_tree_all_finite(results)
 
 
 def test_a_tie_in_pooling_sends_the_gradient_to_the_first_value_only():
@@ -167,7 +168,7 @@ def test_the_names_and_shapes_of_the_variables_are_a_stored_format(options):
 def test_the_number_of_features(size, count, features):
     variables = shapes_of(Conv4(), (size, size, 3))
     x, mask = np.zeros((count, size, size, 3), np.uint8), np.ones(count, bool)
-    output, _ = jax.eval_shape(functools.partial(encode_batch, Conv4()), *variables, x, mask)
+    output, _ = jax.eval_shape(functools.partial(in_training, Conv4()), *variables, x, mask)
     assert output.shape == (count, features)
 
 
@@ -177,7 +178,7 @@ def test_the_number_of_features(size, count, features):
 )
 def test_initial_weights_fill_their_published_range(initializer, kernel_bound, bias_bound):
     encoder = Conv4(blocks=1, initializer=initializer)
-    conv = jax.jit(lambda key: init_encoder(encoder, key, (2, 2, 3))[0])(jax.random.key(0))
+    conv = jax.jit(lambda key: initial(encoder, (2, 2, 3), key)[0])(jax.random.key(0))
     assert np.abs(conv["conv_0"]["kernel"]).max() == pytest.approx(kernel_bound, rel=0.01)
     assert np.abs(conv["conv_0"]["bias"]).max() == pytest.approx(bias_bound, rel=0.1)
 

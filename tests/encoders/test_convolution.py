@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anyway_jax import chunks
+from anyway_jax import InputError, chunks
 from anyway_jax.encoders.kernels import winograd
 from anyway_jax.encoders.kernels.convolution import convolve, resolve_path
-from anyway_jax.errors import InputError
 
 fast = functools.partial(convolve, path="matmul")
 

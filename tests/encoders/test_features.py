@@ -1,3 +1,4 @@
+import chex
 import flax.linen as nn
 import jax
 import numpy as np
@@ -7,10 +8,8 @@ import scipy.linalg
 import anyway_jax
 from anyway_jax import Features, InputError
 from anyway_jax.encoders.batch_norm import update_running, with_batch_statistics
-from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder, split_encoder
-from anyway_jax.encoders.features import whitening_matrix
-from anyway_jax.encoders.foreign import call_module
 from tests import tiny
+from tests.encoders.passes import in_testing, in_training, initial
 
 KEY = jax.random.key(0)
 MAPS = np.random.default_rng(0).random((6, 5, 4, 3), np.float32)
@@ -36,13 +35,13 @@ def windows(maps):
     ],
 )
 def test_pooling(pool, expected):
-    found = encode_each(Features(Identity(), pool=pool), {}, {}, MAPS)
+    found = in_testing(Features(Identity(), pool=pool), {}, {}, MAPS)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_the_steps_follow_their_formulas_in_order():
     encoder = Features(Identity(), pool="windows", centre=True, whiten=2.0, length=3.0, mirror=True)
-    labels, (_, running, _) = np.arange(6) % 2, init_encoder(encoder, KEY, MAPS.shape[1:])
+    labels, (_, running) = np.arange(6) % 2, initial(encoder, MAPS.shape[1:])
     cells = (windows(MAPS) + windows(MAPS[:, :, ::-1])).reshape(6, 4, 3) / 2
     running = encoder.measured(running, cells, labels)
 
@@ -51,10 +50,10 @@ def test_the_steps_follow_their_formulas_in_order():
     matrix = np.linalg.inv(scipy.linalg.sqrtm(np.eye(3) + scatter / (2 * np.trace(scatter) / 3)))
     rows = ((cells - cells.mean(0)) @ matrix).reshape(6, -1)
     expected = 3 * rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    np.testing.assert_allclose(encode_each(encoder, {}, running, MAPS), expected, atol=1e-4)
+    np.testing.assert_allclose(in_testing(encoder, {}, running, MAPS), expected, atol=1e-4)
 
     again = encoder.measured(running, 1 - cells**2, labels)
-    assert jax.tree.all(jax.tree.map(np.array_equal, again, running))
+    chex.assert_trees_all_equal(again, running)
 
 
 def test_each_window_gets_length_one_before_it_is_centred():
@@ -62,18 +61,20 @@ def test_each_window_gets_length_one_before_it_is_centred():
     cells = windows(MAPS).reshape(6, 4, 3)
     cells /= np.linalg.norm(cells, axis=2, keepdims=True)
     running = {"centre_of_unit_windows": {"mean": np.full(12, 2, np.float32)}}
-    found = encode_each(encoder, {}, running, MAPS)
+    found = in_testing(encoder, {}, running, MAPS)
     np.testing.assert_allclose(found, cells.reshape(6, 12) - 2, rtol=1e-5)
 
 
 def test_classes_of_one_image_give_no_whitening():
-    np.testing.assert_allclose(whitening_matrix(MAPS[:, 0], np.arange(6), 1.0), np.eye(3))
+    encoder = Features(Identity(), pool="mean", whiten=1.0)
+    running = encoder.measured(initial(encoder, MAPS.shape[1:])[1], MAPS[:, 0], np.arange(6))
+    np.testing.assert_allclose(running["whitening_of_mean"]["matrix"], np.eye(3))
 
 
 def test_the_centre_follows_training_but_never_one_episode():
     encoder, mask = Features(Identity(), pool="mean", centre=True), np.arange(6) < 4
     running = {"centre_of_mean": {"mean": np.full(3, 2, np.float32)}}
-    features, moments = encode_batch(encoder, {}, running, MAPS, mask)
+    features, moments = in_training(encoder, {}, running, MAPS, mask)
     np.testing.assert_allclose(features[:4], MAPS[:4].mean((1, 2)) - 2, rtol=1e-5)
     assert np.all(with_batch_statistics(running, moments)["centre_of_mean"]["mean"] == 2)
     moved = update_running(running, moments)["centre_of_mean"]["mean"]
@@ -81,22 +82,22 @@ def test_the_centre_follows_training_but_never_one_episode():
 
 
 def test_frozen_statistics_normalise_as_in_a_test_under_the_encoders_own_names():
-    params, running, _ = jax.jit(lambda: init_encoder(tiny.Tiny(), KEY, MAPS.shape[1:]))()
+    params, running = jax.jit(lambda: initial(tiny.Tiny(), MAPS.shape[1:]))()
     frozen = Features(tiny.Tiny(), frozen_statistics=True)
-    features, moments = encode_batch(frozen, params, running, MAPS, None)
+    features, moments = in_training(frozen, params, running, MAPS, None)
     assert not moments
-    np.testing.assert_allclose(features, encode_each(tiny.Tiny(), params, running, MAPS), rtol=1e-5)
+    np.testing.assert_allclose(features, in_testing(tiny.Tiny(), params, running, MAPS), rtol=1e-5)
 
 
 def test_the_two_parts_of_a_split_encoder_make_the_whole():
     encoder = anyway_jax.Conv4(channels=2, blocks=2, growth=2, path="native")
-    first, rest = split_encoder(encoder, 1)
+    first, rest = encoder.split(1)
 
     @jax.jit
     def both_ways():
-        variables = init_encoder(encoder, KEY, MAPS.shape[1:])[:2]
-        maps = encode_each(first, *variables, MAPS, call_module)
-        return maps, encode_each(rest, *variables, maps), encode_each(encoder, *variables, MAPS)
+        variables = initial(encoder, MAPS.shape[1:])
+        maps = in_testing(first, *variables, MAPS)
+        return maps, in_testing(rest, *variables, maps), in_testing(encoder, *variables, MAPS)
 
     maps, found, expected = both_ways()
     assert (maps.shape, found.shape) == ((6, 2, 2, 2), (6, 4)) and np.any(expected)
@@ -106,16 +107,16 @@ def test_the_two_parts_of_a_split_encoder_make_the_whole():
 def test_a_split_encoder_still_averages_over_the_mirror_image():
     network = anyway_jax.Conv4(channels=6, blocks=2, path="native")
     encoder = Features(network, pool="mean", unit_cells=True, centre=True, mirror=True)
-    first, rest = split_encoder(encoder, 1)
+    first, rest = encoder.split(1)
 
     @jax.jit
     def three_ways():
-        variables = init_encoder(encoder, KEY, MAPS.shape[1:])[:2]
-        maps = encode_each(first, *variables, MAPS, call_module)
+        variables = initial(encoder, MAPS.shape[1:])
+        maps = in_testing(first, *variables, MAPS)
         wholes = (
-            encode_each(one, *variables, MAPS) for one in (encoder, encoder.clone(mirror=False))
+            in_testing(one, *variables, MAPS) for one in (encoder, encoder.clone(mirror=False))
         )
-        return encode_each(rest, *variables, maps), *wholes
+        return in_testing(rest, *variables, maps), *wholes
 
     found, expected, one_view = three_ways()
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
@@ -124,7 +125,7 @@ def test_a_split_encoder_still_averages_over_the_mirror_image():
 
 def test_what_an_encoder_cannot_do_is_named():
     with pytest.raises(InputError, match="Tiny has no feature map"):
-        jax.eval_shape(lambda: init_encoder(Features(tiny.Tiny(), pool="max"), KEY, tiny.SHAPE))
+        jax.eval_shape(lambda: initial(Features(tiny.Tiny(), pool="max"), tiny.SHAPE))
     with pytest.raises(InputError, match="Tiny cannot be split"):
         anyway_jax.maml(tiny.Tiny(), fixed_blocks=1)
     with pytest.raises(InputError, match="4 blocks, so 5 cannot be fixed"):

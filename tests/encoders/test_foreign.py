@@ -1,5 +1,6 @@
 """Flax modules that were not written for this library."""
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -134,7 +135,9 @@ class Forwarding(nn.Module):
     ids=["plain", "sequential", "bridge"],
 )
 def test_a_wrapper_gets_no_keyword_that_its_layers_lack(module):
-    assert init_encoder(module, jax.random.key(0), (3,))[2] == 2
+    learner = anyway_jax.protonet(module)
+    variables = learner.init(KEY, anyway_jax.Spec(input_shape=(3,)))
+    chex.assert_shape(learner.embed(variables, X), (6, 2))
 
 
 def test_something_else_than_a_module_is_refused():

@@ -3,6 +3,7 @@ import json
 import re
 from unittest import mock
 
+import chex
 import huggingface_hub.constants
 import jax
 import numpy as np
@@ -10,24 +11,22 @@ import pytest
 import safetensors.numpy
 from huggingface_hub import errors
 
+from anyway_jax import Features, InputError, cli, pretrained
 from anyway_jax.encoders.batch_norm import update_running
-from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
-from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.pretrained import files as pretrained_files
-from anyway_jax.encoders.pretrained.module import download, names, pretrained
-from anyway_jax.errors import InputError
+from tests.encoders.passes import in_testing, in_training, initial
 from tests.encoders.tiny_networks import write_dinov2, write_resnet
 
 IMAGES = np.random.default_rng(0).random((3, 16, 16, 3), np.float32)
 
 
-def initial(encoder, shape=(16, 16, 3)):
-    return jax.jit(lambda key: init_encoder(encoder, key, shape)[:2])
+def compiled_init(encoder, shape=(16, 16, 3)):
+    return jax.jit(lambda key: initial(encoder, shape, key))
 
 
 def test_a_compiled_init_gives_the_files_weights_without_holding_them(tmp_path):
     folder = write_dinov2(tmp_path)
-    init = initial(pretrained(source=str(folder), frozen=False))
+    init = compiled_init(pretrained(source=str(folder), frozen=False))
     params, _ = init(jax.random.key(0))
     stored = safetensors.numpy.load_file(folder / "model.safetensors")
     kernel = params["network"]["block0"]["expand"]["kernel"]
@@ -40,17 +39,17 @@ def test_init_needs_no_callback_where_jax_has_no_cpu_backend(tmp_path, monkeypat
         raise RuntimeError(f"Unknown backend {backend}")
 
     encoder = pretrained(source=str(write_resnet(tmp_path)), image_size=16)
-    expected = initial(encoder)(jax.random.key(0))
+    expected = compiled_init(encoder)(jax.random.key(0))
     monkeypatch.setattr(jax, "local_devices", local_devices)
     monkeypatch.delattr(jax, "pure_callback")
-    jax.tree.map(np.testing.assert_array_equal, initial(encoder)(jax.random.key(0)), expected)
+    chex.assert_trees_all_equal(compiled_init(encoder)(jax.random.key(0)), expected)
 
 
 @pytest.mark.parametrize("write", [write_dinov2, write_resnet])
 def test_features_are_in_full_precision_on_any_device(tmp_path, write):
     encoder = pretrained(source=str(write(tmp_path)), image_size=56)
-    variables = jax.eval_shape(initial(encoder), jax.random.key(0))
-    program = jax.jit(encode_each, static_argnums=0).lower(encoder, *variables, IMAGES).as_text()
+    variables = jax.eval_shape(compiled_init(encoder), jax.random.key(0))
+    program = jax.jit(in_testing, static_argnums=0).lower(encoder, *variables, IMAGES).as_text()
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
     assert len(products) > 5
     assert [line for line in products if line.count("HIGHEST") != 2] == []
@@ -60,7 +59,7 @@ def test_published_networks_offer_their_feature_maps(tmp_path):
     def features(write, pool, **sizes):
         (folder := tmp_path / write.__name__).mkdir(exist_ok=True)
         encoder = Features(pretrained(source=str(write(folder, **sizes)), image_size=56), pool=pool)
-        return jax.jit(lambda key: encode_each(encoder, *initial(encoder)(key), IMAGES))
+        return jax.jit(lambda key: in_testing(encoder, *compiled_init(encoder)(key), IMAGES))
 
     key = jax.random.key(0)
     own, mean = (features(write_resnet, pool)(key) for pool in (None, "mean"))
@@ -73,12 +72,12 @@ def test_published_networks_offer_their_feature_maps(tmp_path):
 
 def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
     encoder = pretrained(source=str(write_resnet(tmp_path)), image_size=24)
-    params, running = initial(encoder, (16, 16, 1))(jax.random.key(0))
+    params, running = compiled_init(encoder, (16, 16, 1))(jax.random.key(0))
 
     @jax.jit
     def passes(running, grey):
-        alone = encode_each(encoder, {}, running, grey[:1].repeat(3, -1))
-        return alone, *encode_batch(encoder, {}, running, grey, None)
+        alone = in_testing(encoder, {}, running, grey[:1].repeat(3, -1))
+        return alone, *in_training(encoder, {}, running, grey, None)
 
     alone, together, moments = passes(running, IMAGES[..., :1])
     assert params == {} and moments == {}
@@ -87,10 +86,10 @@ def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
 
 def test_an_unfrozen_resnet_gets_gradients_and_moves_its_statistics(tmp_path):
     encoder = pretrained(source=str(write_resnet(tmp_path)), frozen=False, image_size=16)
-    params, running = initial(encoder)(jax.random.key(0))
+    params, running = compiled_init(encoder)(jax.random.key(0))
 
     def loss(params):
-        features, moments = encode_batch(encoder, params, running, IMAGES, None)
+        features, moments = in_training(encoder, params, running, IMAGES, None)
         return (features**2).sum(), update_running(running, moments)
 
     gradients, moved = jax.jit(jax.grad(loss, has_aux=True))(params)
@@ -117,13 +116,14 @@ def hub(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_cached_network_needs_no_connection(hub):
-    assert "dinov2-small" in names()
-    with pytest.raises(InputError, match=r"facebook/dinov2-small.*No route to host.*connection"):
-        download("dinov2-small")
+def test_a_cached_network_needs_no_connection(hub, capsys):
+    assert cli.main(["download", "dinov2-small"]) == 2
+    said = capsys.readouterr().err
+    assert re.search(r"facebook/dinov2-small.*No route to host.*connection", said)
     commit = pretrained_files.PUBLISHED["dinov2-small"][1]
     snapshot = write_dinov2(hub / "models--facebook--dinov2-small" / "snapshots" / commit)
-    assert download("dinov2-small") == snapshot
+    assert cli.main(["download", "dinov2-small"]) == 0
+    assert capsys.readouterr().out == f"dinov2-small: {snapshot}\n"
     assert pretrained_files.locate("facebook/dinov2-small").revision == commit
 
 
@@ -195,7 +195,7 @@ def test_a_network_is_given_its_own_colours(tmp_path, given):
 
     def features(images, **settings):
         encoder = pretrained(source=str(tmp_path), image_size=16, **settings)
-        return encode_each(encoder, *initial(encoder)(jax.random.key(0)), np.float32(images))
+        return in_testing(encoder, *compiled_init(encoder)(jax.random.key(0)), np.float32(images))
 
     usual_mean, usual_std = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     as_if_usual = (IMAGES - 0.5) / 0.25 * usual_std + usual_mean

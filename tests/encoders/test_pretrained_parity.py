@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.calling import encode_each, init_encoder
+from anyway_jax import pretrained
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS
-from anyway_jax.encoders.pretrained.module import pretrained
+from tests.encoders.passes import in_testing, initial
 from tests.encoders.pytorch_reference import CASES, STORED, image
 
 
@@ -24,7 +24,7 @@ def test_features_are_pytorchs(name, tmp_path):
 
     @jax.jit
     def embed(key, images):
-        return encode_each(encoder, *init_encoder(encoder, key, images.shape[1:])[:2], images)[0]
+        return in_testing(encoder, *initial(encoder, images.shape[1:], key), images)[0]
 
     expected = np.array(json.loads(STORED.read_bytes())[name])
     assert expected.std() > 0.01

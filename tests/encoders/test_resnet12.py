@@ -3,14 +3,10 @@ import jax
 import numpy as np
 
 from anyway_jax import ResNet12, chunks
-from anyway_jax.encoders.calling import encode_batch, init_encoder
-from anyway_jax.encoders.dropout import drop_blocks
+from anyway_jax.encoders.layers import drop_blocks
+from tests.encoders.passes import in_training, shapes_of
 
 KEY = jax.random.key(0)
-
-
-def layout(encoder, shape):
-    return jax.eval_shape(lambda: init_encoder(encoder, KEY, shape)[:2])
 
 
 def by_loops(params, x):
@@ -39,16 +35,16 @@ def test_the_tuned_path_agrees_with_plain_loops_and_ignores_padding(monkeypatch)
     monkeypatch.setattr(chunks, "CACHE_BYTES", 2**17)  # The first block is pooled in chunks.
     encoder, random = ResNet12(channels=2, path="matmul"), np.random.default_rng(0)
     params, running = jax.tree.map(
-        lambda leaf: random.standard_normal(leaf.shape, np.float32), layout(encoder, (18, 18, 1))
+        lambda leaf: random.standard_normal(leaf.shape, np.float32), shapes_of(encoder, (18, 18, 1))
     )
     images, mask = random.random((4, 18, 18, 1), np.float32), np.arange(4) < 3
     images[3] = np.nan
-    found, _ = jax.jit(encode_batch, static_argnums=0)(encoder, params, running, images, mask)
+    found, _ = jax.jit(in_training, static_argnums=0)(encoder, params, running, images, mask)
     np.testing.assert_allclose(found[:3], by_loops(params, images[:3]), atol=2e-3)
 
 
 def test_the_published_width_has_the_published_size():
-    params, _ = layout(ResNet12(path="native"), (84, 84, 3))
+    params, _ = shapes_of(ResNet12(path="native"), (84, 84, 3))
     assert round(sum(leaf.size for leaf in jax.tree.leaves(params)) / 1e6, 1) == 12.4
     assert params["block_3"]["conv_2"].shape == (3, 3, 640, 640)
 

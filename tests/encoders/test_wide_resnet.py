@@ -2,16 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.calling import encode_batch, encode_each, init_encoder
-from anyway_jax.encoders.wide_resnet import WideResNet
-from anyway_jax.errors import InputError
+from anyway_jax import InputError, WideResNet
+from tests.encoders.passes import in_testing, in_training, shapes_of
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).random((3, 6, 5, 3), np.float32)
-
-
-def shapes_of(encoder, input_shape):
-    return jax.eval_shape(lambda: init_encoder(encoder, KEY, input_shape)[:2])
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +44,12 @@ def test_features_agree_with_numpy(small):
         y = activate(conv(active, block["conv_0"], stride), block["norm_1"], stored["norm_1"])
         x = conv(y, block["conv_1"]) + (conv(active, block["shortcut"], stride) if group else x)
     expected = activate(x, params["norm"], running["norm"]).mean((1, 2))
-    actual = jax.jit(encode_each, static_argnums=0)(*small, IMAGES)
+    actual = jax.jit(in_testing, static_argnums=0)(*small, IMAGES)
     np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_dropout_follows_its_key_and_padding_changes_nothing(small):
-    run = jax.jit(encode_batch, static_argnums=0)
+    run = jax.jit(in_training, static_argnums=0)
     blank = np.full_like(IMAGES[:1], np.nan)
     front, back = np.concatenate([blank, IMAGES]), np.concatenate([IMAGES, blank])
     first, moved, other = (
@@ -67,7 +62,7 @@ def test_dropout_follows_its_key_and_padding_changes_nothing(small):
 
 def test_half_precision_keeps_full_features_and_trains_without_a_dropout_key(small):
     encoder = WideResNet(depth=10, width=1, dtype="bfloat16")
-    traced = jax.make_jaxpr(lambda x: encode_batch(encoder, *small[1:], x, None)[0])(IMAGES)
+    traced = jax.make_jaxpr(lambda x: in_training(encoder, *small[1:], x, None)[0])(IMAGES)
     assert [(x.shape, x.dtype) for x in traced.out_avals] == [((3, 64), np.float32)]
     assert "bf16" in str(traced) and "random" not in str(traced)
 

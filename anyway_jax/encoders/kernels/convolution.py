@@ -3,6 +3,12 @@
 XLA's CPU backend runs the gradients of `lax.conv` about ten times slower inside a loop or under
 `vmap`, so there they are written as matrix products, with derivatives of their own. Elsewhere,
 JAX's second derivative of `lax.conv` has windows as large as the image, so it is written out too.
+
+The CPU's path rounds more than `lax.conv`: the tests hold the two to 2e-5 of the largest value in
+float32. It has reverse-mode derivatives only, and gains nothing from bfloat16, since its transforms
+need float32. A convolution with a stride, or of another size than 3×3, is one product of gathered
+windows. Other vector widths, schedulers and threading in XLA give no clear gain, nor do larger
+chunks or two chunks side by side.
 """
 
 import contextlib

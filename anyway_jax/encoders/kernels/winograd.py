@@ -3,6 +3,11 @@
 An m×m tile of the output is `Aᵀ [(G k Gᵀ) ⊙ (Bᵀ x B)] A`, which takes (m + 2)² products for each
 pair of channels where the direct sum takes 9m². Over all channels, that is one matrix product for
 each of the (m + 2)² points. The matrices here come from Toom-Cook interpolation.
+
+Tiles stop at 6×6 because 7×7, although faster, is ten times less accurate. Narrow layers gain
+little, since the transforms then cost about as much as the products. The product for the filters'
+gradient has a transposed operand, so XLA gives it to a slower library, but transposing the operand
+first costs as much as it saves.
 """
 
 import functools

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from anyway_jax.encoders.kernels.precision import precision
+from anyway_jax.encoders.kernels import precision
 from anyway_jax.errors import require_choice
 
 Read = Callable[[str], np.ndarray]

@@ -26,12 +26,20 @@ def pretrained(
 ) -> nn.Module:
     """DINOv2 or a ResNet with its published weights. It takes grey or colour images of any size.
 
+    The network's config decides the architecture: DINOv2 without registers or a ResNet, both in the
+    layout of Transformers, or one of timm's resnet18, 34, 50, 101 and 152.
+
+    Outside training, features are computed in full float32 on a GPU or TPU too, so those of
+    different machines can be mixed. Under `JAX_PLATFORMS=cuda` or `tpu` the weights become
+    constants of `init`, which then compiles more slowly. `JAX_PLATFORMS=cuda,cpu` avoids that.
+
     Args:
         source: One of `names()`, a Hugging Face repository as "owner/name", or a folder that holds
             `config.json` and `model.safetensors`.
         revision: The repository's commit, tag or branch. Each of `names()` has a pinned commit.
         frozen: Whether the weights and the batch statistics stay as published. They are then part
             of a learner's "state", where no optimizer, weight decay or inner loop reaches them.
+            So `train.init_from` cannot go from a frozen run to an unfrozen one.
         image_size: The side of the square that the whole frame is resized to.
         preprocessor: Whether colours are normalised as the network's `preprocessor_config.json`
             says, if it has one. Otherwise it is as its config says, or as for ImageNet.

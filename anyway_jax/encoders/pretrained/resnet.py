@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from anyway_jax.encoders.batch_norm import RUNNING, BatchNorm
-from anyway_jax.encoders.kernels.precision import precision
+from anyway_jax.encoders.kernels import precision
 from anyway_jax.errors import InputError, require_choice
 
 _TIMM_DEPTHS = {
