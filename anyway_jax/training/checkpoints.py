@@ -75,7 +75,6 @@ class Checkpoints:
         notes = {
             "format": FORMAT,
             "window": window,
-            "layout": {name: (array.shape, array.dtype.name) for name, array in arrays.items()},
             "sha256": _checksum(arrays, window),
         }
         items = ocp.args.Composite(
@@ -125,17 +124,14 @@ class Checkpoints:
 
         source = self._folder / str(step)
         with self._manager() as manager:
-            notes = manager.restore(
-                step, args=ocp.args.Composite(notes=ocp.args.JsonRestore())
-            ).notes
-            notes = migrations.checkpoint(notes)
+            items = ocp.args.Composite(notes=ocp.args.JsonRestore())
+            notes = manager.restore(step, args=items).notes
             if notes["format"] > FORMAT:
                 raise InputError(f"{source} was written by a newer anyway_jax. Upgrade to resume.")
-            # Orbax would convert the arrays to `like`'s types, and the checksum covers their own.
-            layout = {name: np.empty(*kind) for name, kind in notes["layout"].items()}
-            wanted = ocp.args.Composite(arrays=ocp.args.StandardRestore(layout or _stored(like)))
-            stored = manager.restore(step, args=wanted).arrays
-        if notes["sha256"] not in (None, _checksum(stored, notes["window"])):
+            # In their own types, which the checksum covers, and not in those of `like`.
+            items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore())
+            stored = manager.restore(step, args=items).arrays
+        if migrations.checkpoint(notes)["sha256"] not in (None, _checksum(stored, notes["window"])):
             raise ValueError("its checksum does not match")
         arrays = {
             name: stored[_orbax_name(name)] if array.size else array
