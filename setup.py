@@ -37,6 +37,7 @@ setup(
             "*.pyi",
             "weights/*/*",
             "photos/app/static/*",
+            "reports/records/*/*",
             "reproducing/records/*",
         ]
     },

@@ -9,9 +9,8 @@ import jax
 from absl import flags as absl_flags
 
 from anyway_jax import parallel, progress
-from anyway_jax.cli.compilation_cache import cache_compilations
 from anyway_jax.cli.failures import silence_orbax
-from anyway_jax.cli.tuning import tune_process
+from anyway_jax.cli.tuning import cache_compilations, tune_process
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
 

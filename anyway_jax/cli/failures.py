@@ -4,7 +4,10 @@ import contextlib
 import functools
 import logging
 import os
+import signal
+import socket
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
@@ -13,12 +16,16 @@ from typing import IO, Any
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
-from anyway_jax.cli.interrupts import INTERRUPTED, interruptible
 from anyway_jax.errors import REMEDIES, InputError, RunError
 from anyway_jax.progress import Forgiving
 
 _MISTAKE, _FAILURE, _SIGNALLED = 2, 1, 128
 _SIGPIPE = 13  # Windows has no such signal.
+
+_INTERRUPTED = "Interrupted.", 128 + signal.SIGINT
+"""The message and the exit status."""
+
+_PATIENCE_SECONDS = 2.0
 
 
 def status_of(command: Callable[[], None]) -> int:
@@ -28,7 +35,7 @@ def status_of(command: Callable[[], None]) -> int:
         _forgiving(sys.stdout, contextlib.redirect_stdout) as output,
     ):
         try:
-            with interruptible():
+            with _interruptible():
                 command()
         except (Exception, KeyboardInterrupt) as error:
             return _fail(error)
@@ -82,7 +89,7 @@ def _explain(error: BaseException) -> tuple[str, int] | None:
         case RunError():
             return f"Error: {error}", _FAILURE
         case KeyboardInterrupt():
-            return INTERRUPTED
+            return _INTERRUPTED
         case _ if isinstance(error, MemoryError) or _is_device_full(error):
             return "Error: Out of memory. Use smaller settings, or free some memory.", _FAILURE
         case OSError() if error.errno in REMEDIES:
@@ -128,3 +135,42 @@ def _unless_too_late(show: Callable[[Any], object], unraisable: Any) -> None:
     """TensorStore reports on its other reads and writes to a loop that the first failure ended."""
     if str(unraisable.exc_value) != "Event loop is closed":
         show(unraisable)
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """A second Ctrl-C ends the process if the block does not end soon by itself.
+
+    Python runs none of its handlers while XLA compiles or computes. Ending so is as safe as a
+    kill, which every stored file survives.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    ended = threading.Event()
+    reading, writing = socket.socketpair()
+    writing.setblocking(False)
+    # The interpreter writes each signal's number there at once, whatever the main thread does.
+    previous = signal.set_wakeup_fd(writing.fileno())
+    threading.Thread(target=_watch, args=(reading, ended), daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        signal.set_wakeup_fd(previous)
+        writing.close()
+
+
+def _watch(signals: socket.socket, ended: threading.Event) -> None:
+    def is_ignored() -> bool:
+        while number := signals.recv(1):
+            if number[0] == signal.SIGINT:
+                return not ended.wait(_PATIENCE_SECONDS)
+        return False
+
+    with signals:
+        if is_ignored():
+            print("Stopping. Press Ctrl-C again to stop at once.", file=sys.stderr, flush=True)
+            if is_ignored():
+                print(_INTERRUPTED[0], file=sys.stderr, flush=True)
+                os._exit(_INTERRUPTED[1])

@@ -18,6 +18,8 @@ SUMMARY = (
 USAGE = "anyway-jax train --config=NAME[:PRESET] [--workdir=DIR] [--config.KEY=VALUE ...]"
 TAKES_CONFIG = True
 
+_PREFIX = "--config."
+
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     """Adds this command's flags."""
@@ -43,7 +45,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     if extra:
         raise InputError(f"Unexpected argument {extra[0]!r}. Usage: {USAGE}")
     if flags["list"].value:
-        _print_presets()
+        print(presets.listing())
         return
     if not flags.config:
         raise InputError("Name a config, such as --config=amaml. --list shows them all.")
@@ -70,15 +72,6 @@ def quick_start_note(config: str) -> str:
         "This is a quick start on built-in glyphs, not a published setting. For Omniglot, run:\n"
         f"  python -m anyway_jax.main --config={source}:omniglot"
     )
-
-
-def _print_presets() -> None:
-    for source, module in presets.shipped_presets().items():
-        summary = (module.__doc__ or "").partition("\n")[0]
-        print(f"  {source}" if ":" in source else f"{source}  {summary}")
-
-
-_PREFIX = "--config."
 
 
 def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, Typed]]:

@@ -1,4 +1,4 @@
-"""Process-wide settings that make a CPU faster. Only the command line applies them.
+"""Process-wide settings for speed. Only the command line applies them.
 
 Each one gives way to the user's own choice in the environment.
 """
@@ -9,6 +9,8 @@ import mmap
 import os
 import platform
 
+from anyway_jax import atomic, locations
+
 # Every device holds a copy of the training data, and the usual meta-batch has four tasks.
 _MOST_CPU_DEVICES = 4
 
@@ -18,7 +20,7 @@ _MADV_HUGEPAGE, _HUGE_HEAP_BYTES = 14, 2**31
 
 
 def tune_process() -> None:
-    """Applies all the settings. Call it before JAX starts its backend."""
+    """Applies the settings for a CPU. Call it before JAX starts its backend."""
     tune_allocator()
     _one_device_per_core()
 
@@ -65,3 +67,17 @@ def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs under ANYWAY_CACHE_DIR, unless the user has told JAX of a place.
+
+    JAX warns of an entry that a kill or a full disk has damaged, and compiles that program again.
+    """
+    import jax
+
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        folder = locations.cache_dir() / "compiled"
+        atomic.require_writable(folder, "the cache (ANYWAY_CACHE_DIR)")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

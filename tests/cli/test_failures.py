@@ -111,7 +111,7 @@ def test_a_bug_keeps_its_traceback(tmp_path):
 
 DEAF = """
 import ctypes, signal
-from anyway_jax.cli import failures, interrupts
+from anyway_jax.cli import failures
 
 def command():
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -119,7 +119,7 @@ def command():
     ctypes.CDLL(None).sleep(60)  # As in a compilation, Python gets no turn in this thread.
 
 signal.signal(signal.SIGINT, lambda *_: None)  # In case one comes before the sleep has begun.
-interrupts._PATIENCE_SECONDS = 0.01
+failures._PATIENCE_SECONDS = 0.01
 failures.status_of(command)
 """
 

@@ -106,7 +106,8 @@ def test_help_and_the_list_of_presets(capsys):
         assert cli.main([name, "--help"]) == 0
         assert f"usage: anyway-jax {name}" in capsys.readouterr().out
     assert cli.main(["train", "--list"]) == 0
-    assert "fmaml:cars_5shot_10way\n" in capsys.readouterr().out
+    listed = capsys.readouterr().out
+    assert "fmaml:cars_1shot\n" in listed and "_10way" in listed
 
 
 def test_evaluate_prints_a_table_and_a_quick_start_says_what_it_is(tiny_run, tmp_path, capsys):

@@ -7,12 +7,10 @@ import socket
 import subprocess
 import sys
 
-import jax
-import numpy as np
+import chex
 import pytest
 
 import anyway_jax
-from anyway_jax.training.checkpoints import Checkpoints
 from tests import tiny
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -68,6 +66,11 @@ def finish(process):
     return process.returncode, output
 
 
+def saved_steps(folder):
+    names = (path.name for path in (folder / "checkpoints").iterdir())
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
 def arguments(config, folder):
     return [
         f"--config={tiny.write_config(folder.with_suffix('.py'), config)}",
@@ -88,7 +91,7 @@ def test_ctrl_c_sigterm_and_a_kill_all_resume_bit_for_bit(start, tiny_data, tiny
         status, output = finish(start(*words, gets=number, at=step))
         assert (status, f"saved at step {step + 1}" in output) == (128 + number, True), output
     assert finish(start(*words, gets=signal.SIGKILL, at=17))[0] == -signal.SIGKILL
-    assert Checkpoints(folder / "checkpoints").steps() == [3, 10]
+    assert saved_steps(folder) == [3, 10]
     assert tiny.history(folder)[-1]["step"] == 16
 
     outcome = anyway_jax.train(tiny.config(tiny_data), folder)
@@ -122,7 +125,7 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
     assert finish(victim)[0] == -signal.SIGKILL
     status, output = finish(leader)
     assert status != 0, output
-    assert Checkpoints(folder / "checkpoints").steps()[-1] == 3
+    assert saved_steps(folder)[-1] == 3
 
     leader, follower = job(gets=signal.SIGTERM, at=5)
     (status, output), (_, quiet) = finish(leader), finish(follower)
@@ -130,16 +133,14 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
         output
     )
     assert "Run folder" not in quiet
-    assert Checkpoints(folder / "checkpoints").steps()[-1] == 6
+    assert saved_steps(folder)[-1] == 6
 
     process = start(*words, "--config.execution.stream=True", devices=4)
     alone = anyway_jax.train(config, tmp_path / "alone")
     status, output = finish(process)
     assert (status, "4 x cpu" in output, "Resuming at step 6" in output) == (0, True, True), output
-    jax.tree.map(
-        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5),
-        anyway_jax.load(folder).variables,
-        alone.model.variables,
+    chex.assert_trees_all_close(
+        anyway_jax.load(folder).variables, alone.model.variables, rtol=1e-4, atol=1e-5
     )
     for ours, theirs in zip(tiny.history(folder), tiny.history(alone.workdir), strict=True):
         assert ours.pop("split") == theirs.pop("split")
@@ -175,8 +176,6 @@ def test_two_hosts_share_one_episodes_images_and_make_one_devices_updates(
     alone = anyway_jax.train(config, tmp_path / "alone")
     for status, output in map(finish, processes):
         assert status == 0, output
-    jax.tree.map(
-        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5),
-        anyway_jax.load(tmp_path / "run").variables,
-        alone.model.variables,
+    chex.assert_trees_all_close(
+        anyway_jax.load(tmp_path / "run").variables, alone.model.variables, rtol=1e-4, atol=1e-5
     )
