@@ -258,7 +258,11 @@ def _checked_download(dataset: str, remote: Remote, folder: Path) -> Path:
     import requests
 
     archives = pooch.Pooch(
-        folder, "", {remote.name: remote.sha256}, {remote.name: remote.url}, _RETRIES
+        folder,
+        base_url="",
+        registry={remote.name: remote.sha256},
+        urls={remote.name: remote.url},
+        retry_if_failed=_RETRIES,
     )
     downloader = pooch.HTTPDownloader(
         progressbar=True, chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS

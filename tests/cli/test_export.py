@@ -62,3 +62,9 @@ def test_mistakes_are_refused_and_no_other_file_is_replaced(tiny_run, tmp_path, 
         assert cli.main(export + flags) == 2
         assert cause in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "flatbuffers", None)
+    assert cli.main(["export", "run", f"--out={tmp_path}/run.jax"]) == 2
+    assert "pip install 'anyway-jax[export]'" in capsys.readouterr().err

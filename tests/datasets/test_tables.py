@@ -154,9 +154,10 @@ def test_two_labels_in_one_cell_get_a_warning(read, cell, warned):
         ('{"class_roots": ["a"], "class_names": []}', "not a JSON list"),
         (workbook([["a"]])[:-50], "Save the sheet as CSV"),
         (bytes(range(256)), "not text"),
+        ("path,label\na.jpg,Möwe\0\nb.jpg,Möwe\n" + "c.jpg,ant\n" * 20, "not text"),
         ("file,ant,bee\na.jpg,1,0\nb.jpg,0,x\nc.jpg,0,1\n", "Line 3 of .*t.csv has 'x' under bee"),
     ],
-    ids=["cut lines", "uneven lists", "cut workbook", "binary", "no tick"],
+    ids=["cut lines", "uneven lists", "cut workbook", "binary", "a zero", "no tick"],
 )
 def test_a_damaged_table_is_named(read, content, message):
     with pytest.raises(InputError, match=message):

@@ -55,7 +55,9 @@ def decode(content: bytes, name: str) -> tuple[str, str]:
     )
     with contextlib.suppress(UnicodeError):
         if encoding := found["encoding"]:
-            return content.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0"), encoding
+            text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0")
+            if "\0" not in text:
+                return text, encoding
     raise InputError(f"{name} is not text in Unicode or Windows-1252. Save it as CSV UTF-8.")
 
 
