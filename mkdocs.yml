@@ -4,6 +4,10 @@ site_description: Few-shot learning in JAX for any way, any shot and any share o
 site_dir: build/site
 use_directory_urls: false # The site then also opens from the disk.
 strict: true
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -43,43 +47,50 @@ plugins:
             docstring_options: { warn_missing_types: false }
 
 nav:
-  - Start:
-      - index.md
-      - choosing.md
-      - labelling.md
-      - photos.md
-      - sorting.md
-      - seeing.md
-      - library.md
-      - extending.md
-  - Experiments:
-      - training.md
-      - configs.md
-      - datasets.md
-      - pretraining.md
-      - evaluation.md
-      - reports.md
-      - reproducing.md
-      - export.md
-      - scaling.md
-  - Methods:
+  - Contents: index.md
+  - tutorial.md
+  - How to:
+      - Run experiments:
+          - training.md
+          - your-data.md
+          - pretraining.md
+          - pretrained-encoders.md
+          - evaluation.md
+          - reports.md
+          - reproducing.md
+          - scaling.md
+          - export.md
+      - Write code:
+          - add-a-step-rule.md
+          - add-a-head.md
+          - extending.md
+          - library.md
+          - clustering.md
+      - Sort photos:
+          - labelling.md
+          - photos.md
+          - sorting.md
+  - Explanation:
       - maml.md
-      - prototype-methods.md
+      - bande.md
       - baselines.md
-      - clustering.md
-      - pretrained-encoders.md
-  - Measurements:
+      - architecture.md
+      - choosing.md
+      - seeing.md
+  - Reference:
+      - results.md
       - The any-way paper's claims: claims/any-way-claims.md
       - BANDE's claims: claims/bande-claims.md
-      - results.md
       - performance.md
-  - Reference:
-      - reference/runs.md
-      - reference/episodes.md
-      - reference/learners.md
-      - reference/heads.md
-      - reference/encoders.md
-      - reference/evaluation.md
-      - reference/clustering.md
-      - reference/photos.md
+      - configs.md
+      - datasets.md
       - formats.md
+      - API:
+          - reference/learners.md
+          - reference/heads.md
+          - reference/encoders.md
+          - reference/episodes.md
+          - reference/clustering.md
+          - reference/evaluation.md
+          - reference/runs.md
+          - reference/photos.md

@@ -1,4 +1,4 @@
-"""Each part in docs/extending.md is a short file that works through the commands in that page."""
+"""Each part that the manual adds is a short file, and works through the command beside it."""
 
 import csv
 import re
@@ -12,11 +12,12 @@ import pytest
 import anyway_jax
 from anyway_jax import cli
 from tests import tiny
-from tests.test_docs import ROOT, python_blocks
+from tests.test_docs import python_blocks, text_of
 
-PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
-FILES = {name: code for name, code in python_blocks("extending.md") if name}
-COMMANDS = {name: re.search(rf"anyway-jax (.*{name}.*)", PAGE)[1] for name in FILES}
+PAGES = ("tutorial.md", "add-a-head.md", "add-a-step-rule.md", "extending.md")
+TEXT = "".join(map(text_of, PAGES))
+FILES = {name: code for page in PAGES for name, code in python_blocks(page) if f"={name}:" in TEXT}
+COMMANDS = {name: re.search(rf"anyway-jax (.*{name}.*)", TEXT)[1] for name in FILES}
 SHORT = {"train.steps": 6, "train.meta_batch": 1, "val.episodes": 4, "eval.episodes": 8}
 SMALL = {"train.ways": 3, "train.shots": 1, "train.queries": 2, "eval.ways": 3, "eval.queries": 2}
 
@@ -51,12 +52,12 @@ def trained(name, data, **changes):
 
 
 def test_each_part_is_short():
-    assert len(FILES) == 6 and max(len(code.splitlines()) for code in FILES.values()) < 30
+    assert len(FILES) == 8 and max(len(code.splitlines()) for code in FILES.values()) < 30
 
 
 def test_a_head_trains_and_keeps_the_contract(tiny_data):
     assert 0 < abs(trained("matching.py", tiny_data).variables["params"]["head"]["scale"] - 5) < 0.1
-    [code] = [code for name, code in python_blocks("extending.md") if not name]
+    [code] = [code for name, code in python_blocks("add-a-head.md") if not name]
     exec(code, {})
 
 
@@ -72,6 +73,20 @@ def test_a_transductive_head_is_tested_on_a_maml_run(tiny_run):
 def test_a_step_rule_learns_its_rates(tiny_data):
     model = trained("learned_rates.py", tiny_data)
     assert model.variables["params"]["step_rule"]["heads"]["kernel"] != 0
+
+
+def test_the_tutorials_step_rule_clips_the_inner_step(tiny_data):
+    from clipped import clipped
+
+    assert anyway_jax.inner_loop(lambda w: 10 * w, 0.0, step_rule=clipped()) == pytest.approx(-0.5)
+    assert trained("clipped.py", tiny_data).config.step_rule.name.endswith("clipped.py:clipped")
+
+
+def test_an_augmentation_adds_its_noise():
+    from mine import augment
+
+    changed = augment(jax.random.key(0), np.full((4, 8, 8, 3), 0.5, np.float32))
+    assert changed.std() == pytest.approx(0.02, rel=0.1)
 
 
 def test_a_source_gives_the_episodes_and_is_not_needed_to_load_the_run(tiny_data, tmp_path):

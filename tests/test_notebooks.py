@@ -47,11 +47,15 @@ def shown(cells):
     return "".join(texts), pictures
 
 
-def test_each_notebook_has_a_test_and_no_stored_output():
-    paths = sorted(NOTEBOOKS.glob("*.ipynb"))
-    assert [path.stem for path in paths if f"test_{path.stem}" not in globals()] == []
-    for path in paths:
-        assert not any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_installs_as_the_readme_says_and_shows_its_plots(path):
+    assert f"test_{path.stem}" in globals()
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    [line] = re.findall(r"%pip .*", cells[0].source)
+    assert line in (NOTEBOOKS.parent / "README.md").read_text(encoding="utf-8")
+    text, pictures = shown(cells)
+    assert pictures and path.stat().st_size < 200_000
+    assert not re.search(r"(?<![\w.])/\w+/", text), "An output has a path of its machine."
 
 
 def test_any_way_maml(execute):
@@ -62,7 +66,7 @@ def test_any_way_maml(execute):
         "any_way_maml", small | {"STEPS": 2}, small | {"STEPS": 3}
     )
     assert re.findall(r"(\d+)-way: \d", first) == ["3", "2"]
-    assert pictures == 4  # Curves, accuracy by way, confusions, and an episode.
+    assert pictures == 2
     assert "Resuming" not in first
     assert "Resuming at step 2." in second
 
@@ -75,7 +79,8 @@ def test_bande_clusters(execute, optimised_children):
 
 
 def test_your_own_photos(execute, optimised_children):
-    [(text, _)] = execute("your_own_photos", {})
+    [(text, pictures)] = execute("your_own_photos", {})
+    assert pictures == 1
     assert "of 90 photos are of known classes" in text
     assert re.search(r"^(\d)-\d+\.png sign \1$", text, re.MULTILINE)
 
