@@ -1,7 +1,7 @@
 """Makes the manual's links to Python files work in the site, as they do in the repository.
 
 Each linked file becomes a page. If a link's text is the name of a function or class, as in
-[`vote`](../anyway_jax/methods/maml.py), it leads to that definition, and the build fails without it.
+[`vote`](../anyway_jax/methods/maml.py), it leads to that definition.
 """
 
 import ast
@@ -14,7 +14,9 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).parents[1]
-LINK = re.compile(r"\[(?P<text>`(?P<name>\w+)`|[^\]]+)\]\((?P<up>(?:\.\./)*)\.\./(?P<path>\S+\.py)\)")
+LINK = re.compile(
+    r"\[(?P<text>`(?P<name>\w+)`|[^\]]+)\]\((?P<up>(?:\.\./)*)\.\./(?P<path>\S+\.py)\)"
+)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -22,7 +24,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     names = defaultdict(set)
     for page in files.documentation_pages():
         for link in LINK.finditer(page.content_string):
-            names[link["path"]].add(link["name"])
+            if (ROOT / link["path"]).exists():  # MkDocs reports the others as broken links.
+                names[link["path"]].add(link["name"])
     for path, linked in names.items():
         content, hidden = source_page(path, linked), InclusionLevel.NOT_IN_NAV
         files.append(File.generated(config, f"source/{path}.md", content=content, inclusion=hidden))
