@@ -75,7 +75,7 @@ def test_bande_clusters(execute, optimised_children):
     [(text, pictures)] = execute("bande_clusters", {"DATA": "glyphs", "EPISODES": 8})
     known, unknown = map(float, re.findall(r"known ([\d.]+)%", text))
     assert known + unknown > 110  # Calling everything unknown gives 100.
-    assert pictures == 3
+    assert pictures == 2
 
 
 def test_your_own_photos(execute, optimised_children):
