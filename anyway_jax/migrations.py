@@ -3,6 +3,7 @@
 Each function takes plain data, as its file holds it. docs/formats.md lists the formats.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,32 +36,26 @@ _UNSTATED: dict[tuple[str, str], Flat] = {
     },
 }
 
-_RAW = [
-    "3fr",
-    "arw",
-    "cr2",
-    "cr3",
-    "crw",
-    "dcr",
-    "dng",
-    "erf",
-    "iiq",
-    "kdc",
-    "mos",
-    "mrw",
-    "nef",
-    "nrw",
-    "orf",
-    "pef",
-    "raf",
-    "raw",
-    "rw2",
-    "rwl",
-    "sr2",
-    "srf",
-    "srw",
-    "x3f",
-]
+EARLIER, EARLIER_PAGE = "earlier", "earlier page"
+"""The source of what a model file held before it had a log; the latter if the page had saved it."""
+
+_HEADS = {"bande": "looks", "linear": "lda", "BANDE": "the looks head", "the linear head": "LDA"}
+"""What model files of formats 1 and 2 call two heads, as a setting and in words."""
+
+_RAW = re.compile(
+    r".*\.(3fr|arw|cr[23w]|dcr|dng|erf|iiq|kdc|mos|mrw|nef|nrw|orf|pef|ra[fw]|rw[2l]|sr[2fw]|x3f)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def shipped_model(name: str) -> str:
+    """Today's name of a shipped model."""
+    return "variadic-omniglot" if name == "variadic-omniglot-2" else name
+
+
+def _shipped_then(name: str) -> str:
+    """Today's name of the weights that a file of an earlier release means by this name."""
+    return "variadic-omniglot-small" if name == "variadic-omniglot" else name
 
 
 def unstated(stored: Mapping[str, Any]) -> Flat:
@@ -75,10 +70,15 @@ def unstated(stored: Mapping[str, Any]) -> Flat:
 
 
 def config(stored: Mapping[str, Any], version: int) -> Flat:
-    """A run's flat config, with the values that it ran with."""
+    """A run's flat config, with the values that it ran with.
+
+    A model file holds part of its encoder's config, so a new format needs a step in `model` too.
+    """
     if version > 1:
         return dict(stored)
     upgraded = unstated(stored) | dict(stored)
+    if start := stored.get("train.init_from"):
+        upgraded["train.init_from"] = _shipped_then(start)
     if stored.get("encoder.name") == "pretrained" and stored.get("data.image_size") is None:
         first = str(stored.get("data.name")).partition("+")[0].partition(":")[0]
         if first in ("folder", "cars", "cars_by_make", "cub", "tfds"):
@@ -91,19 +91,57 @@ def weights(metadata: Mapping[str, str]) -> dict[str, str]:
     return {"inverted": "null", "pixels": "null", **metadata}
 
 
-def checkpoint(notes: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's notes. Format 1 has no checksum, and has its arrays in the run's own types."""
-    return {"layout": {}, "sha256": None, **notes}
+def checkpoint(notes: Mapping[str, Any], sha256: str | None = None) -> dict[str, Any]:
+    """A checkpoint's notes.
 
-
-def model(document: dict[str, Any]) -> dict[str, Any]:
-    """A model file's document of format 1 or 2.
-
-    The labels and what the page kept become the log's first entries.
+    Format 1 has its arrays in the run's own types. It has no checksum, so that of what was read
+    stands in.
     """
-    notes, examples = dict(document.get("notes", {})), document["examples"]
-    source = "earlier page" if "page" in notes else "earlier"
-    page = notes.pop("page", {})
+    return {"layout": {}, "sha256": sha256, **notes}
+
+
+def model(document: dict[str, Any], version: int) -> dict[str, Any]:
+    """A model file's document.
+
+    Formats 1 and 2 have no log, and `photos/answers/earlier.py` deals with what they cannot tell.
+    Format 1 also lacks the held-out familiarity, so it is fitted again for another reject rate.
+    """
+    if version > 2:
+        return document
+    notes, photos = dict(document.get("notes", {})), dict(document["examples"])
+    encoder, settings, summary = (document[name] for name in ("encoder", "settings", "evidence"))
+    # An embedding that was given as such had no key.
+    photos["keys"] = [key or f"{row:016x}" for row, key in enumerate(photos["keys"])]
+    log = _first_entries(photos["keys"], photos.pop("labels"), notes.pop("page", None))
+    if encoder and encoder["config"] is not None:
+        encoder = encoder | {
+            "name": _shipped_then(encoder["name"]),
+            "config": config(encoder["config"], 1),
+        }
+    if summary:
+        summary = {"familiarity": None, "independent": 0, **summary}
+        del summary["bursts"], summary["suspects"]
+        summary |= {name: _with_heads_renamed(summary[name]) for name in ("head", "reason")}
+    return {
+        "encoder": encoder,
+        "settings": settings | {"head": _with_heads_renamed(settings["head"])},
+        "notes": notes,
+        "sorter": document["sorter"],
+        "summary": summary,
+        "photos": photos,
+        "log": log,
+    }
+
+
+def _with_heads_renamed(text: str) -> str:
+    return re.sub("|".join(_HEADS), lambda old: _HEADS[old[0]], text)
+
+
+def _first_entries(
+    keys: list[str], labels: list[Any], page: dict[str, Any] | None
+) -> list[dict[str, Any]]:
+    """A log that says what a model's labels did, and what the page had kept."""
+    source, page = EARLIER if page is None else EARLIER_PAGE, page or {}
     entries: list[dict[str, Any]] = []
 
     def add(kind: str, photos: list[str], of: str | None, value: Any) -> None:
@@ -111,20 +149,19 @@ def model(document: dict[str, Any]) -> dict[str, Any]:
         entries.append(entry | {"photos": photos, "of": of, "value": value})
 
     photos: dict[Any, list[str]] = {}
-    for key, label in zip(examples["keys"], examples["labels"], strict=True):
-        if key:
-            photos.setdefault(label, []).append(key)
+    for key, label in zip(keys, labels, strict=True):
+        photos.setdefault(label, []).append(key)
     ids: dict[str, str] = {}
-    for label, keys in photos.items():
+    for label, own in photos.items():
         of = None if label is None else str(len(entries))
         ids |= {str(label): of} if of else {}
-        add("label", keys, of, label)
+        add("label", own, of, label)
     for name in page.get("classes", ()):
         if name not in ids:
             ids[name] = str(len(entries))
             add("name", [], ids[name], name)
-    for kind, *keys in page.get("regroupings", ()):
-        add("join" if kind == "merge" else kind, keys, None, None)
+    for kind, *own in page.get("regroupings", ()):
+        add("join" if kind == "merge" else kind, own, None, None)
     # The sample is kept and asked again, since nothing tells which of its photos were looked at.
     if check := page.get("check"):
         drawn = {
@@ -134,7 +171,7 @@ def model(document: dict[str, Any]) -> dict[str, Any]:
             "sorting": None,
         }
         add("check", check["photos"], None, drawn)
-    return document | {"notes": notes, "log": entries}
+    return entries
 
 
 def sorted_record(document: dict[str, Any]) -> dict[str, Any]:
@@ -143,13 +180,14 @@ def sorted_record(document: dict[str, Any]) -> dict[str, Any]:
     That knows a photo by its SHA-256, a sidecar by its CRC-32, and a RAW file not at all.
 
     It also lists identical files that the user had put there. So no entry gets a source, which
-    marks a file that may change its folder, but must stay a real file.
+    marks a file that may change its folder, but must stay a real file. `photos/filing/earlier.py`
+    tells more once the pile is at hand.
     """
 
     def digest(name: str, entry: dict[str, Any]) -> str:
         if entry.get("checksum") is not None:
             return f"crc32:{entry['checksum']}"
-        return "" if name.rpartition(".")[2].lower() in _RAW else entry["photo"]
+        return "" if _RAW.fullmatch(name) else entry["photo"]
 
     files = {
         name: {"kind": "copy", "digest": digest(name, entry), "source": ""}

@@ -53,9 +53,8 @@ def serve(count: int, folder: Path, ports: multiprocessing.Queue) -> None:
     from anyway_jax.cli.tuning import tune_process
     from anyway_jax.photos.app import server
     from anyway_jax.photos.app.session import Session
-    from anyway_jax.photos.embedding.batches import embed_images
     from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
-    from anyway_jax.photos.folders import Skipped
+    from anyway_jax.photos.embedding.images import embed_images
     from anyway_jax.photos.pile import Pile
 
     tune_process()
@@ -66,10 +65,11 @@ def serve(count: int, folder: Path, ports: multiprocessing.Queue) -> None:
     noise = np.random.default_rng(0).normal(0, real.std() / 2, (count, real.shape[1]))
     pile = Pile(
         paths=[files[row] for row in rows],
+        names=[str(files[row]) for row in rows],
         keys=[hashlib.sha256(str(row).encode()).digest() for row in range(count)],
         features=np.float32(real[rows] + noise),
         boxes=[None] * count,
-        skipped=Skipped(count=0, lines=[]),
+        skipped=[],
     )
     began, session = time.perf_counter(), Session(folder / "model", encoder, pile)
     print(f"Opening the pile: {time.perf_counter() - began:.1f} s", flush=True)

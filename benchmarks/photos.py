@@ -9,7 +9,6 @@ with its defaults. "Fresh" images are of the known classes, and were not in the 
 
 import argparse
 import collections
-import dataclasses
 import warnings
 from pathlib import Path
 
@@ -22,23 +21,22 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from anyway_jax.evaluation.protocols import mean_and_ci95
-from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.answers.album import Album
 from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder
-from anyway_jax.photos.model.choosing import SorterOptions
-from anyway_jax.photos.model.examples import Examples, of_images
-from anyway_jax.photos.model.groups import group_unknown
-from anyway_jax.photos.model.training import fit_model, with_reject_rate
+from anyway_jax.photos.embedding.images import Photos, embed_images
+from anyway_jax.photos.model.clusters import group_unknown
 
 KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
 PENALTIES = (1, 100)
 RATES = (0.05, 0.1, 0.2)
 
 
-def embedded(encoder: Encoder, classes: list[list[Path]]) -> Examples:
-    """Every image, labelled with the number of its class."""
+def embedded(encoder: Encoder, classes: list[list[Path]]) -> tuple[Photos, np.ndarray]:
+    """Every image, and the number of its class."""
     paths = [path for members in classes for path in members]
     labels = [number for number, members in enumerate(classes) for _ in members]
-    return of_images(embed_images(encoder, paths), paths, labels)
+    found = embed_images(encoder, paths)
+    return found, np.array(labels)[found.rows]
 
 
 def draw(labels: np.ndarray, shot: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -52,15 +50,18 @@ def draw(labels: np.ndarray, shot: int, rng: np.random.Generator) -> list[np.nda
     ]
 
 
-def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str, float]:
+def episode(
+    data: Photos, labels: np.ndarray, encoder: Encoder, shot: int, seed: int
+) -> dict[str, float]:
     """One episode's figures, by name."""
-    labels, x = np.array(data.labels), normalize(data.features)
+    x = normalize(data.features)
     shots, pile, fresh = draw(labels, shot, np.random.default_rng(seed))
     classes, truth = np.unique(labels[shots]), labels[pile]
     known = np.isin(truth, classes)
-    given = [*labels[shots].tolist(), *[None] * len(pile)]
-    examples = dataclasses.replace(data.take([*shots, *pile]), labels=given)
-    model, _ = fit_model(examples, encoder, SorterOptions())
+    album = Album(encoder=encoder)
+    album.add(data.take([*shots, *pile]))
+    album.log.add_labels("benchmark", {data.keys[row]: int(labels[row]) for row in shots})
+    model, _ = album.fit()
     verdicts = model.sorter.judge(data.features[pile])
     cosines = x[pile] @ normalize([x[shots][labels[shots] == c].mean(0) for c in classes]).T
 
@@ -83,7 +84,7 @@ def episode(data: Examples, encoder: Encoder, shot: int, seed: int) -> dict[str,
     figures["unknown found at 5%"] = 1 - verdicts.known[~known].mean()
 
     for rate in RATES:
-        model = with_reject_rate(model, rate)
+        model = model.at_rate(rate)
         for name, rows in {"pile": pile[known], "fresh": fresh}.items():
             lost = ~model.sorter.judge(data.features[rows]).known
             figures[f"lost at {rate:.0%}: {name}"] = lost.mean()
@@ -102,7 +103,7 @@ def main() -> None:
         table = collections.defaultdict(dict)
         for shot in (1, 3, 5):
             with threadpool_limits(1):
-                runs = [episode(data, encoder, shot, seed) for seed in range(options.episodes)]
+                runs = [episode(*data, encoder, shot, seed) for seed in range(options.episodes)]
             for figure in runs[0]:
                 mean, half = mean_and_ci95([100 * run[figure] for run in runs])
                 table[figure][shot] = f"{mean:.1f} ± {half or 0:.1f}"

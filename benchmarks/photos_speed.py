@@ -23,10 +23,10 @@ import psutil
 from photos_data import photos
 from PIL import Image
 
+from anyway_jax import FewShotClassifier
 from anyway_jax.encoders.pretrained.module import download
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
+from anyway_jax.photos.embedding.images import embed_images
 
 IMAGES, ROUNDS = 32, 3
 

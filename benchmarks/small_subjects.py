@@ -18,9 +18,9 @@ from sklearn.datasets import load_sample_image
 
 from anyway_jax import FewShotClassifier
 from anyway_jax.evaluation.protocols import mean_and_ci95
-from anyway_jax.photos.embedding.batches import embed_images
 from anyway_jax.photos.embedding.boxes import Box
 from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder, tiled
+from anyway_jax.photos.embedding.images import embed_images
 
 CLASSES, EACH, SHOTS, DRAWS, SIDE = 10, 15, 5, 30, 84
 TRUTH = np.repeat(np.arange(CLASSES), EACH)

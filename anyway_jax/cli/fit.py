@@ -7,9 +7,9 @@ from absl import flags as absl_flags
 from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, path_of, paths_of
 from anyway_jax.errors import InputError
-from anyway_jax.photos.fitting import FitRequest, fit_files
-from anyway_jax.photos.model.candidates import HEAD_NAMES
-from anyway_jax.photos.reports import fit_report, show
+from anyway_jax.photos.commands.fit import FitRequest, fit_files
+from anyway_jax.photos.commands.printing import show
+from anyway_jax.photos.model.heads import HEAD_NAMES
 
 SUMMARY = """Learns classes from a few labelled photos, and writes one model file.
 
@@ -74,4 +74,4 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         tiles=flags.tiles,
         afresh=flags.afresh,
     )
-    show([*fit_report(fit_files(request)), "", f"Wrote {request.model}."])
+    show(fit_files(request))

@@ -1,6 +1,5 @@
 """anyway-jax label"""
 
-import importlib.util
 from pathlib import Path
 
 from absl import flags as absl_flags
@@ -8,9 +7,9 @@ from threadpoolctl import threadpool_limits
 
 from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, paths_of
-from anyway_jax.errors import InputError
-from anyway_jax.photos.app.opening import open_session
-from anyway_jax.photos.reports import show
+from anyway_jax.errors import InputError, require_extra
+from anyway_jax.photos.app.session import open_session
+from anyway_jax.photos.commands.printing import show
 
 SUMMARY = """Opens a page on this machine in which you sort photos, from few labels or none.
 
@@ -32,8 +31,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     """Serves the page until Ctrl-C."""
     if not arguments or not flags.model:
         raise InputError(f"Name the photos and the model file. Usage: {USAGE}")
-    if not importlib.util.find_spec("aiohttp"):
-        raise InputError("The page needs a web server. Run: pip install 'anyway-jax[label]'")
+    require_extra("label", "aiohttp", "The page")
     from anyway_jax.photos.app import server
 
     start_devices(flags)

@@ -7,9 +7,9 @@ from absl import flags as absl_flags
 from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, path_of, paths_of
 from anyway_jax.errors import InputError, RunError
+from anyway_jax.photos.commands.predict import predict_files
+from anyway_jax.photos.commands.printing import show
 from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.predicting import predict_files
-from anyway_jax.photos.reports import prediction_report, show
 
 SUMMARY = """Sorts photos with a model from fit: into its classes, or into groups of unknown photos.
 
@@ -48,7 +48,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         xmp=flags.xmp,
     )
     start_devices(flags)
-    predicted = predict_files(
+    report, complete = predict_files(
         [Path(argument).expanduser() for argument in arguments],
         Path(flags.model).expanduser(),
         outputs,
@@ -57,6 +57,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         boxes=paths_of(flags, "boxes"),
         dry_run=bool(flags["dry-run"].value),
     )
-    show([*prediction_report(predicted), "", *predicted.written])
-    if not predicted.complete:
+    show(report)
+    if not complete:
         raise RunError("Some files were not written. Mend the causes above, and run this again.")

@@ -7,8 +7,8 @@ from absl import flags as absl_flags
 from anyway_jax.cli.devices import start_devices
 from anyway_jax.cli.photo_flags import define_photo_flags, paths_of
 from anyway_jax.errors import InputError
-from anyway_jax.photos.reports import score_report, show
-from anyway_jax.photos.scoring import score_files
+from anyway_jax.photos.commands.printing import show
+from anyway_jax.photos.commands.score import score_files
 
 SUMMARY = """Measures a model from fit or label on photos whose classes you know.
 
@@ -26,11 +26,11 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     if len(arguments) != 1 or not flags.model:
         raise InputError(f"Name one labelled folder or table, and the model file. Usage: {USAGE}")
     start_devices(flags)
-    scored = score_files(
+    report = score_files(
         Path(arguments[0]).expanduser(),
         Path(flags.model).expanduser(),
         encoder=flags.encoder,
         reject_rate=flags["reject-rate"].value,
         boxes=paths_of(flags, "boxes"),
     )
-    show(score_report(scored))
+    show(report)

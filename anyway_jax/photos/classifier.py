@@ -3,20 +3,24 @@
 import dataclasses
 import numbers
 import os
+import reprlib
 import warnings
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anyway_jax import atomic
 from anyway_jax.datasets.given_images import as_images
 from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding.batches import embed_images
+from anyway_jax.photos.answers.album import Album, Copies
+from anyway_jax.photos.answers.file import changing, read_model, stamp_of, write_model
 from anyway_jax.photos.embedding.encoder import (
     DEFAULT_ENCODER,
     Encoder,
@@ -24,26 +28,15 @@ from anyway_jax.photos.embedding.encoder import (
     open_encoder,
     tiled,
 )
+from anyway_jax.photos.embedding.images import Photos, embed_images
 from anyway_jax.photos.model.choosing import SorterOptions
-from anyway_jax.photos.model.examples import (
-    NO_EXAMPLES,
-    Examples,
-    as_labels,
-    extended,
-    number_classes,
-    of_embeddings,
-    of_images,
-    without_copies,
-)
-from anyway_jax.photos.model.file import Stored, changing, read_model, stamp, write_model
-from anyway_jax.photos.model.groups import group_unknown
-from anyway_jax.photos.model.log import Log
+from anyway_jax.photos.model.clusters import group_unknown, grow_tree
+from anyway_jax.photos.model.questions import advise, advise_with
 from anyway_jax.photos.model.scorer import fit_space
-from anyway_jax.photos.model.suggestions import advise, advise_with
-from anyway_jax.photos.model.training import PhotoModel, fit_model
-from anyway_jax.photos.model.tree import grow_tree
-from anyway_jax.photos.model.versions import by_photo, recognise
+from anyway_jax.photos.model.training import PhotoModel, number_classes
 from anyway_jax.photos.outputs.replacing import MODEL, writing
+
+_ONE_EACH = "y must be a flat list with one label for each row of X: a string, a number or None."
 
 
 class FewShotClassifier(
@@ -54,8 +47,13 @@ class FewShotClassifier(
 ):
     """Sorts images from a few labels for each class, and tells unknown images from known ones.
 
-    `X` holds paths, PIL images or pixel arrays, or with `encoder=None` embeddings. Labels are
-    strings or numbers, and an unlabelled row carries None, -1 or "".
+    `X` holds paths, PIL images or pixel arrays (integers to 255, or floats to 1), or with
+    `encoder=None` embeddings. Labels are strings or numbers, and an unlabelled row carries None,
+    -1 or "". On embeddings it passes scikit-learn's checks, except the one with -1 as a class.
+
+    `fit` leaves a broken image out, with a warning. The other methods raise an error that names it,
+    since their rows must match those of `X`. Unlike the command, `predict` gives the model's own
+    verdict on a photo that you have labelled.
 
     Examples:
         >>> from anyway_jax import FewShotClassifier
@@ -70,7 +68,7 @@ class FewShotClassifier(
     Args:
         encoder: "dinov2-small", "dinov2-base", "resnet18", "resnet50", a Hugging Face repository,
             a folder with such a network, or a trained run. None takes embeddings.
-        head: "linear" is `lda_head`, "centroid" the nearest class mean, and "bande" is
+        head: "lda" is `lda_head`, "centroid" the nearest class mean, and "looks" is
             `looks_head`. "neighbours" learns from unlabelled rows what varies within a class.
             "auto" chooses by cross-validation.
         use_unlabelled: Whether unlabelled rows move the prototypes, as in `refined_head`. "auto"
@@ -90,8 +88,8 @@ class FewShotClassifier(
         threshold_: The least `score_samples` of a known image.
     """
 
+    _album: Album
     _model: PhotoModel
-    _log: Log
     _fitted_with: Source | None
     _origin: tuple[Path, str | None] | None = None
     """The file that the model was loaded from, and its stamp when it was last read or written."""
@@ -115,10 +113,7 @@ class FewShotClassifier(
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learns from the rows. An image that cannot be read is left out, with a warning."""
-        settings, encoder = self._settings(), self._new_encoder()
-        self._learn(
-            self._examples(encoder, X, y, first=True), encoder, settings, NO_EXAMPLES, Log()
-        )
+        self._learn(Album(settings=self._settings(), encoder=self._new_encoder()), X, y)
         self._origin = None
         return self
 
@@ -142,16 +137,12 @@ class FewShotClassifier(
                 f"The earlier rows were embedded with encoder={self._fitted_with!r}, so "
                 f"partial_fit cannot use {self.encoder!r}. Set it back, or fit afresh."
             )
-        settings, encoder = self._settings(), self._model.encoder
+        settings, encoder = self._settings(), self._album.encoder
         if encoder and encoder.tiles != self.tiles:
             raise InputError(
                 f"The earlier rows had tiles={encoder.tiles}. Set it back, or fit afresh."
             )
-        more = self._examples(encoder, X, y, first=False)
-        notes = self._model.notes
-        self._learn(more, encoder, settings, self._model.examples, Log(self._log.entries))
-        self._model = dataclasses.replace(self._model, notes=notes)
-        return self
+        return self._learn(self._album.copy(settings=settings), X, y)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's best class, even if it is unknown."""
@@ -210,9 +201,7 @@ class FewShotClassifier(
             tree, rows = grow_tree(space.place(features)), len(features)
             advice = advise(tree, np.full(rows, -1), None, np.ones(rows, bool), n)
         else:
-            features, held = self._features(X), self._model.examples
-            pairs = zip(held.features, held.labels, strict=True)
-            labelled = {row.tobytes() for row, label in pairs if label is not None}
+            features, labelled = self._features(X), {row.tobytes() for row in self._model.examples}
             new = np.array([row.tobytes() not in labelled for row in features])
             advice = advise_with(self._model, features, new, n)
         return np.array([question.row for question in advice.questions], int)
@@ -225,7 +214,7 @@ class FewShotClassifier(
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""
         predicted = self.predict(X).tolist()
-        labels = as_labels(y, len(predicted))
+        labels = _as_labels(y, len(predicted))
         rows = [row for row, label in enumerate(labels) if label is not None]
         if not rows:
             raise InputError("No row has a label, so there is nothing to score.")
@@ -252,14 +241,14 @@ class FewShotClassifier(
         atomic.require_writable(file.parent, MODEL)
         origin, seen = self._origin or (None, None)
         with writing(MODEL, file), changing(file):
-            if file.resolve() == origin and stamp(file) not in (seen, None):
+            if file.resolve() == origin and stamp_of(file) not in (seen, None):
                 raise InputError(
                     f"{file} has changed since it was loaded, and that change would be lost. "
                     "Load it again and repeat partial_fit, or save under another name."
                 )
-            write_model(file, Stored.of(self._model, self._log))
+            write_model(file, self._album)
             if file.resolve() == origin:
-                self._origin = origin, stamp(file)
+                self._origin = origin, stamp_of(file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: Source | None = None) -> Self:
@@ -271,10 +260,10 @@ class FewShotClassifier(
                 moved, or a run with code of its own, which the file alone may not import.
         """
         file = Path(path).expanduser()
-        origin = file.resolve(), stamp(file)  # Taken first, so that no change goes unseen.
-        model, log = read_model(file, encoder)
-        name, tiles = (model.encoder.name, model.encoder.tiles) if model.encoder else (None, 1)
-        loaded = cls(name, tiles=tiles, **dataclasses.asdict(model.settings))._adopt(model, log)
+        origin = file.resolve(), stamp_of(file)  # Taken first, so that no change goes unseen.
+        album = read_model(file, encoder)
+        name, tiles = (album.encoder.name, album.encoder.tiles) if album.encoder else (None, 1)
+        loaded = cls(name, tiles=tiles, **dataclasses.asdict(album.settings))._adopt(album)
         loaded._origin = origin
         return loaded
 
@@ -293,56 +282,55 @@ class FewShotClassifier(
             **{f.name: getattr(self, f.name) for f in dataclasses.fields(SorterOptions)}
         )
 
-    def _examples(self, encoder: Encoder | None, X: Any, y: Any, *, first: bool) -> Examples:
-        if encoder is None:
-            features = validate_data(self, X, reset=first, dtype=np.float32)
-            return of_embeddings(features, as_labels(y, len(features)))
+    def _photos(self, album: Album, X: Any, y: Any) -> tuple[Photos, list[Any]]:
+        """The rows that can be read, and their labels."""
+        if album.encoder is None:
+            held = len(album.photos.keys)
+            features = validate_data(self, X, reset=not held, dtype=np.float32)
+            # Equal embeddings need not be of one image, so each has its number as its key.
+            keys = [row.to_bytes(8) for row in range(held, held + len(features))]
+            names = [f"in row {row}" for row in range(len(features))]
+            return Photos(features=features, keys=keys, names=names), _as_labels(y, len(features))
         images = as_images(X)
-        labels = as_labels(y, len(images))
-        embedded = embed_images(encoder, images)
+        labels = _as_labels(y, len(images))
+        embedded = embed_images(album.encoder, images)
         if not embedded.rows:
             raise InputError(f"None of the images could be read. {embedded.failures[0]}")
         for message in embedded.failures.values():
-            warnings.warn(f"{message} It is left out.", stacklevel=3)
-        return of_images(embedded, images, labels)
+            warnings.warn(f"{message} It is left out.", stacklevel=4)
+        return embedded, [labels[row] for row in embedded.rows]
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if self._model.encoder is None:
+        if self._album.encoder is None:
             return validate_data(self, X, reset=False, dtype=np.float32)
-        return _embedded(self._model.encoder, X)
+        return _embedded(self._album.encoder, X)
 
     def _new_encoder(self) -> Encoder | None:
         return None if self.encoder is None else tiled(open_encoder(self.encoder), self.tiles)
 
-    def _learn(
-        self,
-        new: Examples,
-        encoder: Encoder | None,
-        settings: SorterOptions,
-        held: Examples,
-        log: Log,
-    ) -> Self:
-        new, copies = without_copies(new)
-        if encoder is None:  # An embedding has no identity, so the log cannot speak of it.
-            examples = extended(held, new) if held.keys else new
-        else:
-            recognise(log, held, new, encoder)
-            log.add_labels("python", new.answers())
-            examples = by_photo(log, [held, new])
-        model, _ = fit_model(examples, encoder, settings)
+    def _learn(self, album: Album, X: Any, y: Any) -> Self:
+        (found, labels), copies = self._photos(album, X, y), Copies()
+        album.add(found)
+        album.log.add_labels(
+            "python", copies.agreed(zip(found.keys, found.names, labels, strict=True))
+        )
+        model, _ = album.fit()
         for same in copies.conflicts:
             listed = ", ".join(f"{name} ({label})" for name, label in same)
             message = f"One image has conflicting labels, of which none counts: {listed}."
             warnings.warn(message, stacklevel=3)
         if model.summary.warning:
             warnings.warn(model.summary.warning, stacklevel=3)
-        return self._adopt(model, log)
+        return self._adopt(album)
 
-    def _adopt(self, model: PhotoModel, log: Log) -> Self:
-        self._model, self._log, self._fitted_with, summary = model, log, self.encoder, model.summary
-        if model.encoder is None:
-            self.n_features_in_ = model.examples.features.shape[1]
+    def _adopt(self, album: Album) -> Self:
+        model = album.model
+        assert model is not None
+        self._album, self._model, self._fitted_with = album, model, self.encoder
+        summary = model.summary
+        if album.encoder is None:
+            self.n_features_in_ = model.examples.shape[1]
         elif hasattr(self, "n_features_in_"):
             del self.n_features_in_
         self.classes_ = model.classes
@@ -361,3 +349,37 @@ def _embedded(encoder: Encoder, X: Any) -> np.ndarray:
     if embedded.failures:  # Leaving them out would shift every later row of the result.
         raise InputError("\n".join([*embedded.failures.values(), "Take them out of X."]))
     return embedded.features
+
+
+def _as_labels(y: Any, rows: int) -> list[Any]:
+    """Each row's label as a plain Python value, or None where it has none."""
+    if y is None:
+        raise InputError("FewShotClassifier requires y to be passed, but the target y is None.")
+    try:
+        # NumPy would turn ["cat", -1] into strings.
+        column = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
+    except ValueError as error:
+        raise InputError(f"{_ONE_EACH} ({error})") from error
+    if column.dtype.kind == "f" and np.isinf(column).any():
+        check_array(column, ensure_2d=False, input_name="y")
+    if len(column) != rows:
+        raise InputError(
+            f"X has {rows} rows but y has {len(column)}: inconsistent numbers of samples. "
+            "Give each row a label, or None."
+        )
+    values = [value.item() if isinstance(value, np.generic) else value for value in column.tolist()]
+    for row, value in enumerate(values):
+        if not isinstance(value, Hashable):
+            raise InputError(f"Row {row} of y is {reprlib.repr(value)}. {_ONE_EACH}")
+    labels = [None if _is_missing(value) else value for value in values]
+    if floats := [label for label in labels if isinstance(label, float)]:
+        check_classification_targets(np.unique(floats))
+    return labels
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, numbers.Real):
+        return value == -1 or value != value
+    if isinstance(value, str):  # An empty cell, or what NumPy makes of -1 among strings.
+        return value in ("", "-1")
+    return value is None or repr(value) == "<NA>"  # The missing value of pandas.

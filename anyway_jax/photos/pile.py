@@ -2,46 +2,40 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding.batches import embed_images, keys_of
+from anyway_jax.photos.answers.album import Album
+from anyway_jax.photos.answers.folders import Found
+from anyway_jax.photos.answers.log import Log
 from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.folders import Found, Skipped
-from anyway_jax.photos.model.examples import Examples
-from anyway_jax.photos.model.scorer import Matrix, Numbers, Verdicts
-from anyway_jax.photos.model.suggestions import SUGGESTIONS, Advice
+from anyway_jax.photos.embedding.images import Photos, embed_images, keys_of
+from anyway_jax.photos.filing.companions import Companions
+from anyway_jax.photos.model.questions import SUGGESTIONS, Advice
+from anyway_jax.photos.model.scorer import Numbers, Verdicts
 from anyway_jax.photos.model.training import PhotoModel
-from anyway_jax.photos.outputs.companions import Companions
-from anyway_jax.photos.outputs.table import SortedPhoto
+from anyway_jax.photos.table import SortedPhoto
 
 _EXAMPLES, _TRIED = 6, 24
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Pile:
-    """The photos that could be read, with a row for each.
+class Pile(Photos):
+    """The photos that could be read. Their names are absolute.
 
-    `skipped` names every other file that was found, except the photos' companions.
+    Attributes:
+        paths: As the user gave them.
+        boxes: What each was cropped to.
+        skipped: A line for every other file that was found, except the photos' companions.
     """
 
     paths: list[Path]
-    keys: list[bytes]
-    features: Matrix
     boxes: list[Box | None]
-    skipped: Skipped
-
-    @functools.cached_property
-    def rows(self) -> dict[bytes, list[int]]:
-        """The rows of each content. Copies of a photo share its label."""
-        return rows_by(self.keys)
+    skipped: list[str]
 
 
 def rows_by(keys: list[bytes]) -> dict[bytes, list[int]]:
@@ -61,35 +55,36 @@ def embed_pile(encoder: Encoder, found: Found, boxes: Boxes) -> Pile:
     companions = Companions()
     travelling = {file for path in paths for file in companions.of(path).values()}
     others = (f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling)
-    left_out = [*embedded.failures.values(), *others]
     return Pile(
         paths=paths,
+        names=[str(path.absolute()) for path in paths],
         keys=embedded.keys,
         features=embedded.features,
         boxes=[boxes.get(path.resolve()) if boxes else None for path in paths],
-        skipped=Skipped(count=len(left_out), lines=left_out),
+        skipped=[*embedded.failures.values(), *others],
     )
 
 
-def labelled_photos(examples: Examples) -> dict[Any, dict[Path, int]]:
+def labelled_photos(album: Album) -> dict[Any, dict[Path, int]]:
     """For each label, a few of its photos that are still where they were, and their rows."""
-    rows = collections.defaultdict(list)
-    for row, label in enumerate(examples.labels):
+    photos, rows = album.photos, collections.defaultdict(list)
+    for row, label in enumerate(album.labels()):
         rows[label].append(row)
     rows.pop(None, None)
 
     def unchanged(row: int) -> bool:
-        path = Path(examples.names[row])
-        return path.is_file() and keys_of([path]).get(path) == examples.keys[row]
+        path = Path(photos.names[row])
+        return path.is_file() and keys_of([path]).get(path) == photos.keys[row]
 
     present = {
         y: itertools.islice(filter(unchanged, own[:_TRIED]), _EXAMPLES) for y, own in rows.items()
     }
-    return {y: {Path(examples.names[row]): row for row in own} for y, own in present.items()}
+    return {y: {Path(photos.names[row]): row for row in own} for y, own in present.items()}
 
 
 def sorted_photos(
     model: PhotoModel,
+    log: Log,
     pile: Pile,
     verdicts: Verdicts,
     groups: Sequence[int] | Numbers,
@@ -100,28 +95,31 @@ def sorted_photos(
 
     Args:
         model: What gave the verdicts.
+        log: The user's labels.
         pile: The photos. The other arguments may have more rows.
         verdicts: For each row.
         groups: Each unknown row's group, and -1 for the others.
         advice: What is worth asking about the rows.
         step: The length of the model's log.
     """
-    answers, photos = model.examples.answers(), []
+    photos = []
     asked = {one.row: (rank, one) for rank, one in enumerate(advice.questions[:SUGGESTIONS], 1)}
     for row, (path, key) in enumerate(zip(pile.paths, pile.keys, strict=True)):
         best, second = model.label(verdicts.best[row]), model.label(verdicts.second[row])
-        label, (rank, question) = answers.get(key, best), asked.get(row, (None, None))
+        answer, (rank, question) = log.label_of(key), asked.get(row, (None, None))
+        label = best if answer is None else answer
         photo = SortedPhoto(
             path=path,
             key=key,
             label=str(label),
-            confidence=1.0 if key in answers else float(verdicts.confidence[row]),
+            guess=str(best),
+            confidence=float(verdicts.confidence[row]) if answer is None else 1.0,
             known=bool(groups[row] < 0),
             group=None if groups[row] < 0 else int(groups[row]),
             second=str(second if label == best else best) if len(model.classes) > 1 else None,
             label_next=rank,
             stands_for=question.stands_for if question else 0,
-            answered=key in answers,
+            answered=answer is not None,
             familiarity=float(verdicts.familiarity[row]),
             in_second_group=bool(advice.second_groups[row]),
             box=pile.boxes[row],
@@ -131,19 +129,14 @@ def sorted_photos(
     return photos
 
 
-def box_notes(model: PhotoModel | None, pile: Pile, given: bool) -> list[str]:
+def box_notes(album: Album | None, pile: Pile, given: bool) -> list[str]:
     """What the user should hear if crops are compared with whole frames."""
     cropped = sum(box is not None for box in pile.boxes)
+    has_crops = bool(album.notes.get("boxes")) if album and album.model else None
     if given:
         notes = [f"Cropped {cropped:,} of the {len(pile.paths):,} photos to their boxes."]
-        whole = model is not None and not model.notes.get("boxes")
+        whole = has_crops is False
         return notes + ["Warning: the model was fitted on whole frames, without --boxes."] * whole
-    if model is not None and model.notes.get("boxes"):
+    if has_crops:
         return ["Warning: the model was fitted on crops, and these are whole frames. See --boxes."]
     return []
-
-
-def answered_in(model: PhotoModel, keys: Sequence[bytes]) -> np.ndarray:
-    """Which of these photos have a label in the model."""
-    answers = model.examples.answers()
-    return np.array([key in answers for key in keys])

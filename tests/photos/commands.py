@@ -1,9 +1,14 @@
-"""What a user does between commands."""
+"""What a user does between commands, and a look into the model file."""
 
+import collections
 import csv
+import hashlib
 from pathlib import Path
 
+from anyway_jax.photos.answers.file import read_album
+
 CLASSES = ["2", "=1+1 é & 猫", "Dog"]
+PILE = Path("pile", "day 1", "más")
 FIT = "fit labelled --unlabelled=pile --encoder=NETWORK --model=m"
 PREDICT = "predict pile --model=m --out=out.csv"
 
@@ -36,3 +41,25 @@ def as_format_1(path):
 def write_table(path, rows):
     with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+
+
+def album(model="m"):
+    """No command prints each photo's label without sorting a pile, so the tests read the file."""
+    return read_album(Path(model))
+
+
+def label(path):
+    """The label of a file, or of the pile's photo with this stem."""
+    path = Path(path) if "/" in str(path) else PILE / f"{path}.PNG"
+    return album().log.label_of(hashlib.sha256(path.read_bytes()).digest())
+
+
+def labels(model="m"):
+    """The label of each photo that the model has learned, by its file's name."""
+    stored = album(model)
+    pairs = zip(stored.photos.names, stored.labels(), strict=True)
+    return {Path(name).name: label for name, label in pairs if label}
+
+
+def counts():
+    return dict(collections.Counter(filter(None, album().labels())))

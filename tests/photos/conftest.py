@@ -1,12 +1,15 @@
+import contextlib
+import os
 from pathlib import Path
 
 import pytest
 import threadpoolctl
 
-from anyway_jax import cli
+from anyway_jax import FewShotClassifier, cli
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.commands import CLASSES
-from tests.photos.pictures import save_pictures
+from tests.photos.page import Page
+from tests.photos.pictures import picture, save_pictures
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +34,12 @@ def _one_thread():
 def command(network, tmp_path, monkeypatch, capsys):
     """Runs a command line among some photos, and gives its status and all that it printed."""
     monkeypatch.chdir(tmp_path)
-    for name in ("fit", "predict"):  # It would change settings for the whole process.
+    for name in (
+        "fit",
+        "label",
+        "predict",
+        "score",
+    ):  # It would change settings for the whole process.
         monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
     for kind, name in enumerate(CLASSES):
         save_pictures(Path("labelled", name), kind, range(7))
@@ -43,3 +51,33 @@ def command(network, tmp_path, monkeypatch, capsys):
         return status, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def serve(command, network):
+    """Starts `anyway-jax label` with these arguments, until the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def start(arguments, delay=0):
+            page = Page(f"{arguments} --encoder={network}", delay)
+            return stack.enter_context(contextlib.closing(page))
+
+        yield start
+
+
+@pytest.fixture
+def page(serve):
+    """Starts it on the pile, with these folders and tables of labels."""
+    return lambda *labelled: serve(" --labelled=".join(["pile --model=m", *labelled]))
+
+
+@pytest.fixture
+def any_model(command, network):
+    """Writes the model file `m`, for a test in which the classes are no matter."""
+    FewShotClassifier(network, reject_rate=0).fit([picture(0, 0)], ["a"]).save("m")
+
+
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)

@@ -6,9 +6,14 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 from anyway_jax.photos.embedding.images import file_key
 from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.outputs.table import SortedPhoto
+from anyway_jax.photos.table import SortedPhoto
+
+RECORD = Path("out/.anyway-jax-sorted.json")
+both_ways = pytest.mark.parametrize("link", [False, True])
 
 
 def write(name, content=None):
@@ -37,6 +42,10 @@ def files(root="out", *, hidden=False):
         for name, path in sorted(found.items())
         if not name.endswith(("sorted.json", ".lock")) and (hidden or "/." not in f"/{name}")
     }
+
+
+def links():
+    return {name for name in files() if Path("out", name).is_symlink()}
 
 
 def sort(photos, *, complete=True, **options):

@@ -18,13 +18,8 @@ from hypothesis import stateful
 from hypothesis import strategies as st
 from PIL import PngImagePlugin
 
-from anyway_jax.errors import InputError
-from anyway_jax.photos.app.opening import open_session
-from anyway_jax.photos.fitting import FitRequest, fit_files
-from anyway_jax.photos.model.file import read_labels
-from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.predicting import predict_files
-from tests.photos.commands import rows_of, write_table
+from tests.photos.commands import album, rows_of, write_table
+from tests.photos.page import Page, RefusedError
 from tests.photos.pictures import picture
 from tests.photos.sorting import killed_at, write
 
@@ -84,13 +79,13 @@ def contents():
 class Story(stateful.RuleBasedStateMachine):
     """Photos are numbers. What the user has said is a plain list, and the labels are its sum."""
 
-    def __init__(self, home, network):
+    def __init__(self, home, command):
         super().__init__()
         os.chdir(home.parent)
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir()
         os.chdir(home)
-        self.network, self.serial, self.session = network, itertools.count(), None
+        self.command, self.serial, self.opened = command, itertools.count(), None
         self.photo_of = {}  # By the SHA-256 of each version.
         self.said, self.last_read = [], {LABELLED: {}, TABLE: {}}
         self.mine = {}  # The user's files in the labelled and the sorted folders.
@@ -150,8 +145,18 @@ class Story(stateful.RuleBasedStateMachine):
                 continue
             assert not path.is_symlink() and path.read_bytes() == content
         self.ever_ours |= visible(self.out) - self.mine.keys()
-        self.session = self.session if ended else None
+        if not ended:
+            self.teardown()
         return ended
+
+    def teardown(self):
+        if self.opened:
+            self.opened.close()
+        self.opened = None
+
+    def succeed(self, line):
+        status, text = self.command(line)
+        assert status == 0, text
 
     def saves(self, work, kill):
         """Whether its answers count: a killed command's may be saved whole, or not at all."""
@@ -159,16 +164,15 @@ class Story(stateful.RuleBasedStateMachine):
         return self.run(work, kill) or MODEL.read_bytes() != before
 
     def page(self):
-        if self.session is None:
+        if self.opened is None:
             self.restart(labelled=False, kill=NEVER, then_sort=None)
-        self.session.follow_files()
-        return self.session
+        return self.opened
 
     def act(self, action, kill):
-        session = self.page()
+        page = self.page()
 
         def change():
-            assert session.change([action]) == {}
+            assert page.change(action) == {}
 
         return self.saves(change, kill)
 
@@ -183,32 +187,33 @@ class Story(stateful.RuleBasedStateMachine):
         write(PILE / "x/a.dng", self.note())
         for photo, name in ((7, "ant"), (8, "bee"), (0, "cow")):
             self.filed[photo] = self.own(self.save(LABELLED / name / f"{photo}.png", photo))
-        settings = {"head": "centroid", "use_unlabelled": False, "reject_rate": 0.0}
-        fit_files(
-            FitRequest(model=MODEL, labelled=[LABELLED], encoder=self.network, settings=settings)
-        )
+        settings = "--head=centroid --use-unlabelled=no --reject-rate=0"
+        self.succeed(f"fit {LABELLED} --model={MODEL} --encoder=NETWORK {settings}")
         self.read(LABELLED)
         self.sort(on_page=False, link=False, xmp=False, kill=NEVER)
 
     @event(labelled=st.booleans(), kill=brief_kills)
     def restart(self, labelled, kill):
         def start():
-            self.session, _ = open_session([PILE], MODEL, labelled=[LABELLED] * labelled)
+            self.opened = Page(f"{PILE} --model={MODEL}" + f" --labelled={LABELLED}" * labelled)
+            self.shown = {path: path.read_bytes() for path in self.opened.pile}
 
+        self.teardown()
         if self.saves(start, kill) and labelled:
             self.read(LABELLED)
 
     @event(row=choices, name=choices, kill=brief_kills)
     def answer(self, row, name, kill):
-        keys = self.page().pile.keys
+        pile = self.page().pile
+        photo = self.photo_of[hashlib.sha256(self.shown[pile[row % len(pile)]]).hexdigest()]
         name = pick({"", f"new{next(self.serial)}", *self.labels().values()}, name) or None
-        if self.act({"do": "label", "rows": [row % len(keys)], "name": name}, kill):
-            self.said.append(Said(True, "label", self.photo_of[keys[row % len(keys)].hex()], name))
+        if self.act({"do": "label", "rows": [row % len(pile)], "name": name}, kill):
+            self.said.append(Said(True, "label", photo, name))
 
     @stateful.precondition(lambda self: len(set(self.labels().values())) > 1)
     @event(kind=st.sampled_from(["rename", "merge", "remove"]), a=choices, b=choices)
     def change_a_class(self, kind, a, b):
-        ids = {one["name"]: one["id"] for one in self.page().state()["classes"]}
+        ids = self.page().classes
         old = pick(names := set(self.labels().values()), a)
         new = {"rename": f"new{next(self.serial)}", "merge": pick(names - {old}, b)}.get(kind)
         self.act({"do": kind, "class": ids[old], "name": new, "into": ids.get(new)}, NEVER)
@@ -241,8 +246,8 @@ class Story(stateful.RuleBasedStateMachine):
     @event(sources=st.sampled_from([[TABLE], [LABELLED], [LABELLED, TABLE]]), kill=brief_kills)
     def fit(self, sources, kill):
         sources = [source for source in sources if self.texts(source)]
-        request = FitRequest(model=MODEL, labelled=sources)
-        if sources and self.labels() and self.saves(lambda: fit_files(request), kill):
+        line = f"fit {' '.join(map(str, sources))} --model={MODEL}"
+        if sources and self.labels() and self.saves(lambda: self.succeed(line), kill):
             for source in sources:
                 self.read(source)
 
@@ -323,32 +328,34 @@ class Story(stateful.RuleBasedStateMachine):
             return
         if any(PILE in path.parents for path in self.mine):
             xmp = False  # They are files of the pile too, and so may get a keyword.
-        outputs = Outputs(table=TABLE, folders=self.out, link=link, xmp=xmp)
         typed, table = self.texts(TABLE), TABLE.read_bytes() if TABLE.exists() else b""
-        session = self.page() if on_page else None
+        page = self.page() if on_page else None
 
-        def finish(outputs):
-            if session:
-                return session.finish(outputs, session.plan(outputs)["id"])
-            done = predict_files([PILE], MODEL, outputs)
-            return done.written, done.complete
+        def finish(table):
+            if page:
+                return page.finish(table, self.out, link, xmp)
+            more = f" --out={table}" * bool(table) + " --link" * link + " --xmp" * xmp
+            status, text = self.command(
+                f"predict {PILE} --model={MODEL} --folders={self.out}{more}"
+            )
+            if status == 2:
+                raise RefusedError(text)
+            return text, status == 0
 
         try:
-            ended = self.run(lambda: finish(outputs), kill)
-        except InputError as error:
+            ended = self.run(lambda: finish(TABLE), kill)
+        except RefusedError as error:
             assert "would be lost" in str(error) and TABLE.read_bytes() == table
-            ended = self.run(lambda: finish(Outputs(folders=self.out, link=link, xmp=xmp)), kill)
+            ended = self.run(lambda: finish(None), kill)
         if TABLE.read_bytes() != table:
             assert typed.items() <= self.last_read[TABLE].items() | self.labels().items()
             self.last_read[TABLE] = {}
-        seen = dict(zip(session.pile.paths, session.pile.keys, strict=True)) if session else {}
-        stale = any(
-            p.exists() and hashlib.sha256(p.read_bytes()).digest() != k for p, k in seen.items()
-        )
+        seen = self.shown if page else {}
+        stale = any(path.exists() and path.read_bytes() != then for path, then in seen.items())
         if ended and not stale:
-            lines, complete = self.result
-            assert complete, "\n".join(lines)
-            self.check_folders(set(seen) or self.pile(), "\n".join(lines))
+            report, complete = self.result
+            assert complete, report
+            self.check_folders(set(seen) or self.pile(), report)
 
     def check_folders(self, pile, report):
         assert not [path for path in self.out.rglob("*") if path.suffix in (".tmp", ".new")]
@@ -377,17 +384,15 @@ class Story(stateful.RuleBasedStateMachine):
 
     @stateful.invariant()
     def the_latest_answer_wins(self):
-        log = read_labels(MODEL).log
+        log = album(MODEL).log
         stored = [(self.photo_of[key.hex()], name) for key, name in log.labels().items()]
         assert sorted(stored) == sorted(self.labels().items())
 
 
 @pytest.mark.filterwarnings("ignore:Too few labels")
-def test_no_order_of_events_loses_an_answer_or_a_file(network, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+def test_no_order_of_events_loses_an_answer_or_a_file(command, in_a_folder, tmp_path):
     stories = int(os.environ.get("ANYWAY_STORIES", "30"))
     settings = hypothesis.settings(
         max_examples=stories, stateful_step_count=30, phases=["generate"]
     )
-    stateful.run_state_machine_as_test(lambda: Story(tmp_path / "home", network), settings=settings)
+    stateful.run_state_machine_as_test(lambda: Story(tmp_path / "home", command), settings=settings)

@@ -3,18 +3,24 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from anyway_jax import make_support, refined_head
-from anyway_jax.errors import InputError
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.model.candidates import HEADS
-from anyway_jax.photos.model.training import wilson_interval
+from anyway_jax import (
+    FewShotClassifier,
+    InputError,
+    lda_head,
+    looks_head,
+    make_support,
+    refined_head,
+)
 from tests.photos.pictures import blobs
+
+HEADS = {"centroid": lda_head(shrinkage=None), "looks": looks_head(), "lda": lda_head()}
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
 
@@ -55,7 +61,7 @@ def test_labels_come_back_as_given(names, blank, tmp_path):
 def test_a_class_with_two_looks_gets_two_prototypes():
     x, kinds = blobs([0, 1, 2, 3], 4, noise=0.5)
     classifier = fit(x, np.array(["both", "both", "b", "c"])[kinds])
-    assert classifier.head_ == "bande" and "BANDE" in classifier.choice_
+    assert classifier.head_ == "looks" and "the looks head" in classifier.choice_
     assert classifier.n_prototypes_.tolist() == [1, 2, 1]
 
 
@@ -65,14 +71,14 @@ def test_looks_that_no_line_separates():
     assert fit(x, y).score(corners, y) == 1 > fit(x, y, head="centroid").score(corners, y)
 
 
-def test_the_linear_head_is_chosen_where_a_nuisance_hides_the_classes():
+def test_lda_is_chosen_where_a_nuisance_hides_the_classes():
     def data(each, seed):
         x, y = blobs([0, 1, 2, 3], each, noise=0.3, seed=seed)
         nuisance = np.random.default_rng(seed).normal(0, 2, (len(y), 3))
         return x + nuisance @ blobs([0, 1, 2], 1, noise=0.5)[0] + 5, y
 
     chosen, plain = fit(*data(8, 0)), fit(*data(8, 0), head="centroid")
-    assert chosen.head_ == "linear"
+    assert chosen.head_ == "lda"
     assert chosen.score(*data(50, 1)) > plain.score(*data(50, 1)) + 0.1
 
 
@@ -152,7 +158,7 @@ def test_strangers_are_unknown_and_fall_into_their_own_groups(shots):
     assert classifier.discover(x[-1:]).tolist() == [0]
 
 
-@pytest.mark.parametrize("head", ["centroid", "bande", "linear"])
+@pytest.mark.parametrize("head", HEADS)
 def test_a_saved_model_judges_a_row_alone_exactly_as_in_a_batch(head, tmp_path):
     x = blobs(range(9), 11, noise=1.5, seed=1)[0]
     fitted = fit(*blobs(range(6), 4, noise=1.5), x, head=head, use_unlabelled=True)
@@ -182,7 +188,7 @@ def test_another_number_of_examples_compiles_nothing(caplog):
 
     fit_all_heads(4)
     with jax.log_compiles():
-        assert "bande + unlabelled" in fit_all_heads(7).choice_
+        assert "looks + unlabelled" in fit_all_heads(7).choice_
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(1)
         assert "Compiling" in caplog.text
@@ -194,11 +200,10 @@ def test_bursts_stay_in_one_fold():
     frames = np.repeat(rng.normal(size=(24, 64)), 3, 0) + rng.normal(0, 0.01, (72, 64))
     classifier = fit(frames, np.repeat([0, 1, 2], 24))
     assert classifier.cv_accuracy_ < 0.6
-    assert classifier.cv_interval_ == wilson_interval(classifier.cv_accuracy_, 24)
-
-
-def test_the_interval_is_wilsons():
-    assert wilson_interval(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    # The ends of Wilson's interval lie so many of their own standard errors away, for 24 trials.
+    ends = np.array(classifier.cv_interval_)
+    errors = (ends - classifier.cv_accuracy_) / np.sqrt(ends * (1 - ends) / 24)
+    assert errors == pytest.approx(stats.norm.ppf([0.025, 0.975]))
 
 
 @pytest.mark.parametrize("blanks", [["", ""], np.full(2, np.nan)])

@@ -1,17 +1,16 @@
-"""anyway-jax fit and anyway-jax predict, as a user runs them."""
+"""anyway-jax fit, predict and score, as a user runs them."""
 
 import html.parser
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from anyway_jax.photos import fitting, predicting, sources
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.outputs import contact_sheet
-from anyway_jax.photos.spelling import meant_class
-from tests.photos.commands import CLASSES, FIT, PREDICT, correct, rows_of
-from tests.photos.pictures import picture
+from anyway_jax import FewShotClassifier
+from tests.photos.commands import CLASSES, FIT, PILE, PREDICT, correct, label, rows_of
+from tests.photos.pictures import picture, save_pictures
 
 
 def test_fit_reports_what_is_wrong_with_the_labels(command):
@@ -88,12 +87,10 @@ def test_corrections_whose_photos_are_all_missing_leave_the_model_alone(command)
 
 
 def test_unreadable_labels_are_found_before_the_pile_is_embedded(command, monkeypatch):
-    seen, embed = [], fitting.embed_images
-    for module in (fitting, sources):
-        monkeypatch.setattr(module, "embed_images", lambda *a: seen.extend(a[1]) or embed(*a))
+    monkeypatch.setattr(Image.Image, "resize", lambda *_: pytest.fail("An image was embedded."))
     Path("l.csv").write_text("path,label\nlost.png,a\n")
     status, text = command("fit l.csv --unlabelled=pile --encoder=NETWORK --model=m")
-    assert status == 2 and "lost.png" in text and seen == [Path("lost.png")]
+    assert status == 2 and "lost.png" in text
 
 
 def test_fit_names_new_classes_and_a_guessed_encoding(command):
@@ -108,15 +105,21 @@ def test_fit_names_new_classes_and_a_guessed_encoding(command):
     ("known", "typed", "meant"),
     [
         ("blue  tit ", "Blue tit", "blue  tit "),
-        ("Nan", "nan", "Nan"),
         ("007", "7", "007"),
         ("1e5", "1.00E+05", "1e5"),
         ("12345678901234567", "12345678901234568", "12345678901234568"),
         ("1_0", "10", "10"),
     ],
 )
-def test_which_class_a_typed_correction_means(known, typed, meant):
-    assert meant_class(typed, [known]) == meant
+def test_which_class_a_typed_correction_means(command, network, known, typed, meant):
+    FewShotClassifier(network, reject_rate=0).fit([picture(0, 0)], [known]).save("m")
+    Path("c.csv").write_text(f"path,corrected\n{PILE}/3-20.PNG,{typed}\n", "utf-8")
+    assert command("fit c.csv --model=m")[0] == 0 and label("3-20") == meant
+
+
+def test_nan_is_a_name_and_no_number(command):
+    Path("labelled/Dog").rename("labelled/Nan")
+    assert "Labels taken back: 7" in command(f"{FIT} --forget-class=nan")[1]
 
 
 def test_predict_repeats_the_warning_that_the_threshold_is_a_guess(command):
@@ -136,13 +139,14 @@ def test_many_sidecars_share_a_line_and_do_not_bury_a_broken_image(command):
 def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
     command(FIT)
     command(PREDICT)
-    embed = predicting.embed_pile
+    picture(0, 99).save("pile/late.png")
+    resize = Image.Image.resize
 
     def slowly(*args):
         correct("out.csv", {"3-20": "new"})
-        return embed(*args)
+        return resize(*args)
 
-    monkeypatch.setattr(predicting, "embed_pile", slowly)
+    monkeypatch.setattr(Image.Image, "resize", slowly)
     assert command(PREDICT)[0] == 2 and "new" in Path("out.csv").read_text("utf-16")
 
 
@@ -180,7 +184,7 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
     assert name in page.text and "script" not in page.tags and page.tags.count("img") > 24
     assert all(link.startswith(("#", "data:image/jpeg;base64,/9j/")) for link in page.links)
     assert all(title in page.text for title in ("Most worth labelling next", "Group 0"))
-    monkeypatch.setattr(contact_sheet, "MAX_THUMBNAILS", 8)
+    monkeypatch.setattr("anyway_jax.photos.outputs.contact_sheet.MAX_THUMBNAILS", 8)
     command(PREDICT + " --html=sheet.html")
     assert Page("sheet.html").tags.count("img") <= 8 + 16  # And the questions.
 
@@ -194,6 +198,7 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
         ("fit labelled --model=pile", "is a folder"),
         ("fit labelled --model=labelled/2/0-0.png", "named like an image"),
         ("fit labelled --model=m/n", "Cannot write the model"),
+        ("fit labelled --model=n --head=bande", "centroid|looks|lda|neighbours"),
         ("fit labelled --model=n --reject-rate=5", "0.05 for 5%"),
         ("fit labelled --model=n --encoder=dinov2", "dinov2-small"),
         ("fit labelled --model=n --images=pile", "Name the table too"),
@@ -211,8 +216,7 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
         ("predict pile --model=m --out=o.csv --html=m/o.html", "Cannot write the contact sheet"),
     ],
 )
-def test_a_mistake_is_explained_before_any_long_work(command, network, line, message):
-    FewShotClassifier(network, reject_rate=0).fit([picture(0, 0)], ["a"]).save("m")
+def test_a_mistake_is_explained_before_any_long_work(command, any_model, line, message):
     shutil.rmtree("cache")
     status, text = command(line)
     assert status == 2 and message in text and not Path("cache").exists()
@@ -242,3 +246,43 @@ def test_flags_settle_a_tables_columns_and_images_and_leave_corrections_alone(co
     assert "images from column shot and labels from column animal" in text
     assert FewShotClassifier.load("m").classes_.tolist() == ["new", "x", "y"]
     assert "24 labelled" in command("fit out.csv --label-column=label --model=m --afresh")[1]
+
+
+def test_predict_takes_another_reject_rate_and_leaves_the_model_alone(command):
+    command(FIT)
+    before, counts = Path("m").read_bytes(), []
+    for rate in (0, 0.05, 0.6):
+        assert command(f"{PREDICT} --reject-rate={rate}")[0] == 0
+        rows = sorted(rows_of("out.csv"), key=lambda row: float(row["familiarity"]))
+        known = [row["known"] == "true" for row in rows]
+        assert known == sorted(known)
+        counts.append(sum(known))
+    assert counts[0] == 24 > counts[1] > counts[2] and Path("m").read_bytes() == before
+
+
+def test_a_model_is_scored_on_photos_that_it_has_not_learned(command):
+    command(FIT)
+    status, text = command("score labelled --model=m")
+    assert status == 2 and "has learned the label of every photo" in text
+    save_pictures(Path("test/dog"), 2, range(5, 10))
+    save_pictures(Path("test/dog"), 0, [30])
+    save_pictures(Path("test/new"), 3, range(4))
+    text = command("score test --model=m")[1]
+    assert "model's classes: 75.0% of 4 (95% interval 30.1% to 95.4%)" in text
+    assert "other classes, called unknown: 100.0% of 4" in text and "Dog taken for 2: 1" in text
+
+
+def test_only_keywords_and_the_contact_sheet_need_their_extras(command, any_model, monkeypatch):
+    line = "predict pile --model=m --folders=sorted"
+    Path(PILE, "0-20.xmp").write_text("a sidecar that only travels")
+    assert command("predict labelled --model=m --xmp")[0] == 0
+    for module in ("lxml", "jinja2"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert command(f"{line} --out=out.csv")[0] == 0 and Path("sorted/a/0-20.xmp").exists()
+    for arguments, extra in (
+        (f"{line} --xmp", "xmp"),
+        (f"{line} --out=out.csv --html=out.html", "html"),
+        ("predict labelled --model=m --folders=tagged", "xmp"),  # Its keywords may be stale.
+    ):
+        status, text = command(arguments)
+        assert status == 2 and f"anyway-jax[{extra}]" in text

@@ -6,20 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 
-from anyway_jax import locks
-from anyway_jax.errors import InputError
-from anyway_jax.photos import fitting
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.model.file import read_labels
-from anyway_jax.photos.spelling import slips
+from anyway_jax import FewShotClassifier, InputError, cli
 from tests.encoders.tiny_networks import write_dinov2
-from tests.photos.commands import FIT, PREDICT, as_format_1, correct, rows_of, type_over
+from tests.photos.commands import (
+    FIT,
+    PILE,
+    PREDICT,
+    as_format_1,
+    correct,
+    rows_of,
+    type_over,
+)
 from tests.photos.pictures import blobs, picture
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
 
-PILE = Path("pile", "day 1", "más")
 WITHOUT_PILE = "fit labelled --encoder=NETWORK --model=m"
 
 
@@ -32,7 +35,7 @@ def labels_of(command, *photos):
     return [row["label"] if row["answered"] == "true" else None for row in rows_of("asked.csv")]
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["format 2", "format 1"])
+@pytest.mark.parametrize("old", [False, True], ids=["today", "format 1"])
 def test_a_label_that_is_typed_over_is_a_correction_and_is_never_overwritten(command, old):
     command(FIT)
     command(PREDICT)
@@ -95,7 +98,7 @@ def test_a_correction_follows_its_photo(command, fit, cached, old, home, flags, 
     assert labels_of(command, (3, 20), (0, 99)) == ["new", None]
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["format 2", "format 1"])
+@pytest.mark.parametrize("old", [False, True], ids=["today", "format 1"])
 def test_another_photo_of_that_name_never_gets_the_correction(command, old):
     command(WITHOUT_PILE)
     command(PREDICT)
@@ -112,25 +115,19 @@ def test_two_fits_at_once_keep_both_corrections(command, monkeypatch):
     command(FIT)
     for name, number in (("a", 20), ("b", 21)):
         Path(f"{name}.csv").write_text(f"path,corrected\n{PILE}/3-{number}.PNG,{name}\n", "utf-8")
-    requests = []
-    with monkeypatch.context() as patch:
-        patch.setattr("anyway_jax.cli.fit.fit_files", requests.append)
-        patch.setattr("anyway_jax.cli.fit.fit_report", lambda fitted: [])
-        for name in "ab":
-            command(f"fit {name}.csv --model=m")
     # The first to read the model goes on once the other has read it too, or has begun to wait.
-    both, fit_model = threading.Barrier(2), fitting.fit_model
-    met = []
+    both, save, met = threading.Barrier(2), safetensors.numpy.save, []
 
     def meet(*_):
         if len(met) < 2:
             met.append(True)
             both.wait(60)
 
-    monkeypatch.setattr(locks, "notice", meet)
-    monkeypatch.setattr(fitting, "fit_model", lambda *args: meet() or fit_model(*args))
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(fitting.fit_files, requests))
+    monkeypatch.setattr("anyway_jax.locks.notice", meet)
+    monkeypatch.setattr(safetensors.numpy, "save", lambda *args: meet() or save(*args))
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
+        patch.setattr(cli, "status_of", lambda work: work())  # It is for the main thread.
+        list(threads.map(cli.main, (["fit", f"{name}.csv", "--model=m"] for name in "ab")))
     assert labels_of(command, (3, 20), (3, 21)) == ["a", "b"]
 
 
@@ -182,23 +179,29 @@ def test_a_near_miss_gets_a_question_and_mending_it_removes_the_class(command):
 
 
 @pytest.mark.parametrize(
-    ("labels", "new", "asked"),
+    ("listed", "typed", "asked"),
     [
         (["robin", "robin", "robbin"], [], True),
-        (["robin", "nuthatch", "nuthach"], ["nuthatch", "nuthach"], True),
-        (["site 1", "site 1", "site 2"], ["site 2"], False),
-        (["robin", "robin", "wren"], ["wren"], False),
+        (["robin"], ["nuthatch", "nuthach"], True),
+        (["site 1", "site 1"], ["site 2"], False),
+        (["robin", "robin"], ["wren"], False),
     ],
 )
-def test_which_names_look_like_slips(labels, new, asked):
-    assert len([*slips(labels, new)]) == asked
+def test_which_names_look_like_slips(command, listed, typed, asked):
+    for column, kind, names in (("label", 0, listed), ("corrected", 1, typed)):
+        rows = (f"{PILE}/{kind}-{20 + number}.PNG,{name}" for number, name in enumerate(names))
+        Path(f"{column}.csv").write_text("\n".join([f"path,{column}", *rows]), "utf-8")
+    status, text = command(
+        f"fit label.csv {'corrected.csv' * bool(typed)} --encoder=NETWORK --model=m"
+    )
+    assert status == 0 and text.count("Did you mean") == asked
 
 
 def test_fitting_afresh_keeps_the_encoder_or_names_the_change(command, network):
     command(FIT + " --reject-rate=0.2")
     status, text = command("fit labelled --model=m --afresh")
     assert status == 0 and f"Kept the encoder of m, {network}" in text
-    assert read_labels(Path("m")).encoder.name == network
+    assert FewShotClassifier.load("m").encoder == network
     write_dinov2(Path("other"), width=32, patch=224, grid=1)
     assert f"changes from {network} to" in command("fit labelled --encoder=other --model=m")[1]
 

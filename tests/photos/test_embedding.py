@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anyway_jax.errors import InputError
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.embedding import batches
-from anyway_jax.photos.embedding.batches import BATCH, embed_images
+import anyway_jax.photos.embedding.images as embedding
+from anyway_jax import FewShotClassifier, InputError
 from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import open_encoder
-from anyway_jax.photos.embedding.images import pixels_of
+from anyway_jax.photos.embedding.images import BATCH, embed_images, pixels_of
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.pictures import picture, save_pictures
 
@@ -23,59 +21,64 @@ pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
 
 
 @pytest.fixture
+def embed(network):
+    return FewShotClassifier(network).transform
+
+
+@pytest.fixture
 def passes(monkeypatch):
     """Grows by one for each image that goes through the network."""
-    seen, encode = [], batches._encode
+    seen, encode = [], embedding._encode
 
     def counting(encoder, pixels, threads):
         seen.extend([None] * len(pixels))
         return encode(encoder, pixels, threads)
 
-    monkeypatch.setattr(batches, "_encode", counting)
+    monkeypatch.setattr(embedding, "_encode", counting)
     return seen
 
 
-def test_every_form_of_an_image_gives_the_same_embedding(network, tmp_path):
+def test_every_form_of_an_image_gives_the_same_embedding(embed, tmp_path):
     (path,), pixels = save_pictures(tmp_path, 0, [0]), np.asarray(picture(0, 0))
     forms = [path, str(path), picture(0, 0), pixels, pixels / 255, pixels.astype(np.uint16) * 257]
-    features = embed_images(open_encoder(network), forms).features
+    features = embed(forms)
     np.testing.assert_array_equal(features, np.tile(features[0], (6, 1)))
 
 
-def test_an_embedding_does_not_depend_on_its_batch(network, tmp_path, monkeypatch):
-    images, encoder = [picture(0, number) for number in range(5)], open_encoder(network)
-    together = embed_images(encoder, images).features
+def test_an_embedding_does_not_depend_on_its_batch(embed, tmp_path, monkeypatch):
+    images = [picture(0, number) for number in range(5)]
+    together = embed(images)
     monkeypatch.setenv("ANYWAY_CACHE_DIR", str(tmp_path / "other"))
-    np.testing.assert_array_equal(embed_images(encoder, images[3:4]).features, together[3:4])
+    np.testing.assert_array_equal(embed(images[3:4]), together[3:4])
 
 
-def test_one_unloaded_pil_image_may_come_many_times(network, tmp_path):
+def test_one_unloaded_pil_image_may_come_many_times(embed, tmp_path):
     picture(0, 0).resize((900, 900)).save(tmp_path / "a.png")
-    with Image.open(tmp_path / "a.png") as image:
-        embedded = embed_images(open_encoder(network), [image] * 4 + ["lost.png"] * 2)
-    assert embedded.rows == [0, 1, 2, 3] and list(embedded.failures) == [4, 5]
+    with Image.open(tmp_path / "a.png") as image, pytest.raises(InputError) as refusal:
+        embed([image] * 4 + ["lost.png"] * 2)
+    assert ["lost.png" in line for line in str(refusal.value).splitlines()] == [True, True, False]
 
 
-def test_a_subject_at_the_edge_of_a_wide_frame_is_kept(network):
+def test_a_subject_at_the_edge_of_a_wide_frame_is_kept(embed):
     wide = Image.new("RGB", (800, 100))
     wide.paste("red", (0, 0, 40, 100))
-    assert pixels_of(wide, "", open_encoder(network))[0, 100, 3].tolist() == [255, 0, 0]
+    np.testing.assert_array_equal(*embed([wide, wide.resize((224, 224), Image.BICUBIC)]))
 
 
-def test_only_new_content_costs_a_pass(network, tmp_path, passes):
-    encoder = open_encoder(network)
-    embed_images(encoder, save_pictures(tmp_path / "a", 0, range(5)))
+def test_only_new_content_costs_a_pass(embed, tmp_path, passes):
+    embed(save_pictures(tmp_path / "a", 0, range(5)))
     renamed = save_pictures(tmp_path / "b", 0, range(15))
-    embed_images(encoder, renamed + renamed)
+    embed(renamed + renamed)
     assert len(passes) == 5 + 10
     picture(1, 0).save(renamed[0])
-    embed_images(encoder, renamed)
+    embed(renamed)
     assert len(passes) == 16
-    assert open_encoder(write_dinov2(tmp_path / "other")).digest != encoder.digest
+    FewShotClassifier(write_dinov2(tmp_path / "other")).transform(renamed[:1])
+    assert len(passes) == 17
 
 
-def test_an_interruption_loses_at_most_a_batch(network, tmp_path, passes, monkeypatch):
-    paths, encoder = save_pictures(tmp_path, 0, range(BATCH + 3)), open_encoder(network)
+def test_an_interruption_loses_at_most_a_batch(embed, tmp_path, passes, monkeypatch):
+    paths = save_pictures(tmp_path, 0, range(BATCH + 3))
 
     def interrupted(image, *args, **options):
         if image == paths[-1]:
@@ -83,33 +86,33 @@ def test_an_interruption_loses_at_most_a_batch(network, tmp_path, passes, monkey
         return pixels_of(image, *args, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(batches, "pixels_of", interrupted)
-        embed_images(encoder, paths)
+        patch.setattr(embedding, "pixels_of", interrupted)
+        embed(paths)
     passes.clear()
-    embed_images(encoder, paths)
+    embed(paths)
     assert len(passes) == 3
 
 
 def test_a_damaged_cache_starts_afresh_and_a_missing_one_is_done_without(
-    network, tmp_path, passes, capsys
+    embed, tmp_path, passes, capsys
 ):
-    images, encoder = [picture(0, 0)], open_encoder(network)
-    expected = embed_images(encoder, images).features
+    images = [picture(0, 0)]
+    expected = embed(images)
     (file,) = (tmp_path / "cache" / "embeddings").iterdir()
     file.write_bytes(b"<html>" * 500)
     for _ in range(2):
-        np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+        np.testing.assert_array_equal(embed(images), expected)
     assert len(passes) == 2
     shutil.rmtree(file.parent)
     file.parent.touch()
-    np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+    np.testing.assert_array_equal(embed(images), expected)
     assert "ANYWAY_CACHE_DIR" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("part", ["embedding", "schema", "half"])
-def test_damage_inside_the_cache_is_found_and_mended(part, network, tmp_path, passes):
-    images, encoder = [picture(0, number) for number in range(3)], open_encoder(network)
-    expected = embed_images(encoder, images).features
+def test_damage_inside_the_cache_is_found_and_mended(part, embed, tmp_path, passes):
+    images = [picture(0, number) for number in range(3)]
+    expected = embed(images)
     (file,) = (tmp_path / "cache" / "embeddings").iterdir()
     data = file.read_bytes()
     lost = {
@@ -119,7 +122,7 @@ def test_damage_inside_the_cache_is_found_and_mended(part, network, tmp_path, pa
     }[part]
     file.write_bytes(data.replace(lost, b"z" * len(lost)))
     for _ in range(2):
-        np.testing.assert_array_equal(embed_images(encoder, images).features, expected)
+        np.testing.assert_array_equal(embed(images), expected)
     assert len(passes) == 3 + (1 if part == "embedding" else 3)
 
 
@@ -173,7 +176,7 @@ def test_a_broken_image_is_named_and_the_rest_go_on(network, tmp_path):
         ("a.jpg", "in a list"),
         (np.zeros((1, 8, 3), np.uint8), "in a list"),
         (np.ones((1, 8)), "encoder=None"),
-        (np.full((1, 4, 4), 9.0), "0 to 1"),
+        (np.full((1, 4, 4), 900.0), "0 to 1"),
     ],
 )
 def test_what_is_no_list_of_images_is_explained(network, x, message):

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from anyway_jax.errors import InputError
-from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.outputs.table import as_text, from_text
+from anyway_jax import InputError
+from anyway_jax.photos.table import as_text, from_text, read_label_table
 
 PLAIN = "path,label\nsub/été 1.jpg,café\nb.JPG,dog\nc.png,\n"
 

@@ -6,9 +6,8 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from anyway_jax.errors import InputError
+from anyway_jax import FewShotClassifier, InputError
 from anyway_jax.methods.learner import Spec
-from anyway_jax.photos.classifier import FewShotClassifier
 from anyway_jax.photos.embedding import encoder
 from anyway_jax.runs import run_folder
 from anyway_jax.runs.building import build_learner
@@ -124,3 +123,18 @@ def test_a_file_never_imports_the_code_that_it_names(tmp_path):
         encoder.reopen(encoder.Encoder(name="", digest="", input_shape=(), config=nested), None)
     assert not (tmp_path / "imported").exists()
     assert FewShotClassifier.load(tmp_path / "model", encoder=run).score(IMAGES, LABELS) == 1
+
+
+def test_a_run_is_known_again_by_its_weights_and_its_settings(tmp_path):
+    keys = {"learner.name": "protonet"}
+    run = write_run(tmp_path / "run", keys)
+    FewShotClassifier(run).fit(IMAGES, LABELS).save(tmp_path / "model")
+    FewShotClassifier.load(tmp_path / "model", encoder=write_run(tmp_path / "same", keys))
+    for name, change in {
+        "weights": {"encoder.channels": 8},
+        "setting": {"encoder.dtype": "bfloat16"},
+    }.items():
+        with pytest.raises(InputError, match="other weights"):
+            FewShotClassifier.load(
+                tmp_path / "model", encoder=write_run(tmp_path / name, keys | change)
+            )

@@ -4,23 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from anyway_jax.errors import InputError
-from anyway_jax.photos.classifier import FewShotClassifier
-from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
-from anyway_jax.photos.outputs.replacing import (
-    CONTACT_SHEET,
-    MODEL,
-    PREDICTIONS,
-    require_replaceable,
-)
-from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
-from tests.photos.pictures import blobs
+from anyway_jax import FewShotClassifier
+from tests.photos.pictures import picture
 
 HEADER = "path,label,confidence,known,group,corrected,second,label_next"
-KINDS = (MODEL, PREDICTIONS, CONTACT_SHEET)
+WRITERS = {
+    "model": "fit labelled --encoder=NETWORK --afresh --model={}",
+    "table": "predict pile --model=m --out={}",
+    "sheet": "predict pile --model=m --out=beside.csv --html={}",
+}
 
 
-@pytest.mark.parametrize("purpose", KINDS)
 @pytest.mark.parametrize(
     "content",
     [
@@ -36,29 +30,23 @@ KINDS = (MODEL, PREDICTIONS, CONTACT_SHEET)
         b"My notes",
     ],
 )
-def test_a_persons_work_is_never_replaced(content, purpose, tmp_path):
-    (tmp_path / "file").write_bytes(content)
-    with pytest.raises(InputError, match="would be lost"):
-        require_replaceable(purpose, tmp_path / "file")
+def test_a_persons_work_is_never_replaced(command, any_model, content):
+    Path("file").write_bytes(content)
+    for line in WRITERS.values():
+        status, text = command(line.format("file"))
+        assert status == 2 and "would be lost" in text and Path("file").read_bytes() == content
 
 
-@pytest.mark.parametrize("purpose", KINDS)
-def test_only_an_empty_file_or_an_output_of_the_same_kind_is_replaced(purpose, tmp_path):
-    common = {"path": Path('é, "1".jpg'), "label": "=a\nb", "confidence": 1.0, "second": None}
-    common["key"] = bytes(32)
-    rows = [
-        SortedPhoto(**common, known=True, group=None, label_next=None),
-        SortedPhoto(**common, known=False, group=0, label_next=1),
-    ]
-    FewShotClassifier(None, reject_rate=0).fit(*blobs([0], 1)).save(tmp_path / MODEL)
-    (tmp_path / MODEL).write_bytes((tmp_path / MODEL).read_bytes()[:-9])  # Even a damaged one.
-    write_predictions(tmp_path / PREDICTIONS, rows)
-    write_contact_sheet(
-        tmp_path / CONTACT_SHEET, rows, classes={"=a\nb": []}, table=Path(), problems=[]
-    )
-    (tmp_path / "empty").touch()
-    for name in ("empty", purpose):
-        require_replaceable(purpose, tmp_path / name)
-    for name in set(KINDS) - {purpose}:
-        with pytest.raises(InputError, match="would be lost"):
-            require_replaceable(purpose, tmp_path / name)
+@pytest.mark.filterwarnings("ignore:Too few labels")
+def test_only_an_empty_file_or_an_output_of_the_same_kind_is_replaced(command, network):
+    FewShotClassifier(network).fit([picture(0, 0), picture(1, 0)], ["=a\nb", "c"]).save("m")
+    picture(0, 1).save('pile/é, "1".png')
+    for kind, line in WRITERS.items():
+        Path(kind).touch()
+        assert command(line.format(kind))[0] == 0
+    Path("model").write_bytes(Path("model").read_bytes()[:-9])  # Even a damaged one.
+    for kind, line in WRITERS.items():
+        for other in WRITERS.keys() - {kind}:
+            status, text = command(line.format(other))
+            assert status == 2 and "would be lost" in text
+    assert [command(line.format(kind))[0] for kind, line in WRITERS.items()] == [0, 0, 0]

@@ -1,16 +1,13 @@
 """Each job of the manual, on the labelling page in a real browser and with a slow server."""
 
-import contextlib
 import re
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from anyway_jax.photos.app.opening import open_session
-from anyway_jax.photos.model.file import read_labels
-from tests.photos.browser import chromium, serving, serving_slowly
-from tests.photos.commands import rows_of
+from tests.photos.browser import chromium, serving
+from tests.photos.commands import labels, rows_of
 from tests.photos.pictures import save_pictures
 from tests.photos.tab import NAMES, Tab
 
@@ -45,29 +42,21 @@ def visit(browser, command):
 
 
 @pytest.fixture
-def start(visit, network):
+def start(serve, visit):
     """Serves the photos, of which the first `named` kinds have two labels each."""
-    with contextlib.ExitStack() as stack:
 
-        def start_(named=0, *actions, width=1200, model="m"):
-            session = open_session([Path("photos")], Path(model), encoder=network)[0]
-            labels = [
-                {"do": "label", "name": NAMES[kind], "rows": [12 * kind, 12 * kind + 1]}
-                for kind in range(named)
-            ]
-            session.change([*labels, *[{"do": "rate", "rate": 0}] * bool(named), *actions])
-            address, gate = stack.enter_context(serving_slowly(session))
-            tab = visit(address, width)
-            tab.address, tab.saving = address, gate
-            return tab
+    def start_(named=0, *actions, width=1200, model="m"):
+        page = serve(f"photos --model={model}", delay=0.2)
+        given = [
+            {"do": "label", "name": NAMES[kind], "rows": [12 * kind, 12 * kind + 1]}
+            for kind in range(named)
+        ]
+        page.change(*given, *[{"do": "rate", "rate": 0}] * bool(named), *actions)
+        tab = visit(page.address, width)
+        tab.address, tab.saving = page.address, page.saving
+        return tab
 
-        yield start_
-
-
-def labels(model="m"):
-    examples = read_labels(Path(model)).examples
-    pairs = zip(examples.names, examples.labels, strict=True)
-    return {Path(name).name: label for name, label in pairs if label}
+    return start_
 
 
 def test_a_new_user_is_led_from_questions_to_the_check_to_the_folders(start, command):

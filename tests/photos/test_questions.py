@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from anyway_jax import FewShotClassifier
-from anyway_jax.photos.model import tree
-from anyway_jax.photos.model.suggestions import advise_with
+from anyway_jax.photos.model.questions import advise_with
 from tests.photos.pictures import blobs
 
 
 @pytest.mark.parametrize("leaves", [2500, 60])
 def test_without_labels_each_cluster_is_asked_about_once(leaves, monkeypatch):
-    monkeypatch.setattr(tree, "MOST_LEAVES", leaves)
+    monkeypatch.setattr("anyway_jax.photos.model.clusters.MOST_LEAVES", leaves)
     features, kinds = blobs(range(6), 30)
     assert sorted(kinds[FewShotClassifier(encoder=None).suggest(features, 6)]) == [*range(6)]
 

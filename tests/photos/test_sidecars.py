@@ -26,8 +26,7 @@ LISTS = ("Subject", "TagsList", "HierarchicalSubject")
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _pile(in_a_folder):
     Path("pile").mkdir()
 
 

@@ -8,9 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from anyway_jax import FewShotClassifier, InputError
-from anyway_jax.photos.embedding.boxes import Box, read_boxes
-from anyway_jax.photos.model.file import read_labels
-from tests.photos.commands import correct, rows_of
+from tests.photos.commands import album, correct, rows_of
 from tests.photos.pictures import picture
 
 MEGADETECTOR = {
@@ -27,10 +25,38 @@ MEGADETECTOR = {
         },
     ],
 }
+NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (100, 200, 3), np.uint8))
+WITH_BOXES = "predict trap --model=m --out=out.csv --boxes=trap/boxes"
 COCO = {
     "images": [{"id": 7, "file_name": "site/a.jpg"}],
     "annotations": [{"image_id": 7, "bbox": box} for box in ([20, 20, 40, 40], [0, 0, 5, 5])],
 }
+
+
+@pytest.fixture
+def boxes_in(command, any_model):
+    """Sorts the folder `trap` with this file of boxes, and gives the boxes that the table has."""
+    Path("trap").mkdir()
+
+    def run(content, photos=("a.jpg",)):
+        for path in (Path("trap", name) for name in photos):
+            path.parent.mkdir(exist_ok=True)
+            NOISE.save(path, "PNG")
+        text = content if isinstance(content, str) else json.dumps(content)
+        Path("trap/boxes").write_text(text, "utf-8")
+        status, printed = command(WITH_BOXES)
+        if status:
+            raise InputError(printed)
+        cells = {row["path"].removeprefix("trap/"): row["crop_box"] for row in rows_of("out.csv")}
+        return {name: tuple(map(float, box.split())) for name, box in cells.items() if box}
+
+    return run
+
+
+def shows_only(corners, network):
+    """Fits a model to that part of the photo. Returns a check that the last sorting saw just it."""
+    FewShotClassifier(network, reject_rate=0).fit([NOISE.crop(corners)], ["a"]).save("m")
+    return lambda: [row["familiarity"] for row in rows_of("out.csv")] == ["1.0000"]
 
 
 @pytest.mark.parametrize(
@@ -42,12 +68,9 @@ COCO = {
         "path;X;Y;Width;Height\r\nsite/a.jpg;0,1;0,2;0,2;0,4\r\nb.jpg;;;;\r\n",
     ],
 )
-def test_each_form_gives_the_same_square(text, tmp_path):
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/a.jpg").touch()
-    (tmp_path / "boxes").write_text(text, "utf-8")
-    [(path, box)] = read_boxes([tmp_path / "boxes"]).items()
-    assert path == tmp_path / "site/a.jpg" and box.square((200, 100), "") == (17, 17, 63, 63)
+def test_each_form_gives_the_same_square(text, boxes_in, network):
+    seen = shows_only((17, 17, 63, 63), network)
+    assert list(boxes_in(text, ["site/a.jpg"])) == ["site/a.jpg"] and seen()
 
 
 @pytest.mark.parametrize(
@@ -65,16 +88,17 @@ def test_each_form_gives_the_same_square(text, tmp_path):
         ('{"images": [{"detections": [{}]}]}', "neither in MegaDetector's form"),
     ],
 )
-def test_a_faulty_file_is_refused_with_its_cause(text, cause, tmp_path):
-    (tmp_path / "boxes").write_text(text)
+def test_a_faulty_file_is_refused_with_its_cause(text, cause, boxes_in):
     with pytest.raises(InputError, match=cause):
-        read_boxes([tmp_path / "boxes"])
+        boxes_in(text)
 
 
-def test_a_square_stays_inside_the_photo():
-    assert Box(190, 0, 10, 100).square((200, 100), "") == (85, 0, 200, 100)
-    with pytest.raises(InputError, match=r"lies outside a\.jpg"):
-        Box(300, 0, 10, 10).square((200, 100), "a.jpg")
+def test_a_square_stays_inside_the_photo(boxes_in, network):
+    seen = shows_only((85, 0, 200, 100), network)
+    assert boxes_in("path,x,y,w,h\na.jpg,190,0,10,100\n") and seen()
+    assert boxes_in("path,x,y,w,h\na.jpg,130,0,10,100\n") and not seen()
+    with pytest.raises(InputError, match=r"lies outside trap/a\.jpg"):
+        boxes_in("path,x,y,w,h\na.jpg,300,0,10,10\n")
 
 
 def test_boxes_find_small_subjects_and_corrections_keep_their_crop(command):
@@ -95,11 +119,11 @@ def test_boxes_find_small_subjects_and_corrections_keep_their_crop(command):
         return sum(row["path"][5] == row["label"] for row in rows_of("out.csv"))
 
     assert right("") < 16 and right("--boxes=t.csv") == 18
-    before = read_labels(Path("m")).examples
+    before = album().photos
     correct("out.csv", {"0-15": "new"})
     assert command("fit out.csv --model=m")[0] == 0
-    after = read_labels(Path("m")).examples
-    row = after.labels.index("new")
+    after = album().photos
+    row = album().labels().index("new")
     assert np.array_equal(after.features[row], before.features[before.keys.index(after.keys[row])])
     assert "was fitted on crops" in command("predict trap --model=m --out=whole.csv")[1]
 
@@ -117,13 +141,6 @@ def test_tiles_are_part_of_the_model(network, tmp_path):
     assert not np.allclose(loaded.transform(images), FewShotClassifier(network).transform(images))
     with pytest.raises(InputError, match="from 1 to 8"):
         FewShotClassifier(network, tiles=0).transform(images)
-
-
-def boxes_in(folder, content, photos=("a.jpg",)):
-    for name in photos:
-        (folder / name).touch()
-    (folder / "boxes").write_text(content if isinstance(content, str) else json.dumps(content))
-    return {path.name: box for path, box in read_boxes([folder / "boxes"]).items()}
 
 
 def detected(*detections, **more):
@@ -150,14 +167,14 @@ def detected(*detections, **more):
     ],
 )
 @pytest.mark.parametrize("speciesnet", [False, True])
-def test_a_detectors_subject_is_its_surest_animal(document, x, speciesnet, tmp_path):
+def test_a_detectors_subject_is_its_surest_animal(document, x, speciesnet, boxes_in):
     if speciesnet:
         document, whole = dict(document), {"category": "0", "conf": 1.0, "bbox": [0, 0, 1, 1]}
         document["predictions"] = [
             {"filepath": f"D:\\traps\\{one['file']}", "detections": [whole, *one["detections"]]}
             for one in document.pop("images")
         ] + [{"filepath": "D:\\traps\\b.jpg", "failures": ["DETECTOR"]}]
-    found = boxes_in(tmp_path, document, ["a.jpg", "b.jpg"])
+    found = boxes_in(document, ["a.jpg", "b.jpg"])
     assert found == ({} if x is None else {"a.jpg": (x, 0, 0.1, 0.1)})
 
 
@@ -179,24 +196,24 @@ def coco(box, width=400, height=200):
         "path,x,y,width,height,image_width,image_height\na.jpg,200,50,200,100,400,200\n",
     ],
 )
-def test_a_box_holds_for_a_copy_of_any_size_and_ends_at_the_edge(content, tmp_path):
-    assert boxes_in(tmp_path, content) == {"a.jpg": (0.5, 0.25, 0.5, 0.5)}
+def test_a_box_holds_for_a_copy_of_any_size_and_ends_at_the_edge(content, boxes_in):
+    assert boxes_in(content) == {"a.jpg": (0.5, 0.25, 0.5, 0.5)}
 
 
-def test_a_width_beside_the_corners_may_be_the_boxs_own(tmp_path):
+def test_a_width_beside_the_corners_may_be_the_boxs_own(boxes_in):
     table = "path,xmin,ymin,xmax,ymax,width,height\na.jpg,20,10,60,40,40,30\n"
-    assert boxes_in(tmp_path, table) == {"a.jpg": (20, 10, 40, 30)}
+    assert boxes_in(table) == {"a.jpg": (20, 10, 40, 30)}
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-def test_a_box_on_a_photo_that_is_stored_on_its_side_turns_with_it(orientation, tmp_path):
+def test_a_box_on_a_photo_that_is_stored_on_its_side_turns_with_it(orientation, boxes_in):
     stored, exif = Image.new("L", (200, 100)), Image.Exif()
     stored.paste(255, (20, 10, 60, 40))
     exif[0x0112] = orientation
-    stored.save(tmp_path / "a.jpg", "PNG", exif=exif)
-    with Image.open(tmp_path / "a.jpg") as photo:
+    stored.save("trap/a.jpg", "PNG", exif=exif)
+    with Image.open("trap/a.jpg") as photo:
         left, top, right, bottom = ImageOps.exif_transpose(photo).getbbox()
     upright = [left, top, right - left, bottom - top]
     expected = pytest.approx(np.divide(upright, (100, 200) * 2))
-    assert boxes_in(tmp_path, coco([40, 20, 80, 60]))["a.jpg"] == expected
-    assert boxes_in(tmp_path, coco(upright, 100, 200))["a.jpg"] == expected
+    assert boxes_in(coco([40, 20, 80, 60]), [])["a.jpg"] == expected
+    assert boxes_in(coco(upright, 100, 200), [])["a.jpg"] == expected

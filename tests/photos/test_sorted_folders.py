@@ -1,35 +1,21 @@
 """The sorted folders: the plan, and what it may touch."""
 
-import errno
-import itertools
 import json
 import os
 import shutil
-import zlib
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from anyway_jax.errors import InputError, WriteError
-from anyway_jax.photos.folders import find_images, find_labelled
+from anyway_jax.errors import InputError
+from anyway_jax.photos.answers.folders import find_images, find_labelled
 from anyway_jax.photos.outputs.delivery import Outputs
 from tests.photos.commands import FIT, PREDICT
 from tests.photos.pictures import picture
-from tests.photos.sorting import files, killed_at, photo, sort, write
+from tests.photos.sorting import RECORD, both_ways, files, links, photo, sort, write
 
-RECORD = Path("out/.anyway-jax-sorted.json")
-both_ways = pytest.mark.parametrize("link", [False, True])
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-
-
-def links():
-    return {name for name in files() if Path("out", name).is_symlink()}
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def test_folders_hold_every_photo_under_a_safe_name_and_replace_nothing():
@@ -88,19 +74,6 @@ def test_the_users_identical_file_is_never_moved(link):
     assert "out/cat/a.jpg is yours" in text and Path("out/bird").is_dir()
 
 
-@both_ways
-def test_the_last_copy_of_a_companion_goes_on_with_its_photo(link):
-    write("pile/a.xmp", "edits"), write("pile/a.dng", "raw")
-    sort([photo("a.jpg", "cat")])
-    shutil.rmtree("pile")
-    for label in ("cat", "cat", "dog"):
-        sort([photo("a.jpg", label, pile="card")], link=link)
-        assert files() == {f"{label}/a.{k}": v for k, v in LAST.items()} and not links()
-
-
-LAST = {"jpg": b"a.jpg", "xmp": b"edits", "dng": b"raw"}
-
-
 def test_a_copy_that_a_newer_version_replaces_is_set_aside():
     write("pile/a.xmp", "first")
     sort([photo("a.jpg", "cat")])
@@ -126,46 +99,6 @@ def test_a_photo_whose_metadata_changed_is_still_one_photo(tags):
     picture(0, 1).save(path)
     sort([photo("a.jpg", "cat")])
     assert files().keys() == {"dog/a.jpg", "cat/a.jpg"}
-
-
-def test_duplicates_share_a_copy_unless_their_companions_differ():
-    for folder in "xyz":
-        write(f"pile/{folder}/a.jpg", "same")
-    write("pile/x/a.dng", "x"), write("pile/y/a.dng", "y")
-    for label, order in (("cat", "xyz"), ("cat", "zyx"), ("dog", "xyz")):
-        sort([photo(f"{folder}/a.jpg", label) for folder in order])
-        names = (f"{label}/a{end}" for end in (".jpg", ".dng", " (2).jpg", " (2).dng"))
-        assert files() == dict(zip(names, (b"same", b"x", b"same", b"y"), strict=True))
-
-
-def test_a_sidecar_that_the_user_made_stays_with_its_photo():
-    sort([photo("a.jpg", "cat")])
-    write("out/cat/a.xmp", "mine"), write("pile/a.xmp")
-    assert "so pile/a.xmp is not copied" in sort([photo("a.jpg", "cat")])
-    assert files() == {"cat/a.jpg": b"a.jpg", "cat/a.xmp": b"mine"}
-    for label in ("dog", "dog", "bird"):
-        sort([photo("a.jpg", label)])
-        expected = {f"{label}/a.jpg": b"a.jpg", f"{label}/a.xmp": b"mine"}
-        assert files() == {"cat/a.xmp": b"mine"} | expected
-
-
-@pytest.mark.parametrize("tail", [".xmp", ".dng"])
-def test_an_edited_companion_moves_with_its_photo_there_and_back(tail):
-    write(f"pile/a{tail}")
-    sort([photo("a.jpg", "cat")])
-    for old, new in (("cat", "dog"), ("dog", "cat")):
-        write(f"out/{old}/a{tail}", f"rated in {old}")
-        sort([photo("a.jpg", new)])
-        assert files() == {f"{new}/a.jpg": b"a.jpg", f"{new}/a{tail}": f"rated in {old}".encode()}
-
-
-def test_a_number_that_the_users_own_sidecar_causes_is_explained():
-    sort([photo("a.jpg", "cat")])
-    write("out/cat/a.xmp", "first")
-    sort([photo("a.jpg", "dog")])
-    write("out/dog/a.xmp", "second")
-    assert "out/cat/a.xmp has no photo and does not fit a.jpg" in sort([photo("a.jpg", "cat")])
-    assert files() == {"cat/a.xmp": b"first", "cat/a (2).jpg": b"a.jpg", "cat/a (2).xmp": b"second"}
 
 
 @both_ways
@@ -220,61 +153,6 @@ def test_a_move_becomes_a_label_as_the_plan_says(command):
     assert list(Path("sorted").rglob(moved.name)) == [second / moved.name]
 
 
-@pytest.mark.parametrize("options", [{"folders": Path("out")}, {"xmp": True}])
-def test_a_photo_that_is_gone_is_named_and_is_no_failure(options):
-    photos, outputs = [photo("a.jpg", "cat"), photo("b.jpg", "cat")], Outputs(**options)
-    write("pile/a.dng"), Path("pile/a.jpg").unlink()
-    assert outputs.plan(photos, []).folders == ({"cat": 1} if outputs.folders else {})
-    lines, complete = outputs.write(photos, {}, [])
-    assert complete and "  pile/a.jpg: it is gone from the pile" in lines
-    assert "  pile/a.dng: its photo is gone" in lines
-
-
-def test_a_photo_does_not_take_over_the_companions_of_another():
-    write("out/cat/a.xmp"), write("out/cat/b.png"), write("pile/b.dng")
-    sort([photo(name, "cat") for name in ("a.jpg", "b.jpg", "c.jpg", "other/c.png")])
-    assert {"a (2).jpg", "b (2).jpg", "b (2).dng", "c (2).png"} < files("out/cat").keys()
-
-
-def test_a_sidecar_that_a_new_photo_shares_is_brought_up_to_date():
-    write("pile/a.xmp", "first")
-    sort([photo("a.png", "cat")])
-    write("pile/a.xmp", "second")
-    sort([photo("a.jpg", "cat"), photo("a.png", "cat")])
-    assert files("out/cat") == {"a.jpg": b"a.jpg", "a.png": b"a.png", "a.xmp": b"second"}
-
-
-def test_a_shared_raw_file_goes_with_each_photo():
-    write("pile/a.dng")
-    for first, second in (("cat", "cat"), ("cat", "dog"), ("bird", "bird")):
-        sort([photo("a.jpg", first), photo("a.heic", second)])
-        names = {f"{first}/a.jpg", f"{second}/a.heic", f"{first}/a.dng", f"{second}/a.dng"}
-        assert files().keys() == names
-
-
-@pytest.mark.parametrize(
-    ("name", "companions"),
-    [
-        ("IMG_1.HEIC", ["IMG_1.MOV", "IMG_1.AAE", "IMG_O1.AAE", "IMG_1.MOV.xmp"]),
-        ("a.b.jpg", ["a.b.jpg.json", "a.b.jpg.supplemental-metadata.json", "a.b.CR3.pp3"]),
-        ("a(1).jpg", ["a.jpg(1).json", "a.jpg.supplemental-metadata(1).json"]),
-        ("x" * 30 + ".jpg", ["x" * 30 + ".jpg.supplementa.json"]),
-        ("x" * 50 + ".jpg", ["x" * 46 + ".json"]),
-    ],
-)
-def test_companions_travel_and_are_found_again_under_a_number(name, companions):
-    for other in (*companions, "a.xmp", "a.png.xmp", "IMG_10.MOV"):
-        write(f"pile/{other}")
-    sort([photo(name, "cat")])
-    assert files("out/cat").keys() == {name, *companions}
-    contents = set(files().values())
-    write(f"out/dog/{name}", "another")
-    sort([photo(name, "dog")])
-    shutil.rmtree("pile")
-    sort([photo(name, "bird")])
-    assert set(files("out/bird").values()) == contents and len(files()) == len(contents) + 1
-
-
 def test_links_and_copies_take_each_others_place_and_a_cut_copy_is_mended():
     photos = [photo("a.jpg", "cat"), photo("b.jpg", "cat")]
     sort(photos)
@@ -324,81 +202,6 @@ def test_many_photos_of_one_name_are_looked_at_no_more_often_than_others(monkeyp
     assert cost("image") < 1.5 * cost("image{}")
 
 
-def test_a_long_name_is_cut_and_one_files_trouble_stops_no_other():
-    long = "é" * 124 + ".jpg"
-    photos = [photo(f"{folder}/{long}", "cat") for folder in "ab"]
-    photos += [photo("blocked.jpg", "dog"), photo("gone.jpg", "cat"), photo("last.jpg", "cat")]
-    write("out/dog"), Path("pile/gone.jpg").unlink()
-    for _ in range(2):
-        text = sort(photos, xmp=True, complete=False)
-        assert all(name in text for name in ("blocked.jpg", "gone.jpg", f"{long}.xmp"))
-        assert len(files("out/cat", hidden=True)) == 6
-
-
-def test_a_full_disk_stops_the_run_and_the_old_copy_stays(monkeypatch):
-    def full(source, target):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    sort([photo("a.jpg", "cat")])
-    monkeypatch.setattr(shutil, "copyfile", full)
-    with pytest.raises(WriteError, match="Free some space"):
-        sort([photo("a.jpg", "dog")])
-    assert files(hidden=True) == {"cat/a.jpg": b"a.jpg"}
-
-
-def test_a_photo_that_took_anothers_name_does_not_get_its_class():
-    photos = [photo("a.jpg", "cat")]
-    write("pile/a.jpg", "another photo")
-    assert "has changed" in sort(photos, xmp=True, complete=False)
-    assert not files() and files("pile").keys() == {"a.jpg"}
-
-
-def test_files_that_change_during_the_run_are_left_alone():
-    sort([photo("a.jpg", "cat"), photo("b.jpg", "cat")])
-
-    def meddle(done, total):
-        write("out/cat/a.jpg", "edited"), write("out/dog/b.jpg", "mine")
-
-    photos = [photo("a.jpg", "dog"), photo("b.jpg", "dog")]
-    assert not Outputs(folders=Path("out")).write(photos, {}, [], advance=meddle)[1]
-    assert files("out/cat") == {"a.jpg": b"edited", "b.jpg": b"b.jpg"}
-    assert files("out/dog") == {"a.jpg": b"a.jpg", "b.jpg": b"mine"}
-
-
-@pytest.mark.parametrize(("link", "last"), [(False, "cat"), (False, "bird"), (True, "dog")])
-def test_a_kill_at_any_step_ends_as_without_it(link, last, monkeypatch, tmp_path):
-    def outcome(step):
-        (tmp_path / str(step)).mkdir()
-        monkeypatch.chdir(tmp_path / str(step))
-        write("pile/a.dng")
-        sort([photo("a.jpg", "cat")], xmp=True)
-        Path("pile/a.dng").unlink()
-        photos = [photo("a.jpg", "dog"), photo("b.jpg", "dog")]
-        with killed_at(step) as count:
-            sort(photos, xmp=True, link=link)
-        sort([photo("a.jpg", last), photo("b.jpg", last)], xmp=True, link=link)
-        return count[0], files(".", hidden=True), sorted(Path("out").iterdir())
-
-    steps, *expected = outcome(10**6)
-    assert steps > 30
-    for step in range(steps):
-        assert list(outcome(step)[1:]) == expected, step
-
-
-def test_a_file_that_a_killed_run_had_only_planned_is_the_users():
-    for step in itertools.count():
-        shutil.rmtree("out", ignore_errors=True)
-        photos = [photo("a.jpg", "cat")]
-        with killed_at(step):
-            sort(photos)
-        if Path("out/cat/a.jpg").exists():
-            break
-        Path("out/cat").mkdir(parents=True, exist_ok=True)
-        shutil.copy2("pile/a.jpg", "out/cat")
-        sort([photo("a.jpg", "dog")])
-        assert files(hidden=True).keys() == {"cat/a.jpg", "dog/a.jpg"}
-
-
 def test_a_plan_writes_nothing_and_only_the_one_shown_is_carried_out():
     sort([photo("a.jpg", "cat")])
     photos = [photo("a.jpg", "dog"), photo("b.jpg", "x", group=0)]
@@ -419,52 +222,6 @@ def test_a_plan_writes_nothing_and_only_the_one_shown_is_carried_out():
     more = {"shown": shown["id"], "advance": lambda *counts: seen.append(counts)}
     assert outputs.write(photos, {}, ["c.mp4: not an image"], **more)[1]
     assert seen == [(done, 5) for done in range(1, 6)]
-
-
-def format_1(names):
-    """As the first release with folders wrote it: whatever was there, ours or not."""
-    entries = {}
-    for name in names:
-        key = photo(Path(name).with_suffix(".jpg").name, "").key.hex()
-        checksum = zlib.crc32(Path("out", name).read_bytes()) if name.endswith(".xmp") else None
-        entries[name] = {"photo": key, "checksum": checksum}
-    write(RECORD, json.dumps({"format": 1, "files": entries}))
-
-
-@both_ways
-def test_files_of_format_1_follow_their_class_and_stay_real_files(link):
-    for name in ("a.jpg", "a.dng", "a.xmp"):
-        write(f"out/cat/{name}", name), write(f"pile/{name}", name)
-        os.utime(f"pile/{name}", (0, 0))
-    format_1(files())
-    Path("pile/a.xmp").unlink()
-    for label in ("cat", "dog", "bird"):
-        sort([photo("a.jpg", label)], link=link)
-        assert files().keys() == {f"{label}/a.{end}" for end in ("jpg", "dng", "xmp")}
-        assert not links() and len(list(Path("out").glob("[a-z]*"))) == 1
-
-
-@pytest.mark.parametrize("label", ["cat", "dog"])
-def test_an_edited_raw_file_of_format_1_is_kept_with_its_one_photo(label):
-    write("pile/a.dng"), write("out/cat/a.dng", "edited")
-    shutil.copy2(photo("a.jpg", label).path, "out/cat")
-    format_1(files())
-    for _ in range(2):
-        assert "has your own changes, so pile/a.dng is not copied" in sort([photo("a.jpg", label)])
-        assert files() == {f"{label}/a.jpg": b"a.jpg", f"{label}/a.dng": b"edited"}
-
-
-@pytest.mark.parametrize("alone", [False, True])
-def test_a_file_of_format_1_without_its_sources_time_is_the_users(alone):
-    photos = [photo("ours.jpg", "dog"), photo("mine.jpg", "dog")]
-    os.utime(write("out/cat/mine.jpg", "mine.jpg"), (0, 0))
-    if alone:
-        os.utime("pile/mine.jpg", (60, 60))
-    else:
-        shutil.copy2("pile/ours.jpg", "out/cat")
-    format_1(files())
-    sort(photos)
-    assert files().keys() == {"cat/mine.jpg", "dog/mine.jpg", "dog/ours.jpg"}
 
 
 @pytest.mark.parametrize("entries", [[], {"a.jpg": 1}, {"../pile/a.jpg": {"photo": "0"}}])

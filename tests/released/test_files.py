@@ -13,7 +13,6 @@ import pytest
 
 import anyway_jax
 from anyway_jax import FewShotClassifier, cli
-from anyway_jax.photos.model.file import read_labels
 from tests import tiny
 
 HERE = Path(__file__).parent
@@ -76,9 +75,19 @@ def test_sorted_folders_are_known_as_ours(commit, capsys):
     assert tiny.contents(Path("sorted")).keys() == before
 
 
-def test_the_labels_become_the_logs_first_entries():
-    stored = read_labels(Path("animals.model"))
-    assert stored.log.labels() == stored.examples.answers() != {}
+def test_the_model_keeps_its_labels_and_knows_its_run_again(capsys):
+    loaded = FewShotClassifier.load("animals.model", encoder="bande")
+    assert loaded.head_ == "lda" and "Chose LDA" in loaded.choice_
+    assert "linear" not in loaded.choice_
+    shutil.rmtree("labelled")  # Another encoder would have to see these again.
+    line = ["fit", "--forget-class=otter", "--model=animals.model", "--encoder=bande"]
+    assert cli.main(line) == 0
+    assert "\n10 labelled and" in capsys.readouterr().out
+
+
+def test_the_model_takes_another_reject_rate():
+    line = ["predict", "pile", "--model=animals.model", "--out=again.csv", "--reject-rate=0"]
+    assert cli.main(line) == 0 and {row["known"] for row in rows_of("again.csv")} == {"true"}
 
 
 def test_corrections_in_the_table_are_added_to_the_model():

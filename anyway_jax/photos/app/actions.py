@@ -6,9 +6,8 @@ from typing import Any
 
 from anyway_jax.datasets.names import composed
 from anyway_jax.errors import InputError
-from anyway_jax.photos.app.checking import draw_check
-from anyway_jax.photos.app.sorting import Sorting
-from anyway_jax.photos.model.log import CHECK, PAGE, QUESTION, Log
+from anyway_jax.photos.answers.log import CHECK, PAGE, QUESTION, Log
+from anyway_jax.photos.app.sorting import Sorting, draw_check
 
 Action = Mapping[str, Any]
 
@@ -90,7 +89,7 @@ def _class(log: Log, class_id: object) -> str:
 
 
 def _rows(action: Action, sorting: Sorting) -> list[int]:
-    rows, count = action.get("rows"), len(sorting.shown.points)
+    rows, count = action.get("rows"), len(sorting.shown.photos.keys)
     if isinstance(rows, list) and rows and all(type(r) is int and 0 <= r < count for r in rows):
         return rows
     raise InputError("That names no photo of this pile. Reload the page.")

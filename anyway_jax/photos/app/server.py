@@ -17,10 +17,10 @@ from aiohttp import web
 
 from anyway_jax.errors import InputError, RunError
 from anyway_jax.photos.app.session import Session
+from anyway_jax.photos.embedding.images import as_jpeg
 from anyway_jax.photos.model.distances import sums_by
 from anyway_jax.photos.model.scorer import unit
 from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.outputs.thumbnails import as_jpeg
 
 HOST = "127.0.0.1"
 
@@ -132,8 +132,7 @@ class _Routes:
                     "table": str(home.with_name("sorted.csv")),
                     "want-folders": True,
                 },
-                "skipped": shown.photos.skipped.lines,
-                "skipped_count": shown.photos.skipped.count,
+                "skipped": shown.photos.skipped,
             }
         )
 

@@ -1,35 +1,45 @@
 """One pile and one model file. Every change is fitted and on disk before it counts."""
 
+import collections
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anyway_jax.errors import InputError
+from anyway_jax.photos.answers.album import Album
+from anyway_jax.photos.answers.file import changing, read_album, stamp_of, write_model
+from anyway_jax.photos.answers.folders import describe_skipped, find_images, require_images
+from anyway_jax.photos.answers.log import QUESTION, Log
+from anyway_jax.photos.answers.sources import Sources
 from anyway_jax.photos.app.actions import Action, apply
-from anyway_jax.photos.app.checking import check_result
-from anyway_jax.photos.app.refitting import Refitter
-from anyway_jax.photos.app.sorting import Shown, Sorting
-from anyway_jax.photos.app.state import as_json
-from anyway_jax.photos.embedding.boxes import Boxes
-from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.model import file
+from anyway_jax.photos.app.sorting import Shown, Sorting, as_json, check_result
+from anyway_jax.photos.embedding.boxes import Boxes, read_boxes
+from anyway_jax.photos.embedding.encoder import (
+    DEFAULT_ENCODER,
+    Encoder,
+    open_encoder,
+    reopen,
+    tiled,
+)
 from anyway_jax.photos.model.choosing import SorterOptions
-from anyway_jax.photos.model.examples import NO_EXAMPLES, Examples
-from anyway_jax.photos.model.log import QUESTION, Log
+from anyway_jax.photos.model.clusters import grow_tree
+from anyway_jax.photos.model.questions import RECENT, has_settled
 from anyway_jax.photos.model.scorer import Space
-from anyway_jax.photos.model.suggestions import RECENT, has_settled
-from anyway_jax.photos.model.training import PhotoModel, with_reject_rate
-from anyway_jax.photos.model.tree import grow_tree
-from anyway_jax.photos.model.versions import by_photo, joined, recognise
+from anyway_jax.photos.model.training import FitSummary, PhotoModel
 from anyway_jax.photos.outputs.delivery import Outputs
-from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, writing
-from anyway_jax.photos.outputs.table import SortedPhoto
-from anyway_jax.photos.pile import Pile, labelled_photos, sorted_photos
-from anyway_jax.photos.predicting import as_examples, knowing, require_no_hidden_edits, usable
-from anyway_jax.photos.sources import Sources
+from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, require_outputs, writing
+from anyway_jax.photos.pile import Pile, box_notes, embed_pile, labelled_photos, sorted_photos
+from anyway_jax.photos.table import SortedPhoto
+
+_MOST_LABELS, _MOST_UNLABELLED = 512, 1024
+"""The photos that one fit sees. The file has every label."""
+
+_CHOOSE_AFTER = 0.2  # A change by this share in the number of labels.
+_LEAST_PER_CLASS = 10
 
 
 class Session:
@@ -54,33 +64,31 @@ class Session:
         reject_rate: float | None = None,
     ) -> None:
         self.path, self.pile, self._encoder, self.revision = path, pile, encoder, 0
-        self._refitter, self._in_pile = Refitter(encoder), as_examples(pile)
-        with file.changing(path):
-            self._stamp, self._stored = self._read()
-            stored, log = self._stored, Log(self._stored.log.entries)
-            held = stored.examples
+        self._refitter = Refitter()
+        with changing(path):
+            self._stamp, stored = self._read()
+            album = stored.copy()
             if sources:
-                named = sources.read_into(log, held, encoder, boxes or {}, stored.model)
-                held = by_photo(log, [held, named])
-            self._photos = joined(log, held, self._in_pile, encoder)
-            self.shown = _shown(pile, self._photos)
-            self.sorting = Sorting(
-                self.shown, stored.log, stored.model, stored.settings.reject_rate
-            )
+                sources.read_into(album, encoder, boxes or {}, stored.model)
+            album.add(pile)
+            self._photos = album.photos  # The whole pile, of which the file keeps only a part.
+            self.shown = _shown(pile, album)
+            self.sorting = Sorting(self.shown, stored)
             rate = self.sorting.rate if reject_rate is None else reject_rate
-            if len(log.entries) > len(stored.log.entries) or rate != self.sorting.rate:
-                self._save(*self._fitted(log, rate))
+            if len(album.log.entries) > len(stored.log.entries) or rate != self.sorting.rate:
+                self._save(self._fitted(album.log, rate))
 
     def state(self) -> dict[str, Any]:
         """The sorting, as the page receives it."""
         while self._notice_deletions():
             pass
-        moved = self._stored.notes.get("moved", [])
+        notes = self.sorting.album.notes
+        moved = notes.get("moved", [])
         return as_json(self.sorting) | {
             "revision": self.revision,
             "recent": {"answers": len(moved), "moved": round(sum(moved))},
             "settled": has_settled(moved, self.shown.in_pile),
-            "outputs": self._stored.notes.get("outputs"),
+            "outputs": notes.get("outputs"),
         }
 
     def follow_files(self) -> None:
@@ -90,11 +98,11 @@ class Session:
                 f"{self.path.absolute()} has been moved or deleted, so nothing can be saved. "
                 "Put it back, or start anyway-jax label again with its new place."
             )
-        if file.stamp(self.path) != self._stamp:
-            stamp, stored = self._read()
-            self._photos = joined(stored.log, stored.examples, self._in_pile, self._encoder)
-            rate, gone = stored.settings.reject_rate, self.sorting.gone
-            self._adopt(stamp, stored, Sorting(self.shown, stored.log, stored.model, rate, gone))
+        if stamp_of(self.path) != self._stamp:
+            stamp, album = self._read()
+            album.recognise(self.pile)
+            self._photos = album.joined(album.photos, self.pile)
+            self._adopt(stamp, Sorting(self.shown, album, self.sorting.gone))
         self._notice_deletions()
 
     @explaining_paths()
@@ -103,30 +111,29 @@ class Session:
 
         An action whose id is in the log has been applied, so the page may safely send it again.
         """
-        self.follow_files()  # Before the lock, which would make a moved folder again.
-        with file.changing(self.path):
-            self.follow_files()
-            sorting, log, refused = self.sorting, Log(self.sorting.log.entries), {}
+        with self._changing():
+            sorting, album = self.sorting, self.sorting.album.copy(photos=self._photos)
+            log, refused = album.log, {}
             applied = {entry.id for entry in log.entries}
             for number, action in enumerate(actions):
                 rate = _rate_after(log, self.sorting)
                 if action.get("do") in ("check", "rate"):  # They record the sorting that they meet.
-                    sorting = self._fitted(Log(log.entries), rate)[1]
+                    sorting = self._fitted(Log(log.entries), rate)
                 try:
                     if str(action.get("id")) not in applied:
                         apply(log, action, sorting)
                 except InputError as error:
                     refused[number] = str(error)
             if len(log.entries) > len(self.sorting.log.entries):
-                recognise(log, self._photos, self._in_pile, None)
-                self._save(*self._fitted(log, _rate_after(log, self.sorting)))
+                album.recognise(self.pile, turned=False)
+                self._save(self._fitted(log, _rate_after(log, self.sorting)))
         return refused
 
     @explaining_paths()
     def plan(self, outputs: Outputs) -> dict[str, Any]:
         """What `finish` would do."""
         outputs, rows = self._sorted(outputs)
-        return outputs.plan(rows, self.pile.skipped.lines).as_json()
+        return outputs.plan(rows, self.pile.skipped).as_json()
 
     @explaining_paths()
     def finish(
@@ -137,75 +144,71 @@ class Session:
     ) -> tuple[list[str], bool]:
         """Writes the sorting as the page shows it. See `Outputs.write`."""
         outputs, rows = self._sorted(outputs)
-        return outputs.write(rows, {}, self.pile.skipped.lines, shown=shown, advance=advance)
+        return outputs.write(rows, {}, self.pile.skipped, shown=shown, advance=advance)
 
     @explaining_paths()
     def remember(self, form: Mapping[str, Any]) -> None:
         """Keeps the settings of the finish for the next time."""
-        self.follow_files()
-        with file.changing(self.path):
-            self.follow_files()
-            if self._stored.notes.get("outputs") != form:
-                notes = {**self._stored.notes, "outputs": dict(form)}
-                self._save(dataclasses.replace(self._stored, notes=notes), self.sorting)
+        with self._changing():
+            if self.sorting.album.notes.get("outputs") != form:
+                album = self.sorting.album.copy()
+                album.notes["outputs"] = dict(form)
+                self._save(dataclasses.replace(self.sorting, album=album))
 
     def warm_up(self) -> None:
         """Compiles the heads, on made-up labels if need be, so that no answer waits for that."""
-        photos = self._photos
-        if self.sorting.model:
-            self._refitter.fit(photos, set(), self._stored.settings)
+        album = self.sorting.album.copy(photos=self._photos)
+        if album.model:
+            self._refitter.fit(album, set())
             return
-        made_up = [row % 2 if row < 6 else None for row in range(len(photos.keys))]
-        photos = dataclasses.replace(photos, labels=made_up)
-        Refitter(self._encoder).fit(photos, set(), self._stored.settings)
+        album.log.add_labels("", {key: row % 2 for row, key in enumerate(album.photos.keys[:6])})
+        Refitter().fit(album, set())
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        self.follow_files()  # Before the lock, which would make a moved folder again.
+        with changing(self.path):
+            self.follow_files()
+            yield
 
     def _sorted(self, outputs: Outputs) -> tuple[Outputs, list[SortedPhoto]]:
         self.follow_files()
-        now = self.sorting
+        now, log = self.sorting, self.sorting.log
         if now.model is None or now.verdicts is None:
             raise InputError("No photo has a label yet. Name at least one class first.")
-        outputs = usable(outputs, now.log, self.pile.paths, self.path)
-        require_no_hidden_edits(outputs, now.model, self.pile.paths, now.verdicts)
-        model, groups = knowing(now.model, now.log, self.pile), now.unknown_groups()
-        step = len(now.log.entries)
-        return outputs, sorted_photos(model, self.pile, now.verdicts, groups, now.advice, step)
+        groups, step = now.unknown_groups(), len(log.entries)
+        rows = sorted_photos(now.model, log, self.pile, now.verdicts, groups, now.advice, step)
+        return outputs.checked(self.pile.paths, self.path, log), rows
 
-    def _read(self) -> tuple[str | None, file.Stored]:
-        stamp, stored = file.stamp(self.path), file.read_labels(self.path)
-        if stored is None:
-            empty: dict[str, Any] = {"examples": NO_EXAMPLES, "notes": {}, "model": None}
-            return stamp, file.Stored(
-                encoder=self._encoder, settings=SorterOptions(), log=Log(), **empty
-            )
-        if stored.encoder != self._encoder:
+    def _read(self) -> tuple[str | None, Album]:
+        stamp, album = stamp_of(self.path), read_album(self.path) or Album(encoder=self._encoder)
+        if album.encoder != self._encoder:
             raise InputError(f"{self.path} now has another encoder. Start anyway-jax label again.")
-        model = stored.model and with_reject_rate(stored.model, stored.settings.reject_rate)
-        return stamp, dataclasses.replace(stored, encoder=self._encoder, model=model)
+        album.encoder = self._encoder
+        album.set_rate(album.settings.reject_rate)  # From then on, it can tell any other threshold.
+        return stamp, album
 
-    def _fitted(self, log: Log, rate: float) -> tuple[file.Stored, Sorting]:
-        before, stored = self.sorting, self._stored
-        settings = dataclasses.replace(stored.settings, reject_rate=rate)
-        model: PhotoModel | None
-        if stored.model and log.labels() == before.log.labels():
-            model, examples = with_reject_rate(stored.model, rate), stored.examples
+    def _fitted(self, log: Log, rate: float) -> Sorting:
+        before = self.sorting
+        album = before.album.copy(log=log)
+        if album.model and log.labels() == before.log.labels():
+            album.set_rate(rate)
         else:
-            labels = [log.label_of(key) for key in self._photos.keys]
-            photos = dataclasses.replace(self._photos, labels=labels)
-            kept = {key for key in photos.keys if log.photo(key) in log.answers}
-            model, examples = self._refitter.fit(photos, kept | {*stored.examples.keys}, settings)
-        sorting = Sorting(self.shown, log, model, rate, before.gone)
-        notes = {**stored.notes, **_moved(stored.notes, before, sorting)}
-        notes |= {"boxes": True} if any(self.pile.boxes) else {}
-        stored = dataclasses.replace(stored, settings=settings, examples=examples, notes=notes)
-        return dataclasses.replace(stored, log=log, model=model), sorting
+            kept = {*album.photos.keys, *filter(log.has_answer, self._photos.keys)}
+            album.photos = self._photos
+            album.settings = dataclasses.replace(album.settings, reject_rate=rate)
+            self._refitter.fit(album, kept)
+        after = Sorting(self.shown, album, before.gone)
+        album.notes |= _moved(before, after) | ({"boxes": True} if any(self.pile.boxes) else {})
+        return after
 
-    def _save(self, stored: file.Stored, sorting: Sorting) -> None:
+    def _save(self, sorting: Sorting) -> None:
         with writing(MODEL, self.path):
-            file.write_model(self.path, stored)
-        self._adopt(file.stamp(self.path), stored, sorting)
+            write_model(self.path, sorting.album)
+        self._adopt(stamp_of(self.path), sorting)
 
-    def _adopt(self, stamp: str | None, stored: file.Stored, sorting: Sorting) -> None:
-        self._stamp, self._stored, self.sorting = stamp, stored, sorting
+    def _adopt(self, stamp: str | None, sorting: Sorting) -> None:
+        self._stamp, self.sorting = stamp, sorting
         self.revision += 1
 
     def _notice_deletions(self) -> bool:
@@ -219,8 +222,41 @@ class Session:
         ]
         gone = frozenset(row for row in rows if not paths[row].is_file())
         if gone != now.gone:
-            self._adopt(self._stamp, self._stored, dataclasses.replace(now, gone=gone))
+            self._adopt(self._stamp, dataclasses.replace(now, gone=gone))
         return gone != now.gone
+
+
+@explaining_paths()
+def open_session(
+    paths: Sequence[Path],
+    model_path: Path,
+    *,
+    labelled: Sequence[Path] = (),
+    encoder: str | None = None,
+    tiles: int | None = None,
+    reject_rate: float | None = None,
+    boxes: Sequence[Path] = (),
+) -> tuple[Session, list[str]]:
+    """The session, and what the user should hear of its files."""
+    require_outputs({MODEL: model_path}, labelled)
+    SorterOptions(reject_rate=reject_rate or 0.0)
+    found, crops = find_images(paths), read_boxes(boxes)
+    require_images(found, paths, "Check the path.")
+    sources, stored = Sources(labelled, paths), read_album(model_path)
+    if stored is None:
+        network = tiled(open_encoder(encoder or DEFAULT_ENCODER), 1 if tiles is None else tiles)
+    elif stored.encoder is None:
+        raise InputError(f"{model_path} was fitted on embeddings, so it cannot take photos.")
+    else:
+        network = reopen(stored.encoder, encoder, tiles)
+    pile = embed_pile(network, found, crops)
+    session = Session(model_path, network, pile, sources, crops, reject_rate)
+    notes = sources.notes + box_notes(stored, pile, bool(boxes))
+    for same in sources.copies.conflicts:
+        listed = " = ".join(f"{name} ({label})" for name, label in same)
+        notes.append(f"One photo has conflicting labels, of which none counts: {listed}")
+    skipped = describe_skipped(sources.skipped, sources.failures) + pile.skipped
+    return session, notes + [f"Skipped: {line}" for line in skipped]
 
 
 def _rate_after(log: Log, before: Sorting) -> float:
@@ -234,12 +270,13 @@ def _rate_after(log: Log, before: Sorting) -> float:
     return rate
 
 
-def _moved(notes: Mapping[str, Any], before: Sorting, after: Sorting) -> dict[str, Any]:
+def _moved(before: Sorting, after: Sorting) -> dict[str, Any]:
     """For each of the last answers to questions, the photos that it moved to another class.
 
     While classes are being found, answers help, so the count starts again. If that change of
     classes is taken back, the count goes on from where it was.
     """
+    notes = before.album.notes
     recent, known = notes.get("moved", []), {entry.id for entry in before.log.entries}
     old, new = (sorted(one.ids[number] for number in one.numbers) for one in (before, after))
     if len(new) != len(old):
@@ -256,16 +293,66 @@ def _moved(notes: Mapping[str, Any], before: Sorting, after: Sorting) -> dict[st
     return {"moved": [*recent, *[moved / answers] * answers][-RECENT:]}
 
 
-def _shown(pile: Pile, examples: Examples) -> Shown:
-    examples = examples.take([row for row, key in enumerate(examples.keys) if key not in pile.rows])
-    rows = {path: row for own in labelled_photos(examples).values() for path, row in own.items()}
-    more = examples.take(list(rows.values()))
+def _shown(pile: Pile, album: Album) -> Shown:
+    in_pile = set(pile.keys)
+    others = album.photos.take([r for r, key in enumerate(album.photos.keys) if key not in in_pile])
+    examples = labelled_photos(dataclasses.replace(album, photos=others))
+    rows = {path: row for own in examples.values() for path, row in own.items()}
+    more = others.take(list(rows.values()))
     photos = dataclasses.replace(
         pile,
         paths=[*pile.paths, *rows],
         keys=pile.keys + more.keys,
+        names=pile.names + more.names,
         features=np.concatenate([pile.features, more.features]),
         boxes=pile.boxes + [None] * len(rows),
     )
-    points = Space().place(photos.features)
-    return Shown(photos=photos, in_pile=len(pile.paths), points=points, tree=grow_tree(points))
+    return Shown(
+        photos=photos, in_pile=len(pile.paths), tree=grow_tree(Space().place(photos.features))
+    )
+
+
+class Refitter:
+    """Fits again after each answer, quickly enough to keep up with the next.
+
+    A fit sees a sample of a large pile. Comparing the heads takes most of its time, so the last
+    choice holds until a class comes or goes, or the number of labels has changed by a fifth.
+    """
+
+    def __init__(self) -> None:
+        self._chosen: tuple[int, int, SorterOptions, FitSummary] | None = None
+
+    def fit(self, album: Album, kept: set[bytes]) -> None:
+        """Fits the album. It keeps the photos that the fit saw, every label, and those `kept`."""
+        photos, labels, settings = album.photos, album.labels(), album.settings
+        by_class = collections.defaultdict(list)
+        # By digest, which is as good as at random, and does not depend on the order of answers.
+        for row in sorted(range(len(photos.keys)), key=photos.keys.__getitem__):
+            by_class[labels[row]].append(row)
+        unlabelled = by_class.pop(None, [])
+        room = max(_MOST_LABELS // max(len(by_class), 1), _LEAST_PER_CLASS)
+        seen = [row for rows in by_class.values() for row in rows[:room]]
+        seen += unlabelled[:_MOST_UNLABELLED]
+        others = [row for rows in by_class.values() for row in rows[room:]]
+        others += [row for row in unlabelled[_MOST_UNLABELLED:] if photos.keys[row] in kept]
+        album.photos, album.model = photos.take(seen + others), None
+        if not by_class:
+            return
+        counts = len(labels) - len(unlabelled), len(by_class)
+        fixed = self._recent_choice(*counts, settings)
+        chosen = dataclasses.replace(settings, **fixed)
+        model, _ = dataclasses.replace(album, photos=photos.take(seen), settings=chosen).fit()
+        if not fixed:
+            self._chosen = *counts, settings, model.summary
+        album.model = PhotoModel.of(
+            model.sorter, model.summary, album.photos.features, album.labels()
+        )
+
+    def _recent_choice(self, labels: int, classes: int, now: SorterOptions) -> dict[str, Any]:
+        if self._chosen is None:
+            return {}
+        then, classes_then, settings, summary = self._chosen
+        same = dataclasses.replace(settings, reject_rate=now.reject_rate) == now
+        if not same or classes != classes_then or abs(labels - then) > _CHOOSE_AFTER * then:
+            return {}
+        return {"head": summary.head, "use_unlabelled": summary.uses_unlabelled}

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from anyway_jax import migrations
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
 from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
 from anyway_jax.encoders.pretrained.network import own_colours, read_network
@@ -26,11 +25,6 @@ from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"
 MOST_TILES = 8
-_LATER_KEYS = (
-    *("features.", "encoder.growth", "encoder.preprocessor"),
-    *("learner.fixed_blocks", "learner.cumulative_", "learner.centre"),
-)
-_LATER_IN_MAML = ("learner.temperature",)
 
 Source = str | os.PathLike[str]
 Embed = Callable[[np.ndarray], jax.Array]
@@ -101,7 +95,7 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
             "labelled photos with --afresh, naming the encoder."
         )
     if source is not None:
-        return require_same(stored, tiled(open_encoder(source), stored.tiles))
+        return _require_same(stored, tiled(open_encoder(source), stored.tiles))
     folder = Path(stored.name)
     if stored.config is None and folder.is_absolute() and not visible(folder).exists():
         raise InputError(
@@ -122,10 +116,30 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
     return stored
 
 
-def require_same(fitted: Encoder, given: Encoder) -> Encoder:
+def as_known(stored: Encoder, given: Encoder) -> Encoder:
+    """`given`, under the digest of a model file's encoder if both are of one run.
+
+    A run's digest changes when the library gains a setting. So the settings that both have are
+    compared, and the weights.
+    """
+    if stored.config is None or given.config is None:
+        return given
+    known, settings = dataclasses.replace(given, digest=stored.digest), _recipe(given.config)
+    is_same = (
+        known == stored
+        and all(settings.get(key, value) == value for key, value in _recipe(stored.config).items())
+        and all(
+            np.array_equal(one, stored.weights.get(name, ())) for name, one in given.weights.items()
+        )
+    )
+    return known if is_same else given
+
+
+def _require_same(fitted: Encoder, given: Encoder) -> Encoder:
     """Refuses another encoder, whose embeddings would mean nothing to the model."""
     if given.config is None and given.revision == fitted.revision and given.tiles == fitted.tiles:
         return dataclasses.replace(fitted, name=given.name)  # with the colours of its embeddings
+    given = as_known(fitted, given)
     if given.digest != fitted.digest:
         raise InputError(
             f"The model was fitted with the encoder {fitted.name}, and {given.name} has other "
@@ -158,27 +172,24 @@ def _of_run(run: Source, name: str) -> Encoder:
     model = loading.load(run)
     loading.require_images(model, f"The run {name}")
     flat = config.flattened(model.config)
-    kept = {key: value for key, value in flat.items() if key.startswith(("learner.", "encoder."))}
-    # Keys that came after the first model files count only when set, so that their digests hold.
-    later = config.complete({"learner.name": "bande"}) | config.complete()
-    later |= migrations.unstated(flat)
-    added = _LATER_KEYS + _LATER_IN_MAML * (flat["learner.name"] == "maml")
-    for key in (key for key in later if key.startswith(added) and key in flat):
-        kept.pop(key, None)
-        if flat[key] != later[key]:
-            kept[key] = flat[key]
+    kept = {k: v for k, v in flat.items() if k.startswith(("learner.", "encoder.", "features."))}
     weights = jax.device_get(named_arrays.flatten(model.variables))
-    # Settings without weights change the features too. A factory's file may move with its run.
-    recipe = {k: Path(v).name if k.endswith(".name") else v for k, v in sorted(kept.items())}
     return Encoder(
         name=name,
-        digest=_digest(model.digest, recipe, model.spec.input_shape, model.inverted),
+        digest=_digest(model.digest, _recipe(kept), model.spec.input_shape, model.inverted),
         input_shape=model.spec.input_shape,
         invert=model.inverted,
         config=kept,
         classes=model.spec.classes,
         weights=weights,
     )
+
+
+def _recipe(config: dict[str, Any]) -> dict[str, str]:
+    """Settings without weights change the features too. A factory's file may move with its run."""
+    return {
+        k: json.dumps(Path(v).name if k.endswith(".name") else v) for k, v in sorted(config.items())
+    }
 
 
 def _digest(*parts: object) -> str:
@@ -212,5 +223,5 @@ def _trained(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
     from anyway_jax.runs.loading import model_from
 
     spec = Spec(input_shape=encoder.input_shape, classes=encoder.classes)
-    model = model_from(migrations.config(encoder.config or {}, 1), encoder.weights, spec)
+    model = model_from(encoder.config or {}, encoder.weights, spec)
     return model.learner.embed, model.variables

@@ -1,20 +1,176 @@
-"""What the sorter takes from an image: a key to its content, and its encoder's pixels."""
+"""From images to embeddings, a batch at a time and each distinct image once, and to thumbnails."""
 
+import contextlib
+import dataclasses
 import hashlib
+import io
 import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image
 
 from anyway_jax.checksums import file_sha256
 from anyway_jax.datasets.decoding import has_further_pages
-from anyway_jax.datasets.given_images import ImageLike, open_given
+from anyway_jax.datasets.given_images import ImageLike, name_of, open_given
 from anyway_jax.errors import InputError
-from anyway_jax.photos.embedding.boxes import Box
+from anyway_jax.photos.embedding.boxes import Box, Boxes
+from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.progress import notice
+from anyway_jax.progress import notice, progress
+
+BATCH = 32
+"""Images between two writes to the cache, and so the most that an interruption loses."""
+
+_MAX_THREADS = 8  # Each may hold one full-sized photo.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Photos:
+    """One row for each embedded image.
+
+    Attributes:
+        features: Its embedding.
+        keys: The digest of its content.
+        names: What messages call it, which for a file is its path.
+    """
+
+    features: Float[np.ndarray, "n d"]
+    keys: list[bytes]
+    names: list[str]
+
+    def take(self, rows: Sequence[int]) -> "Photos":
+        """These rows alone."""
+        return Photos(
+            features=self.features.take(np.array(rows, int), 0),
+            keys=[self.keys[row] for row in rows],
+            names=[self.names[row] for row in rows],
+        )
+
+
+NO_PHOTOS = Photos(features=np.empty((0, 0), np.float32), keys=[], names=[])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Embedded(Photos):
+    """The images that could be read.
+
+    Attributes:
+        rows: Their positions among the images that were given.
+        failures: A message for each other image, by its position.
+    """
+
+    rows: list[int]
+    failures: dict[int, str]
+
+
+def embed_images(
+    encoder: Encoder, images: Sequence[ImageLike], boxes: Boxes | None = None
+) -> Embedded:
+    """Embeds what the cache lacks. A broken image is reported, and the rest go on."""
+    features = np.empty((0, 0), np.float32)
+    rows: list[int] = []
+    keys: list[bytes] = []
+    failures: dict[int, str] = {}
+    with (
+        contextlib.closing(EmbeddingCache(encoder)) as cache,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
+        progress("Embedding images", len(images)) as advance,
+    ):
+        for start in range(0, len(images), BATCH):
+            batch = {row: images[row] for row in range(start, min(start + BATCH, len(images)))}
+            for row, result in _embed_batch(encoder, batch, boxes or {}, cache, threads).items():
+                if isinstance(result, str):
+                    failures[row] = result
+                    continue
+                if not rows:
+                    features = np.empty((len(images), len(result[1])), np.float32)
+                features[len(rows)] = result[1]
+                rows.append(row)
+                keys.append(result[0])
+            advance(len(batch))
+    names = [name_of(images[row], row) for row in rows]
+    return Embedded(
+        features=features[: len(rows)], keys=keys, names=names, rows=rows, failures=failures
+    )
+
+
+def keys_of(paths: Iterable[Path]) -> dict[Path, bytes]:
+    """The digest of each file's content, for those that can be read. Nothing is decoded."""
+    keys = {}
+    for path in paths:
+        with contextlib.suppress(InputError):
+            keys[path] = file_key(path, str(path))
+    return keys
+
+
+def _embed_batch(
+    encoder: Encoder,
+    batch: dict[int, ImageLike],
+    boxes: Boxes,
+    cache: EmbeddingCache,
+    threads: Executor,
+) -> dict[int, tuple[bytes, np.ndarray] | str]:
+    """Each image's key and embedding, or the message that says why it has none."""
+    failures: dict[int, str] = {}
+
+    def each(function: Callable[[ImageLike, str], Any], rows: list[int]) -> dict[int, Any]:
+        def attempt(row: int) -> object:
+            try:
+                return function(batch[row], name_of(batch[row], row))
+            except InputError as error:
+                failures[row] = str(error)
+                return None
+
+        # An object that comes twice is read once: two threads would spoil a PIL image's loading.
+        firsts = {id(batch[row]): row for row in reversed(rows)}
+        results = dict(zip(firsts, threads.map(attempt, firsts.values()), strict=True))
+        for row in rows:
+            if (first := firsts[id(batch[row])]) in failures:
+                failures[row] = failures[first]
+        return {row: results[id(batch[row])] for row in rows if row not in failures}
+
+    def box_of(image: ImageLike) -> Box | None:
+        return boxes.get(image.resolve()) if boxes and isinstance(image, Path) else None
+
+    keys = each(content_key, list(batch))
+    stored = {row: cache_key(key, box_of(batch[row])) for row, key in keys.items()}
+    found = cache.read(stored.values())
+    missing = [row for row, key in stored.items() if key not in found]
+    decoded = each(lambda image, name: pixels_of(image, name, encoder, box_of(image)), missing)
+    pixels = {stored[row]: tiles for row, tiles in decoded.items()}
+    by_tile = _encode(encoder, [tile for tiles in pixels.values() for tile in tiles], threads)
+    count = encoder.tiles**2  # Their mean validates better than their maximum or their oddest.
+    fresh = {key: np.mean(by_tile[count * n :][:count], 0) for n, key in enumerate(pixels)}
+    cache.write(fresh)
+    found |= fresh
+    return {row: failures.get(row) or (keys[row], found[stored[row]]) for row in batch}
+
+
+def cache_key(key: bytes, box: Box | None) -> bytes:
+    """A label belongs to the photo, but an embedding to its crop."""
+    return key if box is None else hashlib.sha256(key + str(box).encode()).digest()
+
+
+def _encode(encoder: Encoder, pixels: list[np.ndarray], threads: Executor) -> list[np.ndarray]:
+    """One shape serves every call, so that an embedding does not depend on its company."""
+    if not pixels:
+        return []
+    apply = encoder.function()
+    if jax.default_backend() == "cpu":  # One image's activations stay in the core's cache.
+        features = list(threads.map(lambda image: np.asarray(apply(image[None]))[0], pixels))
+    else:
+        padded = np.stack(pixels + pixels[:1] * (-len(pixels) % BATCH))
+        batches = np.split(padded, len(padded) // BATCH)
+        features = list(np.concatenate([apply(batch) for batch in batches])[: len(pixels)])
+    if not np.isfinite(features).all():
+        raise InputError(f"The encoder {encoder.name} gives NaN or infinity. Choose another.")
+    return features
 
 
 def content_key(image: ImageLike, name: str) -> bytes:
@@ -59,3 +215,12 @@ def open_subject(image: ImageLike, name: str, min_side: int, box: Box | None) ->
         return open_given(image, name, min_side)
     whole = open_given(image, name, None)
     return whole.crop(box.square(whole.size, name))
+
+
+def as_jpeg(path: Path, side: int, box: Box | None = None, quality: int = 75) -> bytes:
+    """The photo, or its box, within a square of that side."""
+    image = open_subject(path, str(path), side, box)
+    image.thumbnail((side, side))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()

@@ -1,1 +1,1 @@
-"""From embeddings and labels to a sorter, and the file that holds it."""
+"""From embeddings and labels to a sorter, and to what is worth asking. It knows no files."""

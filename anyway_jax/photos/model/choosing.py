@@ -1,4 +1,13 @@
-"""Choosing a head, and whether it uses the pile, from the user's own data."""
+"""Choosing a head, and whether it uses the pile, from the user's own data.
+
+Each head is cross-validated with and without the pile. Small differences are noise, so the first
+candidate wins whose log-loss is within one standard error of the best. The order is neighbours,
+lda, centroid and looks, each with the pile before without it, but looks comes first if a class has
+two clear looks.
+
+With one photo for each class nothing can be held out. The choice is then neighbours if that takes
+part. Else centroids use the pile if two thirds of the classes have a clear cluster in it.
+"""
 
 import dataclasses
 import functools
@@ -9,9 +18,8 @@ from jaxtyping import Float
 from scipy import optimize
 
 from anyway_jax.errors import InputError, require_choice
-from anyway_jax.photos.model.candidates import HEAD_NAMES, Candidate, TrainingSet
 from anyway_jax.photos.model.distances import has_two_clear_looks
-from anyway_jax.photos.model.neighbours import MOST_LABELS, likeness
+from anyway_jax.photos.model.heads import HEAD_NAMES, MOST_LABELS, Candidate, TrainingSet, likeness
 from anyway_jax.photos.model.scorer import Numbers
 
 METRICS = ("cosine", "euclidean")
@@ -138,20 +146,21 @@ def _candidates(data: TrainingSet, settings: SorterOptions) -> list[Candidate]:
         points, classes, bursts = data.points, data.classes, data.bursts
         firsts = np.unique(classes, return_index=True)[1]
         varies = np.square(points - points[firsts[classes]]).sum() > 1e-10
-        heads = ["linear", "centroid"] if varies else ["centroid"]
-        if varies and (task := data.adapt(Candidate("bande", False))).mask.sum() > len(firsts):
+        heads = ["lda", "centroid"] if varies else ["centroid"]
+        if varies and (task := data.adapt(Candidate("looks", False))).mask.sum() > len(firsts):
             looks = np.asarray(task.assignments[: len(points)])
             clear = has_two_clear_looks(points, classes, bursts, looks)
-            heads.insert(0 if clear else len(heads), "bande")
+            heads.insert(0 if clear else len(heads), "looks")
     uses = [True, False] if settings.use_unlabelled == "auto" else [bool(settings.use_unlabelled)]
     uses = uses if len(data.pile) else [False]
     candidates = [Candidate(head, use) for head in heads for use in uses]
     if settings.head == "auto" and True in uses and _suits_neighbours(data):
-        candidates.insert(len(uses) * (heads[0] == "bande"), Candidate("neighbours", True))
+        candidates.insert(len(uses) * (heads[0] == "looks"), Candidate("neighbours", True))
     return candidates
 
 
 def _suits_neighbours(data: TrainingSet) -> bool:
+    """It takes the cosine metric, two classes, few labels, and a larger pile of similar things."""
     few = data.classes.any() and len(data.points) < min(len(data.pile), MOST_LABELS)
     return bool(data.centre and few and likeness(data.points, data.pile) >= _STRANGERS)
 

@@ -1,16 +1,16 @@
-"""From examples to a fitted model: its head, its calibration and its threshold for unknowns."""
+"""From embeddings and labels to a model: its head, calibration and threshold for unknowns."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.model.candidates import TrainingSet
+from anyway_jax.errors import InputError
 from anyway_jax.photos.model.choosing import (
     USUAL_SHARPNESS,
     Choice,
@@ -19,9 +19,8 @@ from anyway_jax.photos.model.choosing import (
     choose,
 )
 from anyway_jax.photos.model.distances import find_bursts, typical_distances
-from anyway_jax.photos.model.examples import Copies, Examples, number_classes, without_copies
-from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter, Space, fit_space
-from anyway_jax.photos.model.threshold import threshold_for
+from anyway_jax.photos.model.heads import TrainingSet
+from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter, Space, StoredHead, fit_space
 
 _SAME_SCENE = 0.2
 """The squared distance within which two unit embeddings of a published network are one burst."""
@@ -30,15 +29,19 @@ _SUSPICIOUS_ODDS = 5.0
 _Z = 1.959964
 _NAMES = {
     "centroid": "centroids",
-    "bande": "BANDE",
-    "linear": "the linear head",
+    "looks": "the looks head",
+    "lda": "LDA",
     "neighbours": "the neighbours head",
 }
+
+_ACCEPT_ALL = -2.0
+_FEWEST = 3
+_ROUNDING = 1e-6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FitSummary:
-    """Plain values, as the model file stores them. Rows count all the examples.
+    """What was chosen, and how it did on held-out labels.
 
     Attributes:
         head: The chosen head.
@@ -47,10 +50,8 @@ class FitSummary:
         held_out: How many labels could be held out.
         accuracy: The share of those that came out right, or None without any.
         interval: Its 95% interval.
-        bursts: The rows of each set of near-duplicates.
-        suspects: Each likely mislabel as its row, the class it looks like, and that probability.
         warning: Why the threshold for unknown images cannot be trusted, if it cannot.
-        familiarity: That of each held-out label, which sets the threshold. Format 1 lacks it.
+        familiarity: That of each held-out label, which sets the threshold. None if it is not known.
         independent: Their number, with each set of near-duplicates counted once.
     """
 
@@ -60,90 +61,110 @@ class FitSummary:
     held_out: int
     accuracy: float | None
     interval: Sequence[float] | None
-    bursts: list[list[int]]
-    suspects: Sequence[tuple[int, int, float]]
     warning: str | None
-    familiarity: Float[np.ndarray, " held_out"] | None = None
-    independent: int = 0
+    familiarity: Float[np.ndarray, " held_out"] | None
+    independent: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Doubts:
+    """What a fit has noticed about its labelled rows.
+
+    Attributes:
+        bursts: The rows of each set of near-duplicates, which stays in one fold and weighs as one
+            photo. Under a published network their cosine is above 0.9, or higher if all the
+            photos are alike.
+        suspects: Each likely mislabel as its row, the class it looks like, and that probability,
+            which is at least 50% and 5 times that of its own class.
+    """
+
+    bursts: list[list[int]]
+    suspects: list[tuple[int, int, float]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class PhotoModel:
-    """All that predicting needs, and all that learning more classes later needs.
+    """A fitted sorter, and the labelled embeddings that it stands for.
 
     Attributes:
-        encoder: What embeds images; None for a model of embeddings.
-        settings: What the user asked for.
-        examples: The embeddings that it learned from.
-        classes: The labels, in the order of the sorter's class numbers.
         sorter: What scores an embedding.
-        summary: What was chosen, and how it did on held-out labels. Its rows are the examples'.
-        notes: Whether the photos were cropped to "boxes", and what the "page" keeps.
+        summary: How it came about.
+        classes: The labels, in the order of the sorter's class numbers.
+        examples: The labelled embeddings.
+        truth: Their class numbers.
     """
 
-    encoder: Encoder | None
-    settings: SorterOptions
-    examples: Examples
-    classes: np.ndarray
     sorter: Sorter
     summary: FitSummary
-    notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    classes: np.ndarray
+    examples: Matrix
+    truth: Numbers
+
+    @classmethod
+    def of(
+        cls, sorter: Sorter, summary: FitSummary, features: Matrix, labels: Sequence[Any]
+    ) -> "PhotoModel":
+        """From each embedding's label, or None."""
+        classes, numbers = number_classes(labels)
+        examples, truth = features[numbers >= 0], numbers[numbers >= 0]
+        return cls(sorter=sorter, summary=summary, classes=classes, examples=examples, truth=truth)
 
     def label(self, number: int) -> Any:
         """The label behind a class number, as a plain Python value."""
         return self.classes.item(number)
 
+    def at_rate(self, rate: float) -> "PhotoModel":
+        """The model with the threshold for another reject rate."""
+        threshold, warning = self.threshold_at(rate)
+        return dataclasses.replace(
+            self,
+            sorter=dataclasses.replace(self.sorter, threshold=threshold),
+            summary=dataclasses.replace(self.summary, warning=warning),
+        )
+
+    def threshold_at(self, rate: float) -> tuple[float, str | None]:
+        """That threshold alone, and a warning if it is a guess."""
+        summary, labelled = self.summary, (self._points, self.truth)
+        assert summary.familiarity is not None
+        return _threshold(
+            rate, summary.familiarity, summary.independent, self.sorter.head, labelled
+        )
+
+    @functools.cached_property
+    def _points(self) -> Matrix:
+        return self.sorter.space.place(self.examples)
+
+
+def number_classes(labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's position among them, or -1."""
+    distinct = set(labels) - {None}
+    if not distinct:
+        raise InputError("No image has a label. Give at least one class one labelled image.")
+    kinds = {type(label) for label in distinct}
+    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+        classes = np.array(sorted(distinct))
+    else:
+        ordered = sorted(
+            distinct, key=lambda x: (0, x) if isinstance(x, int | float) else (1, str(x))
+        )
+        classes = np.fromiter(ordered, object)
+    number = {label: index for index, label in enumerate(classes.tolist())}
+    return classes, np.array([number.get(label, -1) for label in labels])
+
 
 def fit_model(
-    examples: Examples, encoder: Encoder | None, settings: SorterOptions
-) -> tuple[PhotoModel, Copies]:
-    """Learns from the examples, each image once."""
-    examples, copies = without_copies(examples)
-    classes, numbers = number_classes(examples.labels)
-    published = encoder is not None and encoder.revision is not None
-    sorter, summary = _train(examples.features, numbers, settings, tells_photos_apart=published)
-    model = PhotoModel(
-        encoder=encoder,
-        settings=settings,
-        examples=examples,
-        classes=classes,
-        sorter=sorter,
-        summary=summary,
-    )
-    return model, copies
-
-
-def with_reject_rate(model: PhotoModel, rate: float) -> PhotoModel:
-    """The model with the threshold for another rate. One of format 1 must be fitted again."""
-    settings, summary = dataclasses.replace(model.settings, reject_rate=rate), model.summary
-    if summary.familiarity is None:
-        return fit_model(model.examples, model.encoder, settings)[0]
-    classes = number_classes(model.examples.labels)[1]
-    rows = classes >= 0
-    labelled = model.sorter.space.place(model.examples.features[rows]), classes[rows]
-    threshold, warning = threshold_for(
-        rate, summary.familiarity, summary.independent, model.sorter.head, labelled
-    )
-    return dataclasses.replace(
-        model,
-        settings=settings,
-        sorter=dataclasses.replace(model.sorter, threshold=threshold),
-        summary=dataclasses.replace(summary, warning=warning),
-    )
-
-
-def _train(
-    features: Matrix, classes: Numbers, settings: SorterOptions, *, tells_photos_apart: bool
-) -> tuple[Sorter, FitSummary]:
+    features: Matrix, labels: Sequence[Any], settings: SorterOptions, *, tells_photos_apart: bool
+) -> tuple[PhotoModel, Doubts]:
     """Chooses a head, fits it, and calibrates it on held-out labels.
 
     Args:
         features: The embeddings.
-        classes: Each one's class number, or -1.
+        labels: Each one's label, or None.
         settings: What the user asked for.
         tells_photos_apart: Whether the encoder keeps different photos of one class apart, as the
             published ones do. One trained on few classes draws them together.
     """
+    classes = number_classes(labels)[1]
     space, strays = fit_space(features, classes, settings.metric)
     labelled, used = np.flatnonzero(classes >= 0), (classes >= 0) | ~strays
     data = _training_set(space, space.place(features)[used], classes[used], tells_photos_apart)
@@ -152,7 +173,7 @@ def _train(
     held = choice.held
     independent = len(set(data.bursts[held.rows])) if held else 0
     familiarity = held.familiarity if held else np.empty(0)
-    threshold, warning = threshold_for(
+    threshold, warning = _threshold(
         settings.reject_rate, familiarity, independent, head, (data.points, data.classes)
     )
     distinct = np.unique(data.bursts, return_index=True)[1]
@@ -174,13 +195,15 @@ def _train(
         held_out=len(familiarity),
         accuracy=scored.accuracy if scored else None,
         interval=wilson_interval(scored.accuracy, independent) if scored else None,
-        bursts=[labelled[data.bursts == burst].tolist() for burst in crowded],
-        suspects=_suspects(scored, labelled) if scored else [],
         warning=warning,
         familiarity=familiarity,
         independent=independent,
     )
-    return sorter, summary
+    doubts = Doubts(
+        bursts=[labelled[data.bursts == burst].tolist() for burst in crowded],
+        suspects=_suspects(scored, labelled) if scored else [],
+    )
+    return PhotoModel.of(sorter, summary, features, labels), doubts
 
 
 def _training_set(
@@ -226,3 +249,59 @@ def _suspects(held: HeldOutScores, labelled: Numbers) -> list[tuple[int, int, fl
         (int(labelled[held.rows[row]]), int(best[row]), float(top[row]))
         for row in rows[np.argsort(own[rows], kind="stable")]
     ]
+
+
+def _threshold(
+    rate: float,
+    held_out: Float[np.ndarray, " n"],
+    independent: int,
+    head: StoredHead,
+    labelled: tuple[Matrix, Numbers],
+) -> tuple[float, str | None]:
+    """The threshold that loses the share `rate` of known images, and a warning if it is a guess.
+
+    A new known image is as likely to fall in any of the n + 1 gaps between n held-out ones. So the
+    k-th lowest of those loses the share k / (n + 1), whatever their distribution.
+
+    Args:
+        rate: The share of known images that may be lost.
+        held_out: The familiarity of labelled images to a head fitted without them.
+        independent: Their number, with each burst counted once.
+        head: The final head.
+        labelled: The unit vectors that it was fitted on, and their classes.
+    """
+    if rate == 0:
+        return _ACCEPT_ALL, None
+    needed = max(math.ceil(1 / rate - 1e-9) - 1, _FEWEST)
+    warning = (
+        f"Too few labels to set the threshold for unknown images: losing {100 * rate:g}% of known "
+        f"ones takes {needed} that can be held out, and there are {independent}. The threshold is "
+        "a guess, so unknown images may get a class. Label more images, at least two in a class."
+    )
+    if independent < _FEWEST:
+        return _from_other_classes(rate, head, *labelled), warning
+    threshold = float(np.quantile(held_out, rate, method="weibull")) - _ROUNDING
+    if independent < needed:  # Beyond the lowest of them, go on as an exponential tail would.
+        tail = float(np.quantile(held_out, 0.5)) - threshold
+        threshold -= tail * math.log((needed + 1) / (independent + 1)) / math.log(independent)
+    # A class with one label is never held out, and its images are less familiar than the others'.
+    if np.median(np.bincount(labelled[1])) == 1:
+        threshold = min(threshold, _from_other_classes(rate, head, *labelled))
+    return threshold, warning if independent < needed else None
+
+
+def _from_other_classes(rate: float, head: StoredHead, points: Matrix, classes: Numbers) -> float:
+    """A known image is seldom less familiar than the labels are to classes other than their own.
+
+    Nor is it as unfamiliar as a random direction, whose cosine has the deviation 1 / √d.
+    """
+    guess, count = 2.25 / math.sqrt(max(points.shape[1], 32)), int(classes.max()) + 1
+    if count > 1:
+        if head.centre.any():  # The centre holds a share of each class, which its images lose.
+            guess *= (1 - 1 / count) ** 2
+        cosines = np.concatenate(list(head.similarities(points)))
+        wrong = cosines[classes[:, None] != np.arange(count)[None]].reshape(-1, count - 1)
+        low = float(min(wrong.mean(), wrong.max(1).min()))
+        margin = 1 + 2 / count**2  # Few labels may all look alike by chance.
+        guess = max(guess, 1 - margin * (1 - low) - _ROUNDING)
+    return 1 - (1 - guess) * min(SorterOptions.reject_rate / rate, 1) ** 0.07

@@ -1,1 +1,1 @@
-"""The files that the commands write for people."""
+"""The results of a sorting, and the guard against replacing anything else."""

@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jinja2
-
 from anyway_jax import atomic
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.boxes import Box
-from anyway_jax.photos.outputs.table import SortedPhoto
-from anyway_jax.photos.outputs.thumbnails import as_jpeg
+from anyway_jax.photos.embedding.images import as_jpeg
+from anyway_jax.photos.table import SortedPhoto
 from anyway_jax.progress import progress
 
 MAX_THUMBNAILS = 3000
@@ -45,6 +43,8 @@ def write_contact_sheet(
 
     `classes` has a few labelled photos of each class.
     """
+    import jinja2
+
     by_class: dict[str, list[SortedPhoto]] = {}
     for name in sorted(classes, key=reading_order):
         by_class |= {name: [], name + _SECOND: []}

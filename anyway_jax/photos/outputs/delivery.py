@@ -7,21 +7,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from anyway_jax import atomic, locks
-from anyway_jax.errors import InputError
+from anyway_jax.errors import InputError, require_extra
+from anyway_jax.photos.answers.earlier import hidden_edit
+from anyway_jax.photos.answers.log import Log
+from anyway_jax.photos.answers.sources import spent_tables
+from anyway_jax.photos.filing.bundles import gather
+from anyway_jax.photos.filing.difference import plan_folders
+from anyway_jax.photos.filing.plan import Part, Plan, Worker
+from anyway_jax.photos.filing.record import NAME, Record, read_record
 from anyway_jax.photos.outputs.contact_sheet import write_contact_sheet
-from anyway_jax.photos.outputs.gathering import gather
-from anyway_jax.photos.outputs.plan import Part, Plan
 from anyway_jax.photos.outputs.replacing import (
     CONTACT_SHEET,
     PREDICTIONS,
     require_outputs,
+    require_replaceable,
     require_writable,
     writing,
 )
-from anyway_jax.photos.outputs.sorted_folders import plan_folders
-from anyway_jax.photos.outputs.sorted_record import NAME, Record, read_record
-from anyway_jax.photos.outputs.steps import Worker
-from anyway_jax.photos.outputs.table import SortedPhoto, write_predictions
+from anyway_jax.photos.table import SortedPhoto, write_predictions
 from anyway_jax.progress import progress
 
 _FOLDERS = "the sorted folders"
@@ -54,11 +57,19 @@ class Outputs:
             raise InputError("--link says how the folders are filled. Name them with --folders.")
         if not (self.table or self.folders or self.xmp):
             raise InputError("Choose a result: a CSV, folders or keyword sidecars.")
+        if self.page:
+            require_extra("html", "jinja2", "--html")
+        if self.xmp:
+            require_extra("xmp", "lxml", "--xmp")
 
-    def require_usable(self, photos: Sequence[Path], model: Path) -> None:
-        """Refuses an output that cannot be written, or would destroy something. Makes nothing."""
+    def checked(self, photos: Sequence[Path], model: Path, log: Log) -> "Outputs":
+        """Refuses an output that cannot be written, or would destroy something. Makes nothing.
+
+        The outputs that it returns may replace a table whose corrections are in the log.
+        """
         documents = {PREDICTIONS: self.table, CONTACT_SHEET: self.page}
-        require_outputs(documents, [model], make=False, spent=self.spent)
+        spent = spent_tables(log, self.table)
+        require_outputs(documents, [model], make=False, spent=spent)
         if root := self.folders:
             if all(
                 one.resolve().is_relative_to(root.resolve()) for one in {p.parent for p in photos}
@@ -69,9 +80,11 @@ class Outputs:
                 )
             require_writable(root, _FOLDERS)
             read_record(root)
+        return dataclasses.replace(self, spent=spent)
 
     def plan(self, rows: Sequence[SortedPhoto], skipped: Sequence[str]) -> Plan:
         """What `write` would do now. Nothing is written."""
+        self._require_no_hidden_edit(rows)
         return self._plan(rows, skipped)[0]
 
     def write(
@@ -92,6 +105,7 @@ class Outputs:
             shown: The `id` of the plan that the user has agreed to. No other is carried out.
             advance: Hears how many steps are done, and how many there are.
         """
+        self._require_no_hidden_edit(rows)
         with self._locked():
             plan, record = self._plan(rows, skipped)
             if shown is not None and shown != plan.as_json()["id"]:
@@ -115,6 +129,17 @@ class Outputs:
                     lines.append(plan.files.summary(worker.fill_folders(record, plan.files.steps)))
         plan.problems += worker.problems
         return [*plan.notes(), *lines], not plan.problems
+
+    def _require_no_hidden_edit(self, rows: Sequence[SortedPhoto]) -> None:
+        if not self.table:
+            return
+        require_replaceable(PREDICTIONS, self.table, self.spent)
+        if row := hidden_edit(self.table, rows):
+            raise InputError(
+                f"Cannot write {PREDICTIONS} to {self.table}: the label {row.cells['label']} "
+                f"in its line {row.line} may have been typed in, and would be lost. "
+                "Choose another file name."
+            )
 
     def _plan(
         self, rows: Sequence[SortedPhoto], skipped: Sequence[str]

@@ -10,10 +10,9 @@ from anyway_jax.checksums import file_sha256
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
 from anyway_jax.locations import visible
-from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.model.file import is_model_file
+from anyway_jax.photos.answers.file import is_model_file
 from anyway_jax.photos.outputs.contact_sheet import is_contact_sheet
-from anyway_jax.photos.outputs.table import is_as_written
+from anyway_jax.photos.table import is_as_written, read_label_table
 
 MODEL, PREDICTIONS, CONTACT_SHEET = "the model", "the predictions", "the contact sheet"
 

@@ -120,7 +120,8 @@ function click(event) {
 
 try {
   await start();
-  const { model, skipped, skipped_count: count } = store.pile;
+  const { model, skipped } = store.pile;
+  const count = skipped.length;
   for (const tab of tabs) tab.onclick = () => go(tab.dataset.view);
   byId("undo").onclick = undo;
   byId("show-help").onclick = () => byId("help").showModal();

@@ -1,0 +1,1 @@
+"""What `fit`, `predict` and `score` do and print. `label` is in `app`."""
