@@ -7,10 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from anyway_jax.datasets.pictures import runs_to_255
 from anyway_jax.records import record, static
-
-MOST_NORMALISED = 8
-"""No pixel lies so many deviations above the mean of a data set's pixels."""
 
 
 @record
@@ -80,10 +78,7 @@ def as_pixels(images: ArrayLike) -> Array:
     images = jnp.asarray(images)
     if not jnp.issubdtype(images.dtype, jnp.floating):
         return images.astype(jnp.float32) / (1 if images.dtype == bool else 255)
-    axes = tuple(range(1, images.ndim))
-    whole = jnp.all(images == jnp.round(images), axes, keepdims=True)
-    to_255 = jnp.any(images > jnp.where(whole, 1, MOST_NORMALISED), axes, keepdims=True)
-    return jnp.where(to_255, images / 255, images)
+    return jnp.where(runs_to_255(images, tuple(range(1, images.ndim))), images / 255, images)
 
 
 def map_examples(function: Callable[[Any], Any], episode: Episode) -> Episode:

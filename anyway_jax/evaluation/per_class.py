@@ -24,7 +24,7 @@ def answers(prediction: Prediction, episode: Episode) -> dict[str, Array]:
 
 
 def per_class(found: Mapping[str, np.ndarray], classes: int) -> dict[str, Any]:
-    """The part of a row that sums up many episodes' `answers`. See docs/evaluation.md."""
+    """The part of a row that sums up many episodes' `answers`. See docs/formats.md."""
     real = found["truth"] != NO_CLASS
     truth, answer = found["truth"][real], found["answer"][real]
     asked = np.bincount(truth, minlength=classes)
