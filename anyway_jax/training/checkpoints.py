@@ -131,7 +131,8 @@ class Checkpoints:
             # In their own types, which the checksum covers, and not in those of `like`.
             items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore())
             stored = manager.restore(step, args=items).arrays
-        if migrations.checkpoint(notes)["sha256"] not in (None, _checksum(stored, notes["window"])):
+        found = _checksum(stored, notes["window"])
+        if migrations.checkpoint(notes, found)["sha256"] != found:
             raise ValueError("its checksum does not match")
         arrays = {
             name: stored[_orbax_name(name)] if array.size else array
