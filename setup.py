@@ -52,10 +52,8 @@ setup(
         "jax>=0.7.2,!=0.12.2",  # The NNX of Flax 0.12.12 does not import with that release.
         "jaxlib>=0.7.2",
         "jaxtyping>=0.3",
-        "jinja2>=3.1",
         "joblib>=1.4",
         "lazy-loader>=0.4",
-        "lxml>=5.2",
         "matplotlib>=3.8",
         "ml-collections>=1.0",
         "natsort>=8.2",

@@ -179,3 +179,26 @@ def test_two_hosts_share_one_episodes_images_and_make_one_devices_updates(
     chex.assert_trees_all_close(
         anyway_jax.load(tmp_path / "run").variables, alone.model.variables, rtol=1e-4, atol=1e-5
     )
+
+
+WITHOUT_EXTRAS = """
+import sys
+extras = "aiohttp flatbuffers h5py jinja2 lxml openpyxl pillow_heif"
+sys.modules.update(dict.fromkeys(extras.split()))
+from anyway_jax import cli
+
+for words in (*([name, "--help"] for name in cli.COMMANDS), *map(str.split, sys.argv[1:])):
+    assert cli.main(words) == 0, words
+"""
+
+
+def test_a_plain_install_reports_fits_and_sorts(tiny_data, tiny_run, tmp_path):
+    (tmp_path / "data").symlink_to(tiny_data)
+    (tmp_path / "run").symlink_to(tiny_run.workdir)
+    commands = (
+        "report run --out=report --noepisodes",
+        "fit data/val --encoder=run --model=model",
+        "predict data/test --encoder=run --model=model --out=pile.csv --folders=sorted",
+    )
+    subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS, *commands], cwd=tmp_path, check=True)
+    assert len(list((tmp_path / "sorted").rglob("*.png"))) == 48

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from anyway_jax import InputError
 from anyway_jax.datasets.names import natural_order
-from anyway_jax.photos.folders import find_images, find_labelled
-from anyway_jax.photos.label_table import read_label_table
-from anyway_jax.photos.outputs.table import write_rows
+from anyway_jax.photos.answers.folders import find_images, find_labelled
+from anyway_jax.photos.table import read_label_table, write_rows
 from tests.datasets.samples import SPLITS, class_files, load, numbers, pack, png, write
 
 
