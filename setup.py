@@ -38,7 +38,6 @@ setup(
             "weights/*/*",
             "photos/app/static/*",
             "reports/records/*/*",
-            "reproducing/records/*",
         ]
     },
     entry_points={"console_scripts": ["anyway-jax = anyway_jax.cli:main"]},

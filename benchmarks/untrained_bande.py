@@ -63,7 +63,7 @@ def mini_imagenet() -> Labelled:
 def omniglot() -> Labelled:
     split = aj.datasets.load_split("omniglot", "test", image_size=32)
     rows = np.flatnonzero(split.labels % 4 == 0)[:5000]
-    model = tuple(aj.load("variadic-omniglot-2"))
+    model = tuple(aj.load("variadic-omniglot"))
     return embedded(model, split.images[rows], split.labels[rows] // 4)
 
 

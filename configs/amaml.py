@@ -97,7 +97,8 @@ PRETRAINED: Piece = {
 }
 ON_OMNIGLOT: Piece = {
     **OMNIGLOT,
-    "train": {"init_from": "variadic-omniglot", "warp": 0.1, "ways": (9, 60), "queries": 1},
+    "train.init_from": "variadic-omniglot-small",
+    "train": {"warp": 0.1, "ways": (9, 60), "queries": 1},
     "learner": {"fixed_blocks": 2, "prototype_scale": 0.15, "head_rate_per_way": 0.02},
     "val": {"every": 300, "ways": (100,), "episodes": 50, "queries": 5},
     "eval": {"ways": (100,), "queries": 15, "episodes": 2000},

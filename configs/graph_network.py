@@ -5,7 +5,7 @@
     anyway-jax train --config=graph_network:omniglot_20way  # starts from that run
 
 The omniglot preset needs an accelerator; 99.2% is published at 5 ways and 1 shot, without padding.
-omniglot_short runs on a CPU. docs/baselines.md has our measurements.
+omniglot_short runs on a CPU. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@
     python -m anyway_jax.main --config=configs/memory_network.py:omniglot
 
 The omniglot preset needs an accelerator; 98.4% is published at 5 ways and 1 shot. omniglot_short
-runs on a CPU. docs/baselines.md has our measurements.
+runs on a CPU. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict

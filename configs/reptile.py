@@ -4,7 +4,7 @@
     anyway-jax train --config=reptile:omniglot --workdir=runs/reptile_omniglot
     anyway-jax train --config=reptile:omniglot_20way  # starts from that run
 
-The omniglot preset needs an accelerator, and omniglot_short runs on a CPU. docs/baselines.md has
+The omniglot preset needs an accelerator, and omniglot_short runs on a CPU. docs/results.md has
 our measurements.
 """
 

@@ -5,7 +5,7 @@
     python -m anyway_jax.main --config=configs/supervised.py:cifar10
 
 The CIFAR presets need an accelerator; the BANDE paper reports 95.1% on CIFAR-10 and 81.2% on
-CIFAR-100. docs/baselines.md has our measurements.
+CIFAR-100. docs/results.md has our measurements.
 """
 
 from ml_collections import ConfigDict

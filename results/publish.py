@@ -1,28 +1,29 @@
-"""Rewrites the docs' tables and pictures from the records in results/runs.
+"""Rewrites the manual's tables and pictures from the records.
 
     python results/publish.py           # drawing the episode needs Omniglot
     python results/publish.py --check   # fails if a table is out of date
 
-A table stands between the comments `table: NAME` and `end of table`. The function of that name in
-results/tables.py makes it.
+A table stands between the comments `table: NAME` and `end of table`. results/tables.py declares it.
 """
 
 import argparse
 import dataclasses
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
-import records
 import tables
-from plan import MAML
+from tabulate import tabulate
 
 import anyway_jax
 from anyway_jax import atomic
 from anyway_jax.reports import plots
-from anyway_jax.reports.episode_picture import episode_picture
-from anyway_jax.reports.writing import as_png
+from anyway_jax.reports.comparison import Variant, cells_of, group_by_seed
+from anyway_jax.reports.pages import table_rows
+from anyway_jax.runs.plan import Lookup, Plan, PlannedRun
+from anyway_jax.runs.records import find_runs
 
 ROOT = Path(__file__).parents[1]
 PICTURES = ROOT / "docs" / "pictures"
@@ -37,7 +38,7 @@ def main() -> int:
     check = parser.parse_args().check
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         old = page.read_text(encoding="utf-8")
-        new = TABLE.sub(lambda at: f"{at[1]}\n{getattr(tables, at[2])()}\n\n{at[3]}", old)
+        new = TABLE.sub(lambda at: f"{at[1]}\n{markdown(at[2])}\n\n{at[3]}", old)
         if new != old and check:
             print(f"{page.name} is out of date. Run: python results/publish.py", file=sys.stderr)
             return 1
@@ -48,19 +49,31 @@ def main() -> int:
     return 0
 
 
+def markdown(name: str) -> str:
+    table = getattr(tables, name)()
+    with tempfile.TemporaryDirectory() as no_runs:
+        lookup = Lookup(Plan(table.entries(), Path(no_runs), [0], {}))
+        rows = table_rows(table, lookup, remarks=False)
+    return tabulate(rows, table.headers, "github", disable_numparse=True)
+
+
+def recorded(*runs: PlannedRun) -> list[Variant]:
+    return group_by_seed(find_runs([folder for run in runs for folder in run.recorded_in()]))
+
+
 def draw() -> None:
     PICTURES.mkdir(exist_ok=True)
-    names = ("variadic-omniglot-2", "bande-omniglot", "protonet-omniglot", "amaml-unlimited")
+    models = recorded(tables.VARIADIC, tables.BANDE, tables.PROTONET, tables.UNLIMITED)
     swept = [  # The image size is part of a fingerprint, and would divide the picture.
         dataclasses.replace(one, condition=dataclasses.replace(one.condition, fingerprint=""))
-        for name in names
-        for one in records.cells(name)
+        for model in models
+        for one in cells_of([model])
         if (one.condition.protocol, one.condition.unlabelled, one.condition.queries)
         == ("episodic", 0, 5)
     ]
     figures = {
         "ways": plots.accuracy_against(swept, "way"),
-        "maml_curves": plots.learning_curves([one for one in map(records.variant, MAML) if one]),
+        "maml_curves": plots.learning_curves(recorded(*map(tables.short_maml, tables.MAML))),
     }
 
     images = anyway_jax.datasets.load_split("omniglot", "test")
@@ -71,10 +84,10 @@ def draw() -> None:
     learner, variables = anyway_jax.load(
         "bande-omniglot", {"eval.learner.unlabelled_variance": None}
     )
-    figures["episode"] = episode_picture(learner, variables, key, episode)
+    figures["episode"] = plots.episode_picture(learner, variables, key, episode)
     for name, figure in figures.items():
         if figure is not None:
-            (PICTURES / f"{name}.png").write_bytes(as_png(figure, dpi=100))
+            (PICTURES / f"{name}.png").write_bytes(plots.as_png(figure, dpi=100))
 
 
 if __name__ == "__main__":

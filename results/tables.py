@@ -1,324 +1,468 @@
-"""The docs' tables of measured accuracy. Each public function makes the table of its name."""
+"""The manual's tables of measured accuracy, as the runs and tests behind their cells.
 
+    anyway-jax reproduce results/tables.py:ways --tables-only   # from the records
+    anyway-jax reproduce results/tables.py:bande_losses --only=bande-paper --workdir=again
+
+`--record=results/runs` replaces the records of those runs, and for a shipped model
+`--record=anyway_jax/weights` does. results/publish.py then rewrites the manual.
+"""
+
+import functools
 import json
 import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from plan import (
-    BASELINES,
-    DISCOVERY,
-    ENSEMBLES,
-    HEAD_RECORDS,
-    MAML,
-    RATES,
-    RECIPE,
-    RIVALS,
-    THRESHOLDS,
+import numpy as np
+
+from anyway_jax.reports import bande, published
+from anyway_jax.reports.comparison import Condition, difference, interval
+from anyway_jax.runs import shipped
+from anyway_jax.runs.jobs import Changes
+from anyway_jax.runs.plan import Derived, Entry, Found, Line, PlannedRun, Table
+
+HERE = Path(__file__).parent
+
+
+def run(name: str, preset: str, changes: Changes | None = None, **more: Any) -> PlannedRun:
+    return PlannedRun(preset, changes or {}, name, **{"records": HERE / "runs", **more})
+
+
+ship = functools.partial(run, records=shipped.FOLDER)
+
+
+def keys(**values: Any) -> dict[str, Any]:
+    """Write the dots of keys as two underscores."""
+    return {key.replace("__", "."): value for key, value in values.items()}
+
+
+# The runs that several tables share
+
+PAPER_SIGMAS = keys(learner__alpha=0.1, learner__unlabelled_variance=5.0)
+PAPER_SIGMAS |= keys(eval__learner__unlabelled_variance=None)
+TRANSDUCTIVE = keys(learner__transductive=True)
+# Twice the authors' learning rate, falling along a cosine in place of their halving.
+COSINE = keys(train__steps=20_000, optimizer__decay_steps=20_000, eval__episodes=2000)
+COSINE |= keys(optimizer__learning_rate=2e-3, optimizer__schedule="cosine")
+
+PROTOTYPES = run("prototypes-omniglot", "variadic:omniglot_prototypes", keys(eval__split="val"))
+VARIADIC = ship("variadic-omniglot", "variadic:omniglot_2", starts_from=PROTOTYPES)
+SMALL = ship("variadic-omniglot-small", "variadic:omniglot", PAPER_SIGMAS)
+BANDE = ship("bande-omniglot", "bande:omniglot", COSINE)
+PROTONET = run("protonet-omniglot", "protonet:omniglot", COSINE)
+AMAML = ship(
+    "amaml-omniglot", "amaml:omniglot", TRANSDUCTIVE | {"eval.learner.transductive": False}
 )
-from records import NOT_RUN, cell, hours, lead, mean, measured, table, updates, variant
-
-from anyway_jax.reports.comparison import Cell
-from anyway_jax.reports.printed import BANDE_CIFAR, BANDE_TABLE3
-from anyway_jax.reports.published import best_published, published_for
-from anyway_jax.reports.tables import as_published
-
-_SEMI: dict[str, Any] = {"unlabelled": 5}
-_ALL: dict[str, Any] = {"protocol": "all_classes", "way": 1692, "shot": 10}
-_MINI_MODELS = ("variadic-mini-imagenet", "amaml-mini-imagenet")
-_PHOTO_TESTS = [(way, shot, 0) for way in (3, 5, 10) for shot in (1, 5)] + [(5, 1, 5), (5, 5, 5)]
-_CHARACTER_MODELS = ("variadic-omniglot-2", "variadic-omniglot")
-_ON_CHARACTERS = "Training on 60 to 120 ways, warped and mirrored images, a wider Conv4, 32 pixels"
-_ON_PHOTOS = "Pre-training, augmentation, a wider Conv4, whitened features"
-_WAYS = (5, 10, 20, 50, 100, 200)
-_KNOWN = DISCOVERY["ways"]
-_KNOWN_HEADERS = [f"{way} + {way} classes" for way in _KNOWN]
-_HALVES = ("known_accuracy", "unknown_accuracy")
+UNLIMITED = run("amaml-unlimited", "amaml:omniglot_unlimited", TRANSDUCTIVE)
+PRETRAIN_MINI = run("pretrain-mini", "pretrain:mini_imagenet")
+VARIADIC_MINI = ship("variadic-mini-imagenet", "variadic:mini_imagenet", starts_from=PRETRAIN_MINI)
+AMAML_MINI = ship("amaml-mini-imagenet", "amaml:mini_imagenet")
+PRETRAIN_CARS = run("pretrain-cars", "pretrain:cars")
+VARIADIC_CARS = run("variadic-cars", "variadic:cars", starts_from=PRETRAIN_CARS)
+MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
+MAML |= {"fixed-10": "fmaml:omniglot_10way"}
 
 
-def _published(one: Cell | None) -> str:
-    paper = published_for(one) if one else None
-    return as_published(one, paper) if one and paper else ""
+def short_maml(model: str, name: str = "", variant: str = "", **changes: Any) -> PlannedRun:
+    """One of the models in `MAML`. The inner rate is the one that validates best for all four."""
+    own = keys(train__steps=1000, learner__inner_rate=0.1) | TRANSDUCTIVE
+    own |= keys(val__ways=(3, 5, 10)) if model == "any-way" else {}
+    return run(name or model, MAML[model] + variant, own | keys(**changes))
 
 
-def _best(source: str = "", **test: Any) -> str:
-    paper = best_published(source, **{"way": 5, "shot": 1, **test})
-    return f"{100 * paper.value:.1f}" if paper else ""
+# Their further tests
+
+WAYS, KNOWN = (5, 10, 20, 50, 100, 200), (5, 20, 100)
+LABELLED_ONLY = {"unlabelled": 0, "distractors": 0}
+FEW_WAYS = {**LABELLED_ONLY, "ways": (5, 20), "shots": (1, 5), "queries": 15}
+MANY_WAYS = {**LABELLED_ONLY, "ways": WAYS, "shots": 1, "queries": 5, "episodes": 200}
+SEMI_WAYS = {"ways": WAYS[1:], "episodes": 100}
+ALL_CLASSES = {"protocols": "all_classes", "shots": (1, 5, 10), "queries": 10, "episodes": 20}
+CLUSTERING = {"protocols": "clustering", "ways": (10, 100, 200), "episodes": 100}
+DISCOVERY = {"protocols": "discovery", "ways": KNOWN, "shots": 1, "episodes": 100}
+TASKS = [(way, shot) for way in (3, 5, 10) for shot in (1, 5)]
 
 
-def _bande_paper(test: dict[str, Any]) -> str:
-    """The paper's figure on Omniglot, from its model for that test."""
-    source = "BANDE, section 1" if test is _ALL else "BANDE, Table 4"
-    return _best(source, dataset="omniglot", **test)
+def at(trained: PlannedRun, way: int | None = 5, shot: int | None = 1, **test: Any) -> Entry:
+    return Entry(trained, way=way, shot=shot).under(**test)
 
 
-def headlines() -> str:
-    rows = []
-    for label, name, test, extras in (
-        ("Omniglot, 20-way 1-shot", "variadic-omniglot-2", {"way": 20}, _ON_CHARACTERS),
-        (
-            "Omniglot, 1,692-way 10-shot",
-            "variadic-omniglot-2",
-            _ALL,
-            "The same, and all labels where the paper has 40%",
-        ),
-        ("", "bande-omniglot", _ALL, "A cosine schedule"),
-        ("mini-ImageNet, 5-way 1-shot", "variadic-mini-imagenet", {}, _ON_PHOTOS),
-        ("", "amaml-mini-imagenet", {}, "The same, and a head that starts from prototypes"),
-        ("mini-ImageNet, 5-way 5-shot", "variadic-mini-imagenet", {"shot": 5}, "As above"),
-        ("", "amaml-mini-imagenet", {"shot": 5}, "As above"),
-    ):
-        paper = _bande_paper(test) if "omniglot" in name else _best(dataset="mini_imagenet", **test)
-        rows.append([label, f"`{name}`", mean(cell(name, **test)), paper, extras])
-    return table(
-        ["Accuracy in %", "Shipped model", "Ours", "Papers", "What ours uses and theirs do not"],
-        rows,
-    )
+def all_classes(trained: PlannedRun, **test: Any) -> Entry:
+    return at(trained, None, 10, **ALL_CLASSES | test)
 
 
-def photographs() -> str:
-    rows = []
-    for way, shot, unlabelled in _PHOTO_TESTS:
-        test = {"way": way, "shot": shot, "unlabelled": unlabelled}
-        found = [cell(name, **test) for name in _MINI_MODELS]
-        label = f"{way}-way {shot}-shot" + (", with unlabelled images" if unlabelled else "")
-        figures = [measured(one) if one or not unlabelled else "" for one in found]
-        rows.append([label, *figures, _best(dataset="mini_imagenet", **test)])
-    return table(
-        ["mini-ImageNet", *(f"`{name}`" for name in _MINI_MODELS), "The papers' own best"], rows
-    )
+# The kinds of cell
 
 
-def cars() -> str:
-    rows = []
-    for way, shot, _ in _PHOTO_TESTS[:6]:
-        found = measured(cell("variadic-cars", way=way, shot=shot))
-        rows.append([f"{way}-way {shot}-shot", found, _best(dataset="cars", way=way, shot=shot)])
-    return table(["Stanford Cars", "`variadic-cars`", "The papers' own best"], rows)
+def shown(text: Callable[..., str]) -> Callable[..., Derived]:
+    return lambda *entries: Derived(text, entries)
 
 
-def stages() -> str:
-    rows = [
-        [f"`{name}`", updates(name), hours(name), *(mean(cell(name, shot=shot)) for shot in (1, 5))]
-        for name in (
-            "pretrain-mini",
-            *_MINI_MODELS,
-            "pretrain-cars",
-            "variadic-cars",
-            "resnet12-mini",
-        )
+def average(found: Found, field: str = "accuracy") -> float:
+    return statistics.fmean(row[field] for row in found.rows)
+
+
+@shown
+def measured(found: Found) -> str:
+    """The mean and its interval, with the deviation over seeds if there are several."""
+    values = [100 * row["accuracy"] for row in found.rows]
+    spread = f" (SD {statistics.stdev(values):.2f})" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.2f} ± {100 * interval(found.rows):.2f}{spread}"
+
+
+@shown
+def lead(ours: Found, reference: Found) -> str:
+    """The paired difference, over the seeds that both have."""
+    by = difference(*zip(*zip(ours.rows, reference.rows, strict=False), strict=True))
+    seeds = f" (over seeds ± {100 * by.seed_ci95:.2f})" if by.seed_ci95 else ""
+    return f"{100 * by.mean:+.2f} ± {100 * by.ci95:.2f}{seeds}"
+
+
+@shown
+def hours(found: Found) -> str:
+    """The time of the run's own updates, compiling included, by its log."""
+    rows = [row for row in found.records[0].metrics if row["split"] == "train"]
+    counts = np.diff([0, *(row["step"] for row in rows)])
+    return f"{counts @ [row['seconds_per_step'] for row in rows] / 3600:.2f}"
+
+
+HALVES = ("known_accuracy", "unknown_accuracy")
+mean = shown(lambda *found: f"{100 * statistics.fmean(map(average, found)):.1f}")
+halves = shown(lambda found: " / ".join(f"{100 * average(found, x):.1f}" for x in HALVES))
+updates = shown(lambda found: f"{found.records[0].updates:,}")
+
+
+def best(dataset: str, way: int, shot: int, source: str = "", **test: Any) -> str:
+    """The best figure of any method in a test, from the tables whose name begins with `source`."""
+    test = {"protocol": "episodic", "split": "test", "fingerprint": "", **test}
+    condition = Condition(dataset=dataset, way=way, shot=shot, **test)
+    figures = [one for one in published.figures() if one.source.startswith(source)]
+    values = [one.value for one in figures if one.is_of(condition)]
+    return f"{100 * max(values):.1f}" if values else ""
+
+
+def named(trained: PlannedRun) -> str:
+    return f"`{trained.name}`"
+
+
+# The tables
+
+
+def headlines() -> Table:
+    whole, characters = f"{bande.ALL_CLASSES:.1f}", best("omniglot", 20, 1, "BANDE, Table 4")
+    photos = {shot: best("mini_imagenet", 5, shot) for shot in (1, 5)}
+    lines = [
+        ("mini-ImageNet, 5-way 1-shot", at(AMAML_MINI), photos[1], "Pre-training, augmentation"),
+        ("mini-ImageNet, 5-way 5-shot", at(VARIADIC_MINI, 5, 5), photos[5], "The same"),
+        ("Omniglot, 20-way 1-shot", at(VARIADIC, 20), characters, "More ways, augmentation"),
+        ("Omniglot, 1,692-way 10-shot", all_classes(VARIADIC), whole, "Also all labels"),
+        ("", all_classes(BANDE), whole, "Only a cosine schedule"),
     ]
-    return table(["Run", "Updates", "Hours", "5-way 1-shot", "5-way 5-shot"], rows)
+    return Table(
+        title="The shipped models beside the papers",
+        headers=["Accuracy in %", "Shipped model", "Ours", "Papers", "Ours adds, among others"],
+        lines=[(label, [named(entry.run), mean(entry), *rest]) for label, entry, *rest in lines],
+    )
 
 
-def many_ways() -> str:
-    rows = []
-    for name, data, way in (
-        ("amaml-unlimited-omniglot", "omniglot", 100),
-        ("amaml-mini-imagenet", "cars", 40),
-    ):
-        one = cell(name, dataset=data, way=way)
-        rows.append(
-            [
-                f"`{name}`",
-                f"{data}, {way}-way 1-shot",
-                measured(one),
-                f"{100 / way:.1f}",
-                hours(name),
-            ]
-        )
-    return table(["Run", "Test", "Measured", "Chance", "Hours"], rows)
+def photographs() -> Table:
+    models, pile = (VARIADIC_MINI, AMAML_MINI), {"unlabelled": 5, "distractors": 5}
+    lines: list[Line] = []
+    for way, shot in TASKS:
+        ours = [measured(at(model, way, shot)) for model in models]
+        lines.append((f"{way}-way {shot}-shot", [*ours, best("mini_imagenet", way, shot)]))
+    for shot in (1, 5):
+        semi = measured(at(VARIADIC_MINI, 5, shot, ways=5, **pile))
+        label = f"5-way {shot}-shot, with unlabelled images"
+        lines.append((label, [semi, "", best("mini_imagenet", 5, shot, **pile)]))
+    headers = ["mini-ImageNet", *map(named, models), "The papers' own best"]
+    return Table(title="One model for every way and shot", headers=headers, lines=lines)
 
 
-def heads() -> str:
-    rows = []
-    for record in json.loads(HEAD_RECORDS.read_bytes()).values():
+def cars() -> Table:
+    return Table(
+        title="One model for every way and shot",
+        headers=["Stanford Cars", named(VARIADIC_CARS), "The papers' own best"],
+        lines=[
+            (f"{n}-way {k}-shot", [measured(at(VARIADIC_CARS, n, k)), best("cars", n, k)])
+            for n, k in TASKS
+        ],
+    )
+
+
+def stages() -> Table:
+    small = keys(train__steps=1000, optimizer__decay_steps=1000, val__every=1000)
+    small |= keys(encoder__name="resnet12", encoder__channels=16)
+    small |= keys(train__stage_sizes=(32, 48), train__stage_steps=(600, 340))
+    resnet = run("resnet12-mini", "pretrain:mini_imagenet", small)
+    lines = []
+    for one in (PRETRAIN_MINI, VARIADIC_MINI, AMAML_MINI, PRETRAIN_CARS, VARIADIC_CARS, resnet):
+        first = one.preset.startswith("pretrain")
+        figures = [mean(at(one, 5, shot)) if first else "above" for shot in (1, 5)]
+        lines.append((named(one), [updates(at(one)), hours(at(one)), *figures]))
+    headers = ["Run", "Updates", "Hours", "5-way 1-shot", "5-way 5-shot"]
+    return Table(title="Pre-training and fine-tuning", headers=headers, lines=lines)
+
+
+def many_ways() -> Table:
+    entry = at(AMAML_MINI, 40, data__name="cars", ways=40, shots=1, queries=5, episodes=100)
+    return Table(
+        title="More ways than outputs",
+        headers=["Run", "Test", "Measured", "Chance"],
+        lines=[(named(AMAML_MINI), ["cars, 40-way 1-shot", measured(entry), "2.5"])],
+    )
+
+
+def heads() -> Table:
+    lines = []
+    for record in json.loads((HERE / "heads.json").read_bytes()).values():
         found = {test: 100 * accuracy for test, (accuracy, _) in record["tests"].items()}
         pairs = [(found[f"balanced_{k}shot"], found[f"dirichlet_{k}shot"]) for k in (1, 5)]
-        rows.append(
-            [
-                f"`{record['head']}`",
-                ", ".join(f"{key}={value:g}" for key, value in record["settings"].items()),
-                "transductive" if record["transductive"] else "inductive",
-                " / ".join(f"{even:.1f}" for even, _ in pairs),
-                " / ".join(f"{uneven:.1f}" for _, uneven in pairs),
-                " / ".join(f"{uneven - even:+.1f}" for even, uneven in pairs),
-                f"{found['meta_dataset']:.1f}",
-                f"{record['seconds']:.0f}",
-            ]
-        )
+        cells = [
+            ", ".join(f"{key}={value:g}" for key, value in record["settings"].items()),
+            "transductive" if record["transductive"] else "inductive",
+            " / ".join(f"{even:.1f}" for even, _ in pairs),
+            " / ".join(f"{uneven:.1f}" for _, uneven in pairs),
+            " / ".join(f"{uneven - even:+.1f}" for even, uneven in pairs),
+            f"{found['meta_dataset']:.1f}",
+            f"{record['seconds']:.0f}",
+        ]
+        lines.append((f"`{record['head']}`", cells))
     tests = ["Balanced", "Dirichlet(2)", "Change", "Meta-Dataset"]
-    return table(["Head", "Settings", "Kind", *tests, "Seconds"], rows)
+    return Table(
+        title="Every head on one encoder",
+        headers=["Head", "Settings", "Kind", *tests, "Seconds"],
+        lines=lines,
+        note="benchmarks/heads.py measures these.",
+    )
 
 
-def rivals() -> str:
-    rows = []
-    for name, (method, form, _) in RIVALS.items():
-        found = [(cell(name, way=way), cell("rival-maml-fixed", way=way)) for way in (5, 10)]
-        leads = ["" if name == "rival-maml-fixed" else lead(*pair) for pair in found]
-        figures = [
-            text for (one, _), by in zip(found, leads, strict=True) for text in (measured(one), by)
-        ]
-        rows.append([method, form, *figures])
-    return table(["Method", "Trained", "5-way", "Difference", "10-way", "Difference"], rows)
+def rivals() -> Table:
+    reference = run("rival-maml-fixed", "fmaml:mini_imagenet_plain")
+    runs = [("MAML", reference), ("", run("rival-maml", "amaml:mini_imagenet_plain"))]
+    titles = {"anil": "ANIL", "boil": "BOIL", "meta_sgd": "Meta-SGD"}
+    for config, title in (titles | {"layer_rates": "Rates per layer and step"}).items():
+        runs.append((title, run(f"rival-{config}-fixed", f"{config}:mini_imagenet_fixed")))
+        runs.append(("", run(f"rival-{config}", f"{config}:mini_imagenet")))
+    runs.append(("UNICORN-MAML", run("rival-unicorn", "unicorn:mini_imagenet")))
+    lines = []
+    for title, one in runs:
+        cells: list[Derived | str] = ["5-way" if title else "any-way"]
+        for way in (5, 10):
+            by = "" if one is reference else lead(at(one, way), at(reference, way))
+            cells += [measured(at(one, way)), by]
+        lines.append((title, cells))
+    headers = ["Method", "Trained", "5-way", "Difference", "10-way", "Difference"]
+    return Table(title="MAML and its rivals", headers=headers, lines=lines)
 
 
-def variadic() -> str:
-    tests: list[dict[str, Any]] = [{"way": n, "shot": k} for n in (5, 20) for k in (1, 5)]
-    rows = [
-        [
-            f"{test['way']:,}-way {test['shot']}-shot",
-            *(measured(cell(name, **test)) for name in _CHARACTER_MODELS),
-            _bande_paper(test),
-        ]
-        for test in (*tests, _ALL)
-    ]
-    names = [f"`{name}`" for name in _CHARACTER_MODELS]
-    return table(["Test", *names, "The paper's own best, a model per test"], rows)
+def variadic() -> Table:
+    models, lines = (VARIADIC, SMALL), []
+    for way, shot in ((5, 1), (5, 5), (20, 1), (20, 5)):
+        ours = [measured(at(model, way, shot)) for model in models]
+        paper = best("omniglot", way, shot, "BANDE, Table 4")
+        lines.append((f"{way}-way {shot}-shot", [*ours, paper]))
+    ours = [measured(all_classes(model)) for model in models]
+    lines.append(("1,692-way 10-shot", [*ours, f"{bande.ALL_CLASSES:.1f}"]))
+    headers = ["Test", *map(named, models), "The paper's own best, a model per test"]
+    return Table(title="One model for every way and shot of Omniglot", headers=headers, lines=lines)
 
 
-def recipe() -> str:
-    tests: list[dict[str, Any]] = [{"way": 20}, _ALL | {"way": 688}]
-    rows = [
-        [change, *(measured(cell(name, split="val", **test)) for test in tests)]
-        for name, (change, _) in RECIPE.items()
-    ]
-    return table(["On validation classes", "20-way 1-shot", "688-way 10-shot"], rows)
+def ways() -> Table:
+    def line(trained: PlannedRun, pile: str, some: tuple, first: Changes, rest: Changes) -> Line:
+        """Where a way was tested twice, `first` is the test with more episodes."""
+        tests = [at(trained, way, **first if way in some else rest) for way in WAYS]
+        return named(trained), [pile, *map(mean, tests)]
+
+    soft_kmeans = run("soft-kmeans-omniglot", "soft_kmeans:omniglot", COSINE)
+    fine_tuned = ship("amaml-unlimited-omniglot", "amaml:omniglot_pretrained")
+    return Table(
+        title="1-shot accuracy by way on Omniglot",
+        headers=["Run", "Unlabelled images", *(f"{way}-way" for way in WAYS)],
+        lines=[
+            *(line(one, "none", (5, 20), {}, MANY_WAYS) for one in (VARIADIC, SMALL)),
+            *(line(one, "none", (5, 20), FEW_WAYS, MANY_WAYS) for one in (BANDE, PROTONET)),
+            *(line(one, "5 per class", (5,), {}, SEMI_WAYS) for one in (BANDE, soft_kmeans)),
+            line(fine_tuned, "none", (100,), {}, MANY_WAYS),
+            line(UNLIMITED, "none", (10, 50), {"ways": (10, 50)}, {}),
+        ],
+    )
 
 
-def bande_losses() -> str:
-    tests: dict[str, dict[str, Any]] = {
-        "5-way": {"unlabelled": 5},
-        "100-way": {"unlabelled": 5, "way": 100},
-        "1,692-way 10-shot": {"protocol": "all_classes", "way": 1692, "shot": 10},
+def recipe() -> Table:
+    unit_length = keys(features__length=1.0, learner__variance=0.04, learner__threshold=4.1)
+    steps = {
+        "start": ("`variadic:omniglot`", {}),
+        "filters": ("32 to 256 filters", keys(encoder__channels=32, encoder__growth=2)),
+        "plain": ("No semantic loss", keys(learner__semantic_weight=0.0)),
+        "length": ("Features of length 1", unit_length | {"learner.unlabelled_variance": None}),
+        "pixels": ("32 pixels", keys(data__image_size=32)),
     }
-    runs = {"The nearest cluster of each class": "bande-paper", "All clusters": "bande-algorithm1"}
-    rows = [
-        [loss, f"`{name}`", updates(name), *(measured(cell(name, **x)) for x in tests.values())]
-        for loss, name in runs.items()
-    ]
-    return table(["Loss", "Run", "Updates", *tests], rows)
+    so_far = keys(train__steps=2000, optimizer__decay_steps=2000, val__every=2000) | PAPER_SIGMAS
+    so_far |= {"eval": {"split": "val", "ways": 20, "shots": 1, "queries": 5, "episodes": 2000}}
+    lines = []
+    for name, (label, change) in steps.items():
+        one = run(f"recipe-{name}", "variadic:omniglot", so_far := so_far | change)
+        whole = all_classes(one, shots=10, episodes=5)
+        lines.append((label, [measured(at(one, 20)), measured(whole)]))
+    return Table(
+        title="What improves the Omniglot recipe. Each line adds its change to the line above",
+        headers=["On validation classes", "20-way 1-shot", "688-way 10-shot"],
+        lines=lines,
+    )
 
 
-def ways() -> str:
-    lines = [
-        (name, "none", {}) for name in (*_CHARACTER_MODELS, "bande-omniglot", "protonet-omniglot")
-    ]
-    lines += [(name, "5 per class", _SEMI) for name in ("bande-omniglot", "soft-kmeans-omniglot")]
-    rows = [
-        [f"`{name}`", label, *(mean(cell(name, way=way, **test)) for way in _WAYS)]
-        for name, label, test in [
-            *lines,
-            *((name, "none", {}) for name in ("amaml-unlimited-omniglot", "amaml-unlimited")),
-        ]
-    ]
-    return table(["Run", "Unlabelled images", *(f"{way}-way" for way in _WAYS)], rows)
-
-
-def clustering() -> str:
-    rows = []
-    for name in ("bande-omniglot", _CHARACTER_MODELS[0]):
-        for way, purity in BANDE_TABLE3["purity"].items():
-            one = cell(name, protocol="clustering", way=way, shot=0, unlabelled=5)
-            paper = f"{_published(one)} / {purity}" if _published(one) else ""
-            others = [mean(one, "purity", "{:.3f}", 1), mean(one, "clusters", scale=1)]
-            rows.append([f"`{name}`", str(way), measured(one), *others, paper])
-    return table(["Run", "Classes", "NMI", "Purity", "Clusters", "Published NMI / purity"], rows)
-
-
-def _discovered(name: str, settings: dict[str, Any], split: str = "test") -> list[Cell | None]:
-    test = {"protocol": "discovery", "unlabelled": 5, "split": split}
-    return [cell(name, settings, way=way, **test) for way in _KNOWN]
-
-
-def _halves(one: Cell | None) -> str:
-    return " / ".join(mean(one, half) for half in _HALVES)
-
-
-def thresholds() -> str:
-    rows = []
-    for threshold in THRESHOLDS:
-        found = _discovered(_CHARACTER_MODELS[0], {"threshold": threshold}, "val")
-        scores = [one.mean(half) for one in found if one for half in _HALVES]
-        overall = f"{100 * statistics.fmean(scores):.1f}" if scores else NOT_RUN
-        rows.append([str(threshold), *map(_halves, found), overall])
-    return table(["λ, on validation classes", *_KNOWN_HEADERS, "Mean"], rows)
-
-
-def discovery() -> str:
-    rows = []
-    for name, label, settings in (
-        ("bande-omniglot", "The paper's, as trained", {}),
-        ("bande-omniglot", "The paper's, with σ_u = σ_l", {"unlabelled_variance": None}),
-        ("bande-omniglot", "The default head", {"head": "bande"}),
-        ("variadic-omniglot", "The paper's, with σ_u = σ_l", {}),
-        ("variadic-omniglot-2", "A fixed λ, as trained", {}),
+def bande_losses() -> Table:
+    lines = []
+    for label, name, loss in (
+        ("The nearest cluster of each class", "bande-paper", "best-per-class"),
+        ("All clusters", "bande-algorithm1", "all-clusters"),
     ):
-        rows.append([f"`{name}`", label, *map(_halves, _discovered(name, settings))])
-    return table(["Run", "λ and σ", *_KNOWN_HEADERS], rows)
+        one = run(name, "bande:omniglot", keys(eval__episodes=2000, learner__loss=loss))
+        tests = at(one), at(one, 100, **SEMI_WAYS), all_classes(one)
+        lines.append((label, [named(one), updates(at(one)), *map(measured, tests)]))
+    headers = ["Loss", "Run", "Updates", "5-way", "100-way", "1,692-way 10-shot"]
+    return Table(title="Algorithm 1's loss, and the authors' code's", headers=headers, lines=lines)
 
 
-def any_way() -> str:
-    rows = []
-    for way in (3, 5, 10):
-        ours, fixed = cell("any-way", way=way), cell(f"fixed-{way}", way=way)
-        longer = cell("amaml-omniglot", way=way)
-        rows.append(
-            [str(way), measured(fixed), measured(ours), lead(ours, fixed), measured(longer)]
-        )
-    longer_run = f"`amaml-omniglot`, {updates('amaml-omniglot')} updates"
-    return table(["Way", "Fixed-way", "Any-way", "Any-way's lead", longer_run], rows)
-
-
-def tuning() -> str:
-    def score(name: str) -> str:
-        found = [cell(name, split="val", way=way) for way in (3, 5, 10)]
-        means = [one.mean() for one in found if one]
-        return f"{100 * sum(means) / len(means):.1f}" if means else NOT_RUN
-
-    rows = []
-    for model in MAML:
-        chosen = variant(model)
-        rate = str(chosen.config["learner.inner_rate"]) if chosen else NOT_RUN
-        rows.append([f"`{model}`", *(score(f"tuning-{model}-{one}") for one in RATES), rate])
-    return table(["Model", *(f"Rate {rate}" for rate in RATES), "Chosen"], rows)
-
-
-def ensembles() -> str:
-    found = [cell("amaml-omniglot", {"ensemble_size": size}) for size in ENSEMBLES]
-    headers = ["Assignments that vote", *map(str, ENSEMBLES)]
-    return table(headers, [["5-way 1-shot", *(mean(one, form="{:.2f}") for one in found)]])
-
-
-def semantic() -> str:
-    rows = []
-    for plain, prefix, test in (
-        ("any-way-seed0", "any-way", {}),
-        ("protonet-plain", "protonet", _SEMI),
+def many_shot() -> Table:
+    small = keys(train__steps=6000, val__every=1000, encoder__depth=16, encoder__width=1)
+    small |= keys(data__name="mini_imagenet", data__image_size=32)
+    halving = keys(optimizer__decay_at=2400, optimizer__decay_every=1200)
+    thirds = keys(optimizer__decay_at=(1800, 3600, 4800), val__ways=64)
+    lines = []
+    for method, schedule, by_means in (
+        ("BANDE", halving, {"head.name": "protonet"}),
+        ("Supervised", thirds, {"learner.readout": "prototypes"}),
     ):
-        reference = cell(plain, **test)
-        found = [cell(f"{prefix}-{part}", **test) for part in ("semantic", "mixup")]
-        leads = [lead(one, reference) for one in found]
-        rows.append([f"`{prefix}`", updates(plain), measured(reference), *leads])
-    return table(["Method", "Updates", "Plain", "With the semantic loss", "And mixup"], rows)
-
-
-def many_shot() -> str:
-    test: dict[str, Any] = {"protocol": "many_shot", "way": 64, "shot": 480}
-    by_means = {"BANDE": {"head": "protonet"}, "Supervised": {"readout": "prototypes"}}
-    rows = []
-    for method, settings in by_means.items():
-        name = f"{method.lower()}-many-shot"
-        found = [measured(cell(name, one, **test)) for one in ({}, settings)]
-        published = " / ".join(map(str, BANDE_CIFAR[method].values()))
-        rows.append([method, f"`{name}`", updates(name), *found, published])
+        one = run(f"{method.lower()}-many-shot", f"{method.lower()}:cifar100", small | schedule)
+        own, paper = Entry(one), " / ".join(map(str, bande.CIFAR[method].values()))
+        ours = measured(own), measured(own.under(**by_means))
+        lines.append((method, [named(one), updates(own), *ours, paper]))
     headers = ["Its own classifier", "Class means", "Published on CIFAR-10 / 100"]
-    return table(["Method", "Run", "Updates", *headers], rows)
+    return Table(
+        title="The CIFAR experiment, smaller, on mini-ImageNet's training classes",
+        headers=["Method", "Run", "Updates", *headers],
+        lines=lines,
+    )
 
 
-def baselines() -> str:
-    rows = []
-    for config in BASELINES:
-        name = f"short-{config}"
-        figures = [measured(cell(f"{name}-untrained")), measured(cell(name))]
-        rows.append([f"`{config}`", updates(name), *figures])
-    return table(["Config", "Updates", "Untrained", "Trained"], rows)
+def clustering() -> Table:
+    nmi = shown(lambda found: f"{average(found, 'nmi'):.3f} ± {interval(found.rows):.3f}")
+    purity = shown(lambda found: f"{average(found, 'purity'):.3f}")
+    clusters = shown(lambda found: f"{average(found, 'clusters'):.1f}")
+    lines = []
+    for one in (BANDE, VARIADIC):
+        for way in CLUSTERING["ways"]:
+            entry = at(one, way, None, **CLUSTERING)
+            paper = f"{bande.TABLE3['nmi'][way]} / {bande.TABLE3['purity'][way]}" * (one is BANDE)
+            ours = nmi(entry), purity(entry), clusters(entry)
+            lines.append((named(one), [str(way), *ours, paper]))
+    headers = ["Run", "Classes", "NMI", "Purity", "Clusters", "Published NMI / purity"]
+    return Table(title="Clustering without labels", headers=headers, lines=lines)
+
+
+def discovery() -> Table:
+    lines = [
+        (named(one), [label, *(halves(at(one, way, **DISCOVERY, **test)) for way in KNOWN)])
+        for one, label, test in (
+            (BANDE, "The paper's, as trained", {}),
+            (BANDE, "The paper's, with σ_u = σ_l", {"learner.unlabelled_variance": None}),
+            (BANDE, "The default head", {"head.name": "bande"}),
+            (SMALL, "The paper's, with σ_u = σ_l", {}),
+            (VARIADIC, "A fixed λ, as trained", {}),
+        )
+    ]
+    headers = ["Run", "λ and σ", *(f"{way} + {way} classes" for way in KNOWN)]
+    return Table(
+        title="Known images labelled / unknown ones rejected", headers=headers, lines=lines
+    )
+
+
+def thresholds() -> Table:
+    lines = []
+    for threshold in (0.2, 0.24, 0.28, 0.32):
+        test = {**DISCOVERY, "split": "val", "learner.threshold": threshold}
+        entries = [at(VARIADIC, way, **test) for way in KNOWN]
+        lines.append((str(threshold), [*map(halves, entries), mean(*entries)]))
+    headers = ["λ, on validation classes", *(f"{way} + {way} classes" for way in KNOWN), "Mean"]
+    return Table(title=f"The choice of λ for {VARIADIC.name}", headers=headers, lines=lines)
+
+
+def any_way() -> Table:
+    lines = []
+    for way in (3, 5, 10):
+        ours, fixed = (at(short_maml(model), way) for model in ("any-way", f"fixed-{way}"))
+        longer = measured(at(AMAML, way))
+        lines.append((str(way), [measured(fixed), measured(ours), lead(ours, fixed), longer]))
+    return Table(
+        title="Any-way against fixed-way MAML on Omniglot",
+        headers=[
+            "Way",
+            "Fixed-way",
+            "Any-way",
+            "Any-way's lead",
+            "`amaml-omniglot`, 5,000 updates",
+        ],
+        lines=lines,
+        note="The records of the short runs have three seeds.",
+    )
+
+
+def tuning() -> Table:
+    rates, test, lines = (0.1, 0.3, 1.0), {"eval__split": "val", "eval__episodes": 300}, []
+    for model in MAML:
+        tested = (3, 5, 10) if model == "any-way" else (None,)
+        runs = [
+            short_maml(model, f"tuning-{model}-{rate}", learner__inner_rate=rate, **test)
+            for rate in rates
+        ]
+        lines.append((f"`{model}`", [mean(*(at(one, way) for way in tested)) for one in runs]))
+    headers = ["Model", *(f"Rate {rate}" for rate in rates)]
+    return Table(title="The inner rate, on validation classes", headers=headers, lines=lines)
+
+
+def ensembles() -> Table:
+    sizes, exact = (1, 2, 3, 6, 12), shown(lambda found: f"{100 * average(found):.2f}")
+    cells = [exact(at(AMAML, ways=5, learner__ensemble_size=size)) for size in sizes]
+    headers = ["Assignments that vote", *map(str, sizes)]
+    return Table(title="Ensembles on Omniglot", headers=headers, lines=[("5-way 1-shot", cells)])
+
+
+def semantic() -> Table:
+    parts, short = ("semantic", "mixup"), keys(train__steps=4000, eval__episodes=2000)
+    methods = {
+        "any-way": [short_maml("any-way")]
+        + [short_maml("any-way", f"any-way-{part}", f"_{part}") for part in parts],
+        "protonet": [run("protonet-plain", "protonet:omniglot", short)]
+        + [run(f"protonet-{part}", f"protonet:omniglot_{part}", short) for part in parts],
+    }
+    first_seed = shown(lambda found: measured().text(replace(found, rows=found.rows[:1])))
+    lines = []
+    for method, runs in methods.items():
+        plain, *others = map(at, runs)
+        leads = [lead(other, plain) for other in others]
+        lines.append((f"`{method}`", [updates(plain), first_seed(plain), *leads]))
+    headers = ["Method", "Updates", "Plain", "With the semantic loss", "And mixup"]
+    return Table(title="The semantic loss and mixup on Omniglot", headers=headers, lines=lines)
+
+
+def baselines() -> Table:
+    lines = []
+    for config in ("maml_retrained", "reptile", "graph_network", "memory_network", "supervised"):
+        own = TRANSDUCTIVE if config in ("maml_retrained", "reptile") else {}
+        name, preset = f"short-{config}", f"{config}:omniglot_short"
+        trained = at(run(name, preset, own))
+        untrained = at(run(f"{name}-untrained", preset, own | {"train.steps": 0}))
+        lines.append((f"`{config}`", [updates(trained), measured(untrained), measured(trained)]))
+    headers = ["Config", "Updates", "Untrained", "Trained"]
+    return Table(title="Short runs of the BANDE paper's baselines", headers=headers, lines=lines)
+
+
+TABLES = (
+    *(headlines, photographs, cars, stages, many_ways, heads, rivals),
+    *(variadic, ways, recipe, bande_losses, many_shot, clustering, discovery, thresholds),
+    *(any_way, tuning, ensembles, semantic, baselines),
+)

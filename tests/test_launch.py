@@ -2,13 +2,9 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-
-import anyway_jax
-from tests import tiny
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs shell scripts")
 LAUNCH = Path(__file__).parents[1] / "launch"
@@ -112,22 +108,3 @@ def test_a_tpu_worker_finds_a_new_enough_python_or_fetches_one(shell, installed)
     assert f"{installed or 'fetched'} -m venv" in calls
     assert ("uv python install" in calls) == (installed is None)
     assert calls.endswith("--platform=tpu --coordinator=auto --config=bande\n")
-
-
-def test_a_sweep_runs_each_combination_and_goes_on_after_a_failure(tiny_data, tmp_path):
-    config = tiny.write_config(tmp_path / "config.py", tiny.config(tiny_data, train__steps=0))
-    vary = ["--seeds", "4", "--vary", "learner.inner_rate", "fast", "0.5"]
-    command = [sys.executable, LAUNCH / "sweep.py", tmp_path / "runs", *vary, f"--config={config}"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "learner.inner_rate=0.5  folder test episodic 3-way 1-shot: 0." in done.stdout
-    assert done.stderr.endswith("learner.inner_rate=fast,seed=4\n")
-    assert [path.name for path in (tmp_path / "runs").iterdir()] == [
-        "learner.inner_rate=0.5,seed=4"
-    ]
-    [folder] = (tmp_path / "runs").iterdir()
-    [other] = anyway_jax.evaluate(folder, {"eval.head.name": "cosine"})
-    assert f"{other['accuracy']:.4f}" not in done.stdout
-    command.remove("fast")
-    again = subprocess.run(command, capture_output=True, text=True)
-    assert again.stdout.splitlines()[-1] == done.stdout.splitlines()[-1]

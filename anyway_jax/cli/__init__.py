@@ -1,9 +1,11 @@
 """The anyway-jax command: one file per sub-command.
 
-A command's module has `SUMMARY`, `USAGE`, `define_flags(flags)` and `run(flags, arguments)`.
+A command's module has `SUMMARY`, `USAGE`, `define_flags(flags)` and `run(flags, arguments)`. With
+`TAKES_CONFIG` it also gets the `--config.KEY` words, and its `LISTS` are flags of several words.
 """
 
 import importlib
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +19,7 @@ COMMANDS = {
     "evaluate": "test a run at other ways, shots or data sets",
     "report": "compare runs in tables and plots",
     "reproduce": "make a table of either paper, with our figures beside theirs",
+    "sweep": "train a config with every combination of seeds and settings",
     "export": "write a model as StableHLO, to run without this package",
     "download": "fetch data sets and encoders for offline use",
     "label": "sort a pile of your own photos in a page on this machine",
@@ -45,6 +48,7 @@ def _dispatch(words: list[str]) -> None:
         listed = "".join(f"\n  --{name:18} {flags[name].help}" for name in flags)
         print(f"usage: {command.USAGE}\n\n{command.SUMMARY}\n{listed}")
         return
+    words = _with_lists_joined(words, getattr(command, "LISTS", ()))
     # Config keys are not flags: which of them exist depends on the config.
     overrides = (
         [word for word in words if word.startswith("--config.")]
@@ -55,3 +59,14 @@ def _dispatch(words: list[str]) -> None:
     if "" in arguments:
         raise InputError('An argument is empty. For the current folder, write ".".')
     command.run(flags, arguments + overrides)
+
+
+def _with_lists_joined(words: list[str], lists: Sequence[str]) -> list[str]:
+    """Turns `--seeds 0 1` into `--seeds="0 1"`, since a flag of absl takes one word."""
+    groups: list[list[str]] = []
+    for word in words:
+        if groups and groups[-1][0] in lists and not word.startswith("--"):
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return [f"{first}={shlex.join(rest)}" if rest else first for first, *rest in groups]

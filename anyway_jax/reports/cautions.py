@@ -3,8 +3,7 @@
 import collections
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from anyway_jax.reports.comparison import Cell, Result
-from anyway_jax.reports.runs import Variant
+from anyway_jax.reports.comparison import Cell, Result, Variant, one_line
 from anyway_jax.runs.factories import short
 from anyway_jax.runs.run_folder import START
 
@@ -21,7 +20,9 @@ _WITHIN_A_CONDITION: dict[str, Callable[[Cell, Result], object]] = {
 _MAKE_UP = ("queries", "unlabelled", "distractors", "subclasses", "balanced", "split")
 
 
-def cautions(variants: Sequence[Variant], cells: Sequence[Cell]) -> list[str]:
+def cautions(
+    variants: Sequence[Variant], cells: Sequence[Cell], reference: str | None
+) -> list[str]:
     """One sentence per difference in data or protocol, each given once."""
     found = [*_unfinished(variants), *_other_images(variants, cells), *_other_protocols(cells)]
     for what, value_of in _WITHIN_A_CONDITION.items():
@@ -34,7 +35,24 @@ def cautions(variants: Sequence[Variant], cells: Sequence[Cell]) -> list[str]:
             found.append(f"{cell.label} was trained on {seen} of the classes in {where}.")
     if any(row["quick_start"] for cell in cells for row in cell.rows):
         found.append("Figures on the built-in glyphs are from a quick start, not a benchmark.")
-    return list(dict.fromkeys(found))
+    return [one_line(text) for text in dict.fromkeys(found + _uncompared(cells, reference))]
+
+
+def _uncompared(cells: Sequence[Cell], reference: str | None) -> list[str]:
+    """A warning, if runs share a test that the reference has not had."""
+    labels = collections.defaultdict(list)
+    for cell in cells:
+        labels[cell.condition].append(cell.label)
+    missed = [
+        condition for condition, had in labels.items() if len(had) > 1 and reference not in had
+    ]
+    if not missed:
+        return []
+    more = f" and {len(missed) - 1} more" if len(missed) > 1 else ""
+    return [
+        f"No differences are shown for {missed[0]}{more}, because the reference, {reference}, was "
+        f"not tested there. Name another with --reference, such as {labels[missed[0]][0]}."
+    ]
 
 
 def _start(variant: Variant) -> str:

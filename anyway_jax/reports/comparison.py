@@ -1,7 +1,9 @@
-"""Figures over seeds, and differences on shared episodes."""
+"""Runs grouped by seed, their figures over those seeds, and differences on shared episodes."""
 
 import collections
 import dataclasses
+import json
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,8 +14,83 @@ from scipy import stats
 
 from anyway_jax.errors import InputError, unknown_name
 from anyway_jax.evaluation.protocols import Result, mean_and_ci95
-from anyway_jax.reports.names import one_line
-from anyway_jax.reports.runs import Variant
+from anyway_jax.runs import run_folder
+from anyway_jax.runs.config import Flat
+from anyway_jax.runs.evaluating import tested_settings
+from anyway_jax.runs.records import Record
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_SEED = re.compile(r"[-_, ]*seed[-_=]?\d+")
+_DIGEST = re.compile(r"-[0-9a-f]{8}$")
+_MOST_KEYS_IN_LABEL = 3
+_SHARED = ("train", run_folder.START, run_folder.RESCHEDULED)
+
+
+def one_line(text: str) -> str:
+    """Spells line breaks, other control characters and bytes that are not UTF-8 as escapes."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Variant:
+    """Runs of one config, training set and start, each with its own seed."""
+
+    label: str
+    runs: tuple[Record, ...]
+
+    @property
+    def config(self) -> Flat:
+        return self.runs[0].config
+
+    @property
+    def updates(self) -> int:
+        return self.runs[0].updates
+
+    @property
+    def test_settings(self) -> dict[str, Any]:
+        """The config's own `eval.learner` and `eval.head` settings."""
+        return tested_settings(self.config)
+
+
+def group_by_seed(runs: Sequence[Record]) -> list[Variant]:
+    """The variants, in the order of their first runs. A repeated seed starts another variant."""
+    groups: dict[tuple[str, int], list[Record]] = {}
+    repeats: collections.Counter[tuple[str, int]] = collections.Counter()
+    for run in runs:
+        recipe = json.dumps([_recipe(run), *map(run.fingerprints.get, _SHARED)], sort_keys=True)
+        groups.setdefault((recipe, repeats[recipe, run.config["seed"]]), []).append(run)
+        repeats[recipe, run.config["seed"]] += 1
+
+    variants, taken = [], collections.Counter[str]()
+    for group in groups.values():
+        label = one_line(_folder_label(group) or _config_label(group[0], runs))
+        taken[label] += 1
+        label += f" ({taken[label]})" if taken[label] > 1 else ""
+        variants.append(Variant(label=label, runs=tuple(group)))
+    return variants
+
+
+def _recipe(run: Record) -> Flat:
+    recipe = run_folder.identity(run.config) | {"train.steps": run.updates}
+    return {key: value for key, value in recipe.items() if key != "seed"}
+
+
+def _folder_label(group: Sequence[Record]) -> str | None:
+    """The name that the user gave these runs, without their seeds."""
+    names = {
+        _SEED.sub("", run.folder.name).strip("-_, ") or run.folder.parent.name for run in group
+    }
+    name = names.pop()
+    return None if names or _DIGEST.search(name) else name
+
+
+def _config_label(run: Record, runs: Sequence[Record]) -> str:
+    """The learner, and the settings that tell this run from others of that learner."""
+    own = _recipe(run)
+    peers = [peer for peer in map(_recipe, runs) if peer["learner.name"] == own["learner.name"]]
+    keys = [key for key, value in own.items() if any(peer.get(key) != value for peer in peers)]
+    settings = [f"{key}={own[key]}" for key in keys[:_MOST_KEYS_IN_LABEL]]
+    return " ".join([own["learner.name"].rpartition(":")[2], *settings])
 
 
 @dataclasses.dataclass(frozen=True, order=True, kw_only=True)
@@ -225,20 +302,3 @@ def _own_label(variant: Variant, cells: Sequence[Cell]) -> str | None:
     """The variant under its own test settings, if it was tested so."""
     labels = [cell.label for cell in cells if cell.variant is variant]
     return variant.label if variant.label in labels else next(iter(labels), None)
-
-
-def uncompared(cells: Sequence[Cell], reference: str | None) -> list[str]:
-    """A warning, if runs share a test that the reference has not had."""
-    labels = collections.defaultdict(list)
-    for cell in cells:
-        labels[cell.condition].append(cell.label)
-    missed = [
-        condition for condition, had in labels.items() if len(had) > 1 and reference not in had
-    ]
-    if not missed:
-        return []
-    more = f" and {len(missed) - 1} more" if len(missed) > 1 else ""
-    return [
-        f"No differences are shown for {missed[0]}{more}, because the reference, {reference}, was "
-        f"not tested there. Name another with --reference, such as {labels[missed[0]][0]}."
-    ]

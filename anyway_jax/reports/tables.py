@@ -1,16 +1,23 @@
-"""A report's table, as Markdown, CSV and LaTeX."""
+"""A report's tables, as Markdown, CSV and LaTeX.
+
+A run's name is whatever its folder is called, and must stay text in every one of them.
+"""
 
 import csv
 import dataclasses
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
-from anyway_jax.reports.comparison import Cell, Difference, paired
-from anyway_jax.reports.names import escape_formula, escape_markdown, one_line
+from anyway_jax.evaluation.per_class import NO_CLASS
+from anyway_jax.reports.comparison import Cell, Difference, one_line, paired
 from anyway_jax.reports.published import Published, published_for
+
+_MARKUP = re.compile(r"[\\`*~|<>\[\]$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 _OTHER_FIGURES = {
     "known_accuracy": "known {:.1%}",
@@ -63,6 +70,16 @@ def as_published(cell: Cell, paper: Published) -> str:
     return f"{paper.value * (1 if cell.condition.metric == 'nmi' else 100):g}"
 
 
+def escape_markdown(text: str) -> str:
+    """Keeps text from being read as markup. An underscore within a word is none."""
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def _escape_formula(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would work out."""
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
+
+
 def to_markdown(lines: Sequence[Line]) -> str:
     """A table in GitHub's Markdown."""
     headers, *rows = _shown(lines)
@@ -79,14 +96,15 @@ def to_latex(lines: Sequence[Line]) -> str:
 
 def to_csv(lines: Sequence[Line]) -> str:
     """Every field of every line, unrounded and from 0 to 1."""
-    records = [
-        {k: escape_formula(one_line(v)) if isinstance(v, str) else v for k, v in record.items()}
-        for record in map(_record, lines)
-    ]
+    records = [_record(line) for line in lines]
+    return _csv([records[0].keys(), *(record.values() for record in records)])
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(records)
+    csv.writer(text, lineterminator="\n").writerows(
+        [_escape_formula(one_line(x)) if isinstance(x, str) else x for x in row] for row in rows
+    )
     return text.getvalue()
 
 
@@ -150,3 +168,45 @@ def _record(line: Line) -> dict[str, Any]:
         "source": paper and paper.source,
         **{name: condition[name] for name in _LAST_COLUMNS},
     }
+
+
+class Classes:
+    """A cell's answers, summed over its seeds."""
+
+    def __init__(self, cell: Cell) -> None:
+        parts = [row["per_class"] for row in cell.rows]
+        self.names = [one_line(name) for name in parts[0]["names"]]
+        self.queries = np.sum([part["queries"] for part in parts], 0)
+        right = [np.nan_to_num(np.array(p["accuracy"], float)) * p["queries"] for p in parts]
+        self.accuracy = np.sum(right, 0) / np.maximum(self.queries, 1)
+        self.mistakes: list[dict[int, int]] = [{} for _ in self.names]
+        for truth, answer, count in (one for part in parts for one in part["confusions"]):
+            self.mistakes[truth][answer] = self.mistakes[truth].get(answer, 0) + count
+
+    def name(self, answer: int) -> str:
+        return "(rejected)" if answer == NO_CLASS else self.names[answer]
+
+    def worst_first(self) -> list[int]:
+        """The classes that had queries."""
+        return [int(i) for i in np.argsort(self.accuracy, kind="stable") if self.queries[i]]
+
+
+def has_classes(cell: Cell) -> bool:
+    """Results of earlier releases, and those of clustering and discovery, have none."""
+    return all("names" in row.get("per_class", ()) for row in cell.rows)
+
+
+def classes_csv(cells: Sequence[Cell]) -> str:
+    """A line for each class in each test, with what it is most often taken for."""
+    rows: list[list[Any]] = [
+        ["run", "test", "class", "queries", "accuracy", "taken_for", "taken_share"]
+    ]
+    for cell in cells:
+        classes = Classes(cell)
+        for one in classes.worst_first():
+            wrong, asked = classes.mistakes[one], classes.queries[one]
+            other = max(wrong, key=wrong.__getitem__, default=None)
+            taken = ["", ""] if other is None else [classes.name(other), wrong[other] / asked]
+            line = [cell.label, str(cell.condition), classes.names[one], asked]
+            rows.append([*line, round(classes.accuracy[one], 6), *taken])
+    return _csv(rows)

@@ -1,7 +1,6 @@
 """Writing a report's folder."""
 
 import contextlib
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,15 +11,14 @@ from matplotlib.figure import Figure
 from anyway_jax import atomic
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
-from anyway_jax.reports import classes, plots, tables
+from anyway_jax.reports import plots, tables
 from anyway_jax.reports.cautions import cautions
-from anyway_jax.reports.comparison import Cell, cells_of, choose_reference, uncompared
-from anyway_jax.reports.episode_picture import picture_of_run
-from anyway_jax.reports.names import escape_markdown, one_line
-from anyway_jax.reports.runs import Variant, find_runs, group_by_seed
+from anyway_jax.reports.comparison import Cell, Variant, cells_of, choose_reference, group_by_seed
+from anyway_jax.reports.tables import escape_markdown
 from anyway_jax.runs import run_folder
 from anyway_jax.runs.factories import code_keys
 from anyway_jax.runs.loading import Run
+from anyway_jax.runs.records import find_runs
 
 PAGE = "report.md"
 _MOST_CONFUSIONS = 12
@@ -58,7 +56,7 @@ def report(
     base = choose_reference(variants, cells, None if reference is None else os.fspath(reference))
     out = Path(out).expanduser()
     atomic.require_writable(out, "the report")
-    warnings = [one_line(text) for text in cautions(variants, cells) + uncompared(cells, base)]
+    warnings = cautions(variants, cells, base)
     for warning in warnings:
         notice(f"Warning: {warning}")
 
@@ -70,8 +68,8 @@ def report(
         parts += [table, tables.LEGEND]
         files["report.csv"] = tables.to_csv(lines).encode()
         files["report.tex"] = f"{tables.to_latex(lines)}\n".encode()
-    if by_class := [cell for cell in cells if classes.has_classes(cell)]:
-        files["classes.csv"] = classes.to_csv(by_class).encode()
+    if by_class := [cell for cell in cells if tables.has_classes(cell)]:
+        files["classes.csv"] = tables.classes_csv(by_class).encode()
         parts.append("[classes.csv](classes.csv) has the accuracy of every class in every test.")
     for name, title, figure in [
         *_plots(variants, cells),
@@ -79,17 +77,10 @@ def report(
         *(_episodes(variants) if episodes else ()),
     ]:
         if figure is not None:
-            files[f"{name}.png"] = as_png(figure)
+            files[f"{name}.png"] = plots.as_png(figure)
             parts += [f"## {escape_markdown(title)}", f"![{name}]({name}.png)"]
     _replace_report(out, "\n\n".join(parts), files)
     return table
-
-
-def as_png(figure: Figure, dpi: int = 130) -> bytes:
-    """The figure as a PNG file's content."""
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=dpi)
-    return content.getvalue()
 
 
 def _replace_report(out: Path, page: str, files: dict[str, bytes]) -> None:
@@ -128,7 +119,7 @@ def _confusions(cells: Sequence[Cell]) -> Iterator[tuple[str, str, Figure]]:
     for cell in cells:
         firsts.setdefault(cell.label, cell)
     for number, (label, cell) in enumerate(list(firsts.items())[:_MOST_CONFUSIONS], 1):
-        yield f"confusions_{number}", f"Confusions of {label}", classes.confusion_picture(cell)
+        yield f"confusions_{number}", f"Confusions of {label}", plots.confusion_picture(cell)
 
 
 def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:
@@ -140,7 +131,7 @@ def _episodes(variants: Sequence[Variant]) -> Iterator[tuple[str, str, Figure]]:
         try:
             if any(not key.endswith("train.augment") for key in code_keys(variant.config)):
                 raise InputError("its config names code that a report does not run.")
-            figure = picture_of_run(folder)
+            figure = plots.picture_of_run(folder)
         except InputError as error:
             notice(f"No episode picture for {variant.label}: {error}")
             continue

@@ -119,13 +119,13 @@ def shipped_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_shipped_folder().glob("[!_]*.py"))}
 
 
-def shipped_presets() -> dict[str, ModuleType]:
-    """A "name[:preset]" for every recipe and every change in the package, with its file."""
-    sources = {}
+def shipped_presets() -> list[str]:
+    """A "name[:preset]" for every recipe in the package, and one for every change."""
+    sources = []
     for name, path in shipped_files().items():
-        module = _import_config(path)
-        own = [*module.PRESETS.recipes, *(f"omniglot_{one}" for one in module.PRESETS.changes)]
-        sources |= {f"{name}:{preset}".rstrip(":"): module for preset in own}
+        presets = _import_config(path).PRESETS
+        own = [*presets.recipes, *(f"omniglot_{change}" for change in presets.changes)]
+        sources += [f"{name}:{preset}".rstrip(":") for preset in own]
     return sources
 
 

@@ -1,4 +1,8 @@
-"""`results.json`. A row that was once written is never lost."""
+"""`results.json`. A row that was once written is never lost.
+
+A planned run's also has "tests": the `eval.*` keys of each, and the requests of its rows. Beside
+them are the "steps" that were asked for, and the "device" that ran the last test.
+"""
 
 import json
 from collections.abc import Callable
@@ -47,6 +51,15 @@ def add_to_run(path: Path, rows: Results, weights: str) -> None:
 def write_call(path: Path, rows: Results) -> None:
     """Makes `rows` the file's results. Whatever it held before moves aside."""
     _update(path, rows, stays=lambda row: False)
+
+
+def name_test(path: Path, keys: dict[str, Any], rows: Results, **facts: Any) -> None:
+    """Notes that those of the file's rows answer these `eval.*` keys."""
+    named = {"keys": keys, "requests": sorted({row["request"] for row in rows})}
+    with locks.held(locks.beside(path)):
+        document = read_results(path)
+        others = [test for test in document.get("tests", []) if test["keys"] != keys]
+        write_json(path, render({**document, **facts, "tests": [*others, named]}))
 
 
 def _update(path: Path, rows: Results, stays: Callable[[dict[str, Any]], bool]) -> None:

@@ -3,12 +3,17 @@
 import os
 from pathlib import Path
 
+from anyway_jax import migrations
+
 FOLDER = Path(__file__).parent.parent / "weights"
+
+_UNLISTED = "variadic-omniglot-small"
+"""Here only because `amaml-unlimited-omniglot` and users' stored runs start from it."""
 
 
 def names() -> list[str]:
-    """Every shipped model."""
-    return sorted(path.parent.name for path in FOLDER.glob("*/config.json"))
+    """The shipped models, one for each purpose."""
+    return sorted({path.parent.name for path in FOLDER.glob("*/config.json")} - {_UNLISTED})
 
 
 def folder_of(run: str | os.PathLike[str]) -> Path | None:
@@ -16,6 +21,7 @@ def folder_of(run: str | os.PathLike[str]) -> Path | None:
 
     The user's folder comes first, so that a model shipped later cannot hide an existing run.
     """
-    if isinstance(run, str) and run in names() and not Path(run).is_dir():
-        return FOLDER / run
-    return None
+    if not isinstance(run, str):
+        return None
+    name = migrations.shipped_model(run)
+    return FOLDER / name if name in (*names(), _UNLISTED) and not Path(run).is_dir() else None

@@ -1,9 +1,15 @@
 """Run folders with chosen scores, written without training."""
 
+import csv
 import json
 
+import numpy as np
+from scipy import stats
+
 import anyway_jax
-from anyway_jax.evaluation.protocols import summary
+
+OWN_TEST = {"keys": {}, "requests": ["r"]}
+"""How a planned run files the test of a config that leaves eval.* alone."""
 
 
 def row(scores, **changes):
@@ -23,9 +29,13 @@ def row(scores, **changes):
         "transductive": False,
         "quick_start": False,
         "settings": {},
+        "request": "r",
+        "episodes": len(scores),
+        "ci95": 1.96 * stats.sem(scores) if len(scores) > 1 else None,
+        "scores": list(scores),
     }
     metric = "nmi" if changes.get("protocol") == "clustering" else "accuracy"
-    return fields | summary(metric, scores) | changes
+    return fields | {metric: np.mean(scores)} | changes
 
 
 def write_run(folder, rows, config="protonet:omniglot_1shot", trained_on="t" * 32, **changes):
@@ -34,8 +44,21 @@ def write_run(folder, rows, config="protonet:omniglot_1shot", trained_on="t" * 3
     folder.mkdir(parents=True)
     documents = {
         "config.json": {"format": 1, **settings, "fingerprints": {"train": trained_on}},
-        "results.json": {"format": 1, "results": rows},
+        "results.json": {"format": 1, "results": rows, "tests": [OWN_TEST], "device": "cpu"},
     }
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document), encoding="utf-8")
     return str(folder)
+
+
+def lines_in(out):
+    """Those of a report's CSV, with its numbers as numbers."""
+
+    def value(text):
+        try:
+            return float(text)
+        except ValueError:
+            return text or None
+
+    with (out / "report.csv").open(encoding="utf-8", newline="") as file:
+        return [{key: value(text) for key, text in line.items()} for line in csv.DictReader(file)]

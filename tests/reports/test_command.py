@@ -1,5 +1,6 @@
 """anyway-jax report, from its arguments to its files."""
 
+import collections
 import csv
 import errno
 import json
@@ -10,20 +11,31 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 import anyway_jax
 from anyway_jax import cli
-from anyway_jax.reports import plots
-from anyway_jax.reports.comparison import cells_of
-from anyway_jax.reports.episode_picture import cluster_rows
-from anyway_jax.reports.runs import find_runs, group_by_seed
+from anyway_jax.reports.plots import cluster_rows
 from tests import tiny
 from tests.reports.records import row, write_run
 
 
 def report(*words):
     return cli.main(["report", *map(str, words)])
+
+
+@pytest.fixture
+def panels(monkeypatch):
+    """The axes of every plot that is saved, by the label of their x axis."""
+    found = collections.defaultdict(list)
+
+    def keep(figure, *_, **__):
+        for axes in figure.axes:
+            found[axes.get_xlabel()].append(axes)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    return found
 
 
 def test_the_three_tables_give_the_same_figures_and_keep_names_as_text(tmp_path, capsys):
@@ -70,22 +82,21 @@ def test_a_report_runs_no_code_that_a_config_names(tiny_run, tmp_path, capsys):
     assert not list(tmp_path.glob("episode*"))
 
 
-def test_plots_show_the_recorded_values(tmp_path):
+def test_plots_show_the_recorded_values(tmp_path, panels):
     rows = [row([1 / way] * 2, way=way) for way in (20, 5, 10)] + [row([0.9, 0.9], shot=5)]
     for seed, accuracy in enumerate((0.4, 0.6)):
         write_run(tmp_path / f"a-seed{seed}", rows, seed=seed)
         logged = {"format": 1, "step": 10, "split": "val", "5way_1shot": accuracy, "score": 1}
         (tmp_path / f"a-seed{seed}" / "metrics.jsonl").write_text(json.dumps(logged))
-    variants = group_by_seed(find_runs([str(tmp_path)]))
+    anyway_jax.report(tmp_path, tmp_path / "out")
 
     def points(axes):
         return axes.lines[0].get_xydata()
 
-    [by_way] = plots.accuracy_against(cells_of(variants), "way").axes
-    [by_shot] = plots.accuracy_against(cells_of(variants), "shot").axes
+    [by_way], [by_shot] = panels["way"], panels["shot"]
     np.testing.assert_allclose(points(by_way), [[5, 20], [10, 10], [20, 5]])
     np.testing.assert_allclose(points(by_shot), [[1, 20], [5, 90]])
-    np.testing.assert_allclose(points(plots.learning_curves(variants).axes[1]), [[10, 50]])
+    np.testing.assert_allclose(points(panels["updates"][1]), [[10, 50]])
 
 
 @pytest.mark.parametrize(
@@ -100,14 +111,13 @@ def test_plots_show_the_recorded_values(tmp_path):
     ],
 )
 def test_panels_and_lines_that_would_read_alike_name_their_difference(
-    tmp_path, capsys, first, second, endings
+    tmp_path, capsys, panels, first, second, endings
 ):
     for name, changes in (("a", first), ("b", second)):
         write_run(tmp_path / name, [row([0.5, 0.7], way=way, **changes) for way in (5, 10)])
-    cells = cells_of(group_by_seed(find_runs([str(tmp_path)])))
-    titles = [" ".join(x.get_title().split()) for x in plots.accuracy_against(cells, "way").axes]
-    assert sorted(title.split(" queries, ")[1] for title in titles) == list(endings)
     assert report(tmp_path / "a", tmp_path / "b", f"--out={tmp_path / 'out'}") == 0
+    titles = [" ".join(axes.get_title().split()) for axes in panels["way"]]
+    assert sorted(title.split(" queries, ")[1] for title in titles) == list(endings)
     printed = capsys.readouterr().out
     assert all(f"5-way 1-shot, {ending} " in printed for ending in endings)
 
@@ -184,6 +194,7 @@ def test_a_new_report_leaves_nothing_of_the_old_one_and_all_of_the_users(tmp_pat
         ("results.json", '"results": [', '"results": [7, ', "no list of rows"),
         ("results.json", '"ci95"', '"ci"', "result 1 has no valid 'ci95'"),
         ("results.json", '"way": 5', '"way": "5"', "result 1 has no valid 'way'"),
+        ("results.json", '"requests"', '"wishes"', "lack keys or requests"),
         ("config.json", '"learner"', '"student"', "lacks its learner"),
         ("config.json", '"steps": 20000', '"steps": "many"', "train.steps"),
         ("metrics.jsonl", '"format": 1', '"format": 9', "from a later anyway_jax"),

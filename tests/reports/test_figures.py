@@ -6,22 +6,27 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from anyway_jax.reports.cautions import cautions
-from anyway_jax.reports.comparison import cells_of, paired
-from anyway_jax.reports.published import published_for
-from anyway_jax.reports.runs import find_runs, group_by_seed
-from tests.reports.records import row, write_run
+import anyway_jax
+from tests.reports.records import lines_in, row, write_run
 
 SCORES = [0.5, 0.75, 1.0]
 SEMI = {"unlabelled": 5, "distractors": 5}
 
 
-def read(*sources):
-    variants = group_by_seed(find_runs([str(source) for source in sources]))
-    return variants, cells_of(variants)
+@pytest.fixture
+def read(tmp_path_factory, capsys):
+    """Makes a report, and returns the lines of its CSV and its warnings."""
+
+    def report(*sources):
+        out = tmp_path_factory.mktemp("report")
+        anyway_jax.report(sources, out, episodes=False)
+        said = capsys.readouterr().err.splitlines()
+        return lines_in(out), [line.removeprefix("Warning: ") for line in said]
+
+    return report
 
 
-def test_seeds_are_averaged_and_differences_are_paired_on_shared_episodes(tmp_path):
+def test_seeds_are_averaged_and_differences_are_paired_on_shared_episodes(read, tmp_path):
     random = np.random.default_rng(0)
     hardness = random.uniform(0.3, 0.8, 50)
     plain = (hardness + random.normal(0, 0.01, (3, 50))).round(6)
@@ -31,40 +36,41 @@ def test_seeds_are_averaged_and_differences_are_paired_on_shared_episodes(tmp_pa
     for seed, scores in enumerate(better):
         write_run(tmp_path / "b" / f"seed={seed}", [row(scores)], seed=seed, train__steps=7)
 
-    _, (first, second) = read(tmp_path, tmp_path / "a-seed1")
-    assert [(cell.label, len(cell.rows)) for cell in (first, second)] == [("a", 3), ("b", 2)]
-    assert first.mean() == pytest.approx(plain.mean())
-    assert first.deviation == pytest.approx(plain.mean(1).std(ddof=1))
-    assert first.ci95 == pytest.approx(1.96 * stats.sem(plain.mean(0)))
-    lead, gaps = paired(second, first), better.mean(0) - plain.mean(0)[:40]
-    assert (lead.mean, lead.ci95) == pytest.approx((gaps.mean(), 1.96 * stats.sem(gaps)))
-    assert lead.episodes == 40
+    (first, second), _ = read(tmp_path, tmp_path / "a-seed1")
+    assert [(line["run"], line["seeds"]) for line in (first, second)] == [("a", 3), ("b", 2)]
+    assert first["mean"] == pytest.approx(plain.mean())
+    assert first["deviation"] == pytest.approx(plain.mean(1).std(ddof=1))
+    assert first["ci95"] == pytest.approx(1.96 * stats.sem(plain.mean(0)))
+    gaps = better.mean(0) - plain.mean(0)[:40]
+    assert second["difference"] == pytest.approx(gaps.mean())
+    assert second["difference_ci95"] == pytest.approx(1.96 * stats.sem(gaps))
+    assert second["episodes"] == 40
     low, high = stats.ttest_ind(
         better.mean(1), plain[:, :40].mean(1), equal_var=False
     ).confidence_interval()
-    assert lead.seed_ci95 == pytest.approx((high - low) / 2)
-    assert lead.ci95 < first.ci95 / 5
+    assert second["difference_seed_ci95"] == pytest.approx((high - low) / 2)
+    assert second["difference_ci95"] < first["ci95"] / 5
 
 
-def test_a_copy_of_a_run_is_no_second_seed(tmp_path):
+def test_a_copy_of_a_run_is_no_second_seed(read, tmp_path):
     for parent in "xy":
         write_run(tmp_path / parent / "run", [row(SCORES)])
-    _, cells = read(tmp_path)
-    assert [(cell.label, cell.deviation) for cell in cells] == [("run", None), ("run (2)", None)]
+    lines, _ = read(tmp_path)
+    assert [(x["run"], x["deviation"]) for x in lines] == [("run", None), ("run (2)", None)]
 
 
-def test_a_config_from_before_a_key_existed_joins_newer_seeds(tmp_path):
+def test_a_config_from_before_a_key_existed_joins_newer_seeds(read, tmp_path):
     for seed in (0, 1):
         write_run(tmp_path / f"run-seed{seed}", [row(SCORES)], seed=seed)
     path = tmp_path / "run-seed0" / "config.json"
     config = json.loads(path.read_bytes())
     del config["train"]["warp"], config["learner"]["cumulative"]
     path.write_text(json.dumps(config))
-    _, [cell] = read(tmp_path)
-    assert (len(cell.rows), published_for(cell).value) == (2, pytest.approx(0.983))
+    [line], _ = read(tmp_path)
+    assert (line["seeds"], line["published"]) == (2, pytest.approx(0.983))
 
 
-def test_an_unfinished_run_shows_the_updates_that_it_has_made(tmp_path):
+def test_an_unfinished_run_shows_the_updates_that_it_has_made(read, tmp_path):
     write_run(tmp_path / "run", [row(SCORES)])
     logged = [
         {"step": 40, "split": "train", "loss": 1.0},
@@ -72,27 +78,26 @@ def test_an_unfinished_run_shows_the_updates_that_it_has_made(tmp_path):
         {"step": 60, "split": "val", "loss": None},
     ]
     (tmp_path / "run" / "metrics.jsonl").write_text("\n".join(map(json.dumps, logged)))
-    variants, cells = read(tmp_path)
-    assert cautions(variants, cells) == ["run has logged only 40 of its 20000 updates."]
+    assert read(tmp_path)[1] == ["run has logged only 40 of its 20000 updates."]
 
 
-def test_default_folders_are_named_by_what_tells_them_apart(tmp_path):
+def test_default_folders_are_named_by_what_tells_them_apart(read, tmp_path):
     for number, rate in enumerate((0.1, 0.5)):
         folder = tmp_path / f"maml-omniglot-0000000{number}"
         write_run(folder, [row(SCORES)], "amaml:omniglot", learner__inner_rate=rate)
     write_run(tmp_path / "protonet-omniglot-abcdef01", [row(SCORES)])
-    assert [variant.label for variant in read(tmp_path)[0]] == [
+    assert [line["run"] for line in read(tmp_path)[0]] == [
         "maml learner.inner_rate=0.1",
         "maml learner.inner_rate=0.5",
         "protonet",
     ]
 
 
-def test_the_longest_test_of_the_runs_seed_counts_and_test_time_settings_stay_apart(tmp_path):
+def test_the_longest_test_of_the_runs_seed_counts_and_test_time_settings_stay_apart(read, tmp_path):
     rows = [row(SCORES), row([0.0, 0.0]), row([0.25, 0.25], settings={"temperature": 3})]
     rows.append(row([0.0] * 9, seed=1))
-    _, cells = read(write_run(tmp_path / "run", rows))
-    assert [(c.label, c.mean()) for c in cells] == [("run", 0.75), ("run, temperature=3", 0.25)]
+    lines, _ = read(write_run(tmp_path / "run", rows))
+    assert [(x["run"], x["mean"]) for x in lines] == [("run", 0.75), ("run, temperature=3", 0.25)]
 
 
 @pytest.mark.parametrize(
@@ -128,13 +133,17 @@ def test_the_longest_test_of_the_runs_seed_counts_and_test_time_settings_stay_ap
         ("bande:omniglot_cumulative", SEMI, None),
         ("variadic:omniglot", {}, None),
         ("amaml:omniglot", {}, None),
-        ("amaml:mini_imagenet_5shot_20outputs", {"dataset": "mini_imagenet", "shot": 5}, None),
+        ("amaml:mini_imagenet_5shot_20outputs", {"dataset": "mini_imagenet", "shot": 5}, 0.6671),
+        ("amaml:mini_imagenet_5shot_15outputs", {"dataset": "mini_imagenet", "shot": 5}, None),
+        ("protonet:omniglot_1shot", {"way": 20}, None),
+        ("protonet:cars_1shot_anyway_mixup", {"dataset": "cars", "way": 10}, 0.2486),
     ],
 )
-def test_a_published_figure_appears_only_for_its_own_protocol(tmp_path, config, test, expected):
-    _, [cell] = read(write_run(tmp_path / "run", [row(SCORES, **test)], config))
-    found = published_for(cell)
-    assert (found and found.value) == pytest.approx(expected)
+def test_a_published_figure_appears_only_for_its_own_protocol(
+    read, tmp_path, config, test, expected
+):
+    [line], _ = read(write_run(tmp_path / "run", [row(SCORES, **test)], config))
+    assert line["published"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -153,10 +162,10 @@ def test_a_published_figure_appears_only_for_its_own_protocol(tmp_path, config, 
     ],
 )
 def test_each_difference_in_data_or_protocol_gets_one_warning(
-    tmp_path, test, training, warning, pairs
+    read, tmp_path, test, training, warning, pairs
 ):
     write_run(tmp_path / "a", [row(SCORES)])
     write_run(tmp_path / "b", [row(SCORES, **test)], **training)
-    variants, cells = read(tmp_path)
-    assert [warning in found for found in cautions(variants, cells)] == ([True] if warning else [])
-    assert (paired(*cells) is not None) == pairs
+    lines, warnings = read(tmp_path)
+    assert [warning in found for found in warnings] == ([True] if warning else [])
+    assert any(line["difference"] is not None for line in lines) == pairs

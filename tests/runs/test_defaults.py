@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import anyway_jax as aj
-from anyway_jax.reports.runs import find_runs, group_by_seed
-from anyway_jax.reproducing.jobs import Job
 from anyway_jax.runs.config import complete, settings_from
 from tests import tiny
 
@@ -149,24 +147,6 @@ def test_a_new_run_is_not_resumed_under_another_setting(tiny_data, tmp_path):
     aj.train(tiny.config(tiny_data, learner__transductive=True, train__steps=1), tmp_path)
     with pytest.raises(aj.InputError, match="transductive is True there and False now"):
         aj.train(tiny.config(tiny_data), tmp_path)
-
-
-def test_a_trial_on_a_shorter_schedule_does_not_pass_for_the_full_run(tiny_data, tmp_path):
-    def config(steps):
-        return tiny.config(tiny_data, optimizer__schedule="cosine", train__steps=steps)
-
-    whole = aj.train(config(6), tmp_path / "seed0").model.digest
-    for steps in (2, 6):
-        stretched = aj.train(aj.make_config(config(steps), {"seed": 1}), tmp_path / "seed1")
-    assert len(group_by_seed(find_runs([tmp_path / "seed0", stretched.workdir]))) == 2
-    for steps in (2, 6):
-        job = Job(
-            preset=str(tiny.write_config(tmp_path / "c.py", config(steps))),
-            folder=tmp_path / "runs/a",
-        )
-        job.finish()
-    assert job.rows({})[0]["weights"] == whole
-    assert aj.load(tmp_path / "earlier_runs/a-1").step == 2
 
 
 def test_a_stored_config_keeps_what_it_left_unsaid(tmp_path):
