@@ -83,12 +83,7 @@ class Album:
         found = found.take([row for row, key in enumerate(found.keys) if not log.has_answer(key)])
         if self.encoder is None or not held.keys or not found.keys:
             return
-        # A search in a few directions is quick, and as good as one in all for an exact twin.
-        directions = np.random.default_rng(0).normal(size=(held.features.shape[1], 8))
-        nearest = KDTree(held.features @ directions).query(found.features @ directions)[1]
-        is_twin = _distances(held.features[nearest], found.features) < _ROUNDING
-        twins = {int(row): int(nearest[row]) for row in np.flatnonzero(is_twin)}
-
+        twins = _twins(held.features, found.features)
         if turned:
             twins = _turned(held, found, self.encoder, but=twins) | twins
         if same := {found.keys[row]: held.keys[old] for row, old in twins.items()}:
@@ -142,6 +137,17 @@ class Copies:
             if len(same) > 1:
                 self.duplicates.append([name for name, _ in same])
         return labels
+
+
+def _twins(old: np.ndarray, new: np.ndarray) -> dict[int, int]:
+    """For each new row that is an old one but for rounding, that row."""
+    # A search in a few directions is quick, and as good as one in all for an exact twin.
+    directions = np.random.default_rng(0).standard_normal((old.shape[1], 8), np.float32)
+    reach = _ROUNDING * (np.linalg.norm(old, axis=1).max() + 1e-12) * np.linalg.norm(directions)
+    gaps, nearest = KDTree(old @ directions).query(new @ directions, distance_upper_bound=reach)
+    rows = np.flatnonzero(np.isfinite(gaps))
+    rows = rows[_distances(old[nearest[rows]], new[rows]) < _ROUNDING]
+    return dict(zip(rows.tolist(), nearest[rows].tolist(), strict=True))
 
 
 def _turned(held: Photos, found: Photos, encoder: Encoder, but: Collection[int]) -> dict[int, int]:
