@@ -1,10 +1,16 @@
 """What a user does between commands, and a look into the model file."""
 
 import collections
+import contextlib
 import csv
 import hashlib
+import json
 from pathlib import Path
 
+import numpy as np
+import safetensors.numpy
+
+from anyway_jax.checksums import checksum
 from anyway_jax.photos.answers.file import read_album
 
 CLASSES = ["2", "=1+1 é & 猫", "Dog"]
@@ -63,3 +69,14 @@ def labels(model="m"):
 
 def counts():
     return dict(collections.Counter(filter(None, album().labels())))
+
+
+@contextlib.contextmanager
+def editing(model, version=3):
+    """Yields a model file's document, and writes it back with a sound checksum."""
+    arrays = safetensors.numpy.load_file(model)
+    document = json.loads(arrays["document"].tobytes())
+    yield document
+    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
+    metadata = {"kind": "anyway_jax photo model", "format": str(version)}
+    safetensors.numpy.save_file(arrays, model, metadata | {"sha256": checksum(arrays)})

@@ -1,6 +1,7 @@
 """Sorting made-up files without a model, and killing it."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,6 @@ from unittest import mock
 
 import pytest
 
-from anyway_jax.photos.embedding.images import file_key
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.table import SortedPhoto
 
@@ -29,7 +29,7 @@ def photo(name, label, group=None, pile="pile"):
     if not path.exists():
         write(path, name)
     plain = {"confidence": 1.0, "second": None, "label_next": None, "known": group is None}
-    key = file_key(path, name)
+    key = hashlib.sha256(path.read_bytes()).digest()
     return SortedPhoto(path=path, key=key, label=label, group=group, **plain)
 
 
@@ -48,8 +48,13 @@ def links():
     return {name for name in files() if Path("out", name).is_symlink()}
 
 
+def outputs(folders="out", **options):
+    """What `predict` and the page hand their verdicts to."""
+    return Outputs(folders=folders and Path(folders), **options)
+
+
 def sort(photos, *, complete=True, **options):
-    lines, whole = Outputs(folders=Path("out"), **options).write(photos, {}, [])
+    lines, whole = outputs(**options).write(photos, {}, [])
     assert whole == complete, lines
     return "\n".join(lines)
 

@@ -7,12 +7,9 @@ import shutil
 import zlib
 from pathlib import Path
 
-import numpy as np
 import pytest
-import safetensors.numpy
 
 from anyway_jax import FewShotClassifier
-from anyway_jax.checksums import checksum
 from tests.photos.commands import (
     CLASSES,
     FIT,
@@ -20,6 +17,7 @@ from tests.photos.commands import (
     album,
     correct,
     counts,
+    editing,
     rows_of,
     write_table,
 )
@@ -31,18 +29,15 @@ pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 def as_format_2(head=None, **notes):
     """Writes the model as it was before it had a log."""
-    arrays = safetensors.numpy.load_file("m")
-    document = json.loads(arrays["document"].tobytes()) | {"notes": notes}
-    document["examples"] = document.pop("photos") | {"labels": album().labels()}
-    document["evidence"] = document.pop("summary") | {"bursts": [], "suspects": []}
-    for part in ("settings", "evidence") if head else ():
-        document[part]["head"] = head
-    if document["encoder"] is None:
-        document["examples"]["keys"] = [""] * len(document["examples"]["keys"])
-    del document["log"]
-    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
-    metadata = {"kind": "anyway_jax photo model", "format": "2", "sha256": checksum(arrays)}
-    safetensors.numpy.save_file(arrays, "m", metadata)
+    with editing("m", version=2) as document:
+        document["notes"] = notes
+        document["examples"] = document.pop("photos") | {"labels": album().labels()}
+        document["evidence"] = document.pop("summary") | {"bursts": [], "suspects": []}
+        for part in ("settings", "evidence") if head else ():
+            document[part]["head"] = head
+        if document["encoder"] is None:
+            document["examples"]["keys"] = [""] * len(document["examples"]["keys"])
+        del document["log"]
 
 
 @pytest.mark.parametrize(("old", "new"), [("bande", "looks"), ("linear", "lda")])

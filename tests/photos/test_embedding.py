@@ -11,9 +11,7 @@ from PIL import Image
 
 import anyway_jax.photos.embedding.images as embedding
 from anyway_jax import FewShotClassifier, InputError
-from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import open_encoder
-from anyway_jax.photos.embedding.images import BATCH, embed_images, pixels_of
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.pictures import picture, save_pictures
 
@@ -78,15 +76,15 @@ def test_only_new_content_costs_a_pass(embed, tmp_path, passes):
 
 
 def test_an_interruption_loses_at_most_a_batch(embed, tmp_path, passes, monkeypatch):
-    paths = save_pictures(tmp_path, 0, range(BATCH + 3))
+    paths, resize = save_pictures(tmp_path, 0, range(32 + 3)), Image.Image.resize
 
-    def interrupted(image, *args, **options):
-        if image == paths[-1]:
+    def interrupted(*arguments):
+        if passes:
             raise KeyboardInterrupt
-        return pixels_of(image, *args, **options)
+        return resize(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(embedding, "pixels_of", interrupted)
+        patch.setattr(Image.Image, "resize", interrupted)
         embed(paths)
     passes.clear()
     embed(paths)
@@ -126,20 +124,20 @@ def test_damage_inside_the_cache_is_found_and_mended(part, embed, tmp_path, pass
     assert len(passes) == 3 + (1 if part == "embedding" else 3)
 
 
-def test_platforms_and_float_widths_do_not_share_embeddings(network, monkeypatch):
-    def stored():
-        return list(EmbeddingCache(encoder).read(keys))
+def test_platforms_and_float_widths_do_not_share_embeddings(embed, passes, monkeypatch):
+    def is_embedded_again():
+        passes.clear()
+        embed([picture(0, 0)])
+        return bool(passes)
 
-    encoder = open_encoder(network)
-    keys = embed_images(encoder, [picture(0, 0)]).keys
-    assert stored() == keys
+    assert is_embedded_again() and not is_embedded_again()
     jax.config.update("jax_enable_x64", True)
     try:
-        assert stored() == []
+        assert is_embedded_again()
     finally:
         jax.config.update("jax_enable_x64", False)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert stored() == []
+    assert is_embedded_again()
 
 
 def test_the_network_multiplies_in_full_precision_whatever_the_default(network):

@@ -8,18 +8,17 @@ from pathlib import Path
 import pytest
 
 from anyway_jax.errors import WriteError
-from anyway_jax.photos.outputs.delivery import Outputs
-from tests.photos.sorting import files, killed_at, photo, sort, write
+from tests.photos.sorting import files, killed_at, outputs, photo, sort, write
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
-@pytest.mark.parametrize("options", [{"folders": Path("out")}, {"xmp": True}])
+@pytest.mark.parametrize("options", [{}, {"folders": None, "xmp": True}])
 def test_a_photo_that_is_gone_is_named_and_is_no_failure(options):
-    photos, outputs = [photo("a.jpg", "cat"), photo("b.jpg", "cat")], Outputs(**options)
+    photos, asked = [photo("a.jpg", "cat"), photo("b.jpg", "cat")], outputs(**options)
     write("pile/a.dng"), Path("pile/a.jpg").unlink()
-    assert outputs.plan(photos, []).folders == ({"cat": 1} if outputs.folders else {})
-    lines, complete = outputs.write(photos, {}, [])
+    assert asked.plan(photos, []).folders == ({"cat": 1} if asked.folders else {})
+    lines, complete = asked.write(photos, {}, [])
     assert complete and "  pile/a.jpg: it is gone from the pile" in lines
     assert "  pile/a.dng: its photo is gone" in lines
 
@@ -60,7 +59,7 @@ def test_files_that_change_during_the_run_are_left_alone():
         write("out/cat/a.jpg", "edited"), write("out/dog/b.jpg", "mine")
 
     photos = [photo("a.jpg", "dog"), photo("b.jpg", "dog")]
-    assert not Outputs(folders=Path("out")).write(photos, {}, [], advance=meddle)[1]
+    assert not outputs().write(photos, {}, [], advance=meddle)[1]
     assert files("out/cat") == {"a.jpg": b"edited", "b.jpg": b"b.jpg"}
     assert files("out/dog") == {"a.jpg": b"a.jpg", "b.jpg": b"mine"}
 

@@ -1,13 +1,40 @@
+"""Tables of labels, however they were saved, and names that a spreadsheet would change."""
+
+import itertools
 import unicodedata
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anyway_jax import InputError
-from anyway_jax.photos.table import as_text, from_text, read_label_table
+from anyway_jax.photos.table import as_text, from_text
+from tests.photos.commands import album
+from tests.photos.pictures import picture
 
 PLAIN = "path,label\nsub/été 1.jpg,café\nb.JPG,dog\nc.png,\n"
+
+
+@pytest.fixture
+def read(command):
+    """Fits a model to a table beside these photos. Returns each one's label, or None."""
+    numbers = itertools.count()
+
+    def run(content, photos=(), table="table/t.csv"):
+        folder = Path(table).parent
+        for path in (folder / name for name in (*photos, Path(table).name)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            picture(next(numbers), 0).save(path, "PNG")
+        Path(table).write_bytes(content)
+        status, text = command(f"fit {table} --encoder=NETWORK --head=centroid --model=m")
+        if status:
+            raise InputError(text)
+        stored = album()
+        names = (Path(name).relative_to(folder).as_posix() for name in stored.photos.names)
+        return dict(zip(names, stored.labels(), strict=True))
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -27,14 +54,9 @@ PLAIN = "path,label\nsub/été 1.jpg,café\nb.JPG,dog\nc.png,\n"
         'Class,n,Path\n"café",1,"sub/été 1.jpg"\ndog,2,b.JPG\n,3,c.png\n,6,Total\n'.encode(),
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(content, tmp_path):
-    (tmp_path / "sub").mkdir()
-    (tmp_path / "sub" / "été 1.jpg").touch()
-    (tmp_path / "labels.csv").write_bytes(content)
-    table = read_label_table(tmp_path / "labels.csv")
-    assert [label for _, label in table.labelled] == ["café", "dog"]
-    assert table.labelled[0][0].is_file() and table.labelled[1][0] == tmp_path / "b.JPG"
-    assert table.unlabelled == [tmp_path / "c.png"]
+def test_a_table_reads_the_same_however_it_was_saved(content, read):
+    expected = {"sub/été 1.jpg": "café", "b.JPG": "dog", "c.png": None}
+    assert read(content, expected) == expected
 
 
 @pytest.mark.parametrize(
@@ -50,10 +72,9 @@ def test_a_table_reads_the_same_however_it_was_saved(content, tmp_path):
         (b"path,label,confidence,known\na.jpg,cat,0.5,true\n", "no column named corrected"),
     ],
 )
-def test_what_cannot_be_read_safely_is_refused(content, message, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(content)
+def test_what_cannot_be_read_safely_is_refused(content, message, read):
     with pytest.raises(InputError, match=message):
-        read_label_table(tmp_path / "labels.csv")
+        read(content)
 
 
 @given(st.text("'=+-@ 01e./ab"))
@@ -76,24 +97,22 @@ def test_dates_amounts_and_leading_spaces_are_marked_too(name):
     assert all(as_text(kept) == kept for kept in ("May", "marten 2", "2 jays", "May 5/1.jpg"))
 
 
-def test_a_row_whose_classes_are_named_like_columns_is_no_header(tmp_path):
-    (tmp_path / "t.csv").write_text("path,label,corrected,second\na.jpg,photo,cat,label\n")
-    assert read_label_table(tmp_path / "t.csv").labelled == [(tmp_path / "a.jpg", "cat")]
+def test_a_row_whose_classes_are_named_like_columns_is_no_header(read):
+    assert read(b"path,label,corrected,second\na.jpg,photo,cat,label\n", ["a.jpg"]) == {
+        "a.jpg": "cat"
+    }
 
 
 SURVEY = {"1.JPG": "owl", "north/may/1.JPG": "fox", "north/may/2.JPG": "elk", "south/1.JPG": "elk"}
 
 
-def survey(root, header, row):
+def survey(header, row):
     lines = [header]
     for path, label in SURVEY.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).touch()
         folder, _, name = path.rpartition("/")
         back = folder.replace("/", "\\")
         lines.append(row.format(folder=folder, back=back, name=name, path=path, label=label))
-    (root / "t.csv").write_text("\n".join(lines))
-    return root / "t.csv"
+    return "\n".join(lines).encode()
 
 
 @pytest.mark.parametrize(
@@ -106,13 +125,11 @@ def survey(root, header, row):
         ("folder,path,label", "{folder},{path},{label}"),
     ],
 )
-def test_a_column_of_folders_tells_photos_of_one_name_apart(header, row, tmp_path):
-    expected = [(tmp_path / "site" / path, label) for path, label in SURVEY.items()]
-    assert read_label_table(survey(tmp_path / "site", header, row)).labelled == expected
+def test_a_column_of_folders_tells_photos_of_one_name_apart(header, row, read):
+    assert read(survey(header, row), SURVEY, "site/t.csv") == SURVEY
 
 
-def test_a_repeated_name_is_not_given_to_the_folder_that_has_every_name(tmp_path):
-    table = survey(tmp_path, "Camera,File,label", "{folder},{name},{label}")
-    (tmp_path / "1.JPG").unlink()
+def test_a_repeated_name_is_not_given_to_the_folder_that_has_every_name(read):
+    table = survey("Camera,File,label", "{folder},{name},{label}")
     with pytest.raises(InputError, match=r"names 1\.JPG, which could be"):
-        read_label_table(table)
+        read(table, SURVEY.keys() - {"1.JPG"})

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import jax
@@ -6,15 +7,10 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import FewShotClassifier, InputError
-from anyway_jax.methods.learner import Spec
+from anyway_jax import Conv4, FewShotClassifier, InputError, Spec, maml, protonet, save
 from anyway_jax.photos.embedding import encoder
-from anyway_jax.runs import run_folder
-from anyway_jax.runs.building import build_learner
-from anyway_jax.runs.config import complete, settings_from
-from anyway_jax.runs.weights import Weights, write_weights
-from anyway_jax.training import named_arrays
 from tests.encoders.tiny_networks import write_dinov2
+from tests.photos.commands import editing
 from tests.photos.pictures import blobs, picture
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
@@ -36,24 +32,29 @@ def pixels():
 """
 
 
-def write_run(folder, keys):
+def write_run(folder, learner, seed=0):
     """A run folder with made-up weights."""
-    config, spec, rng = complete(keys), Spec(input_shape=(16, 16, 3)), np.random.default_rng(0)
-    learner = build_learner(settings_from(config))
-    shapes = named_arrays.flatten(jax.eval_shape(lambda: learner.init(jax.random.key(0), spec)))
-    arrays = {
-        name: rng.uniform(0.5 if name.endswith("var") else -1, 1, like.shape).astype(like.dtype)
-        for name, like in shapes.items()
-    }
-    with run_folder.claimed(folder, config, {}):
-        write_weights(folder / run_folder.WEIGHTS, Weights(arrays=arrays, spec=spec, step=1))
+    spec, rng = Spec(input_shape=(16, 16, 3)), np.random.default_rng(seed)
+    shapes = jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
+
+    def made_up(path, like):
+        return rng.uniform(0.5 if path[-1].key == "var" else -1, 1, like.shape).astype(like.dtype)
+
+    save(folder, learner, jax.tree.map_with_path(made_up, shapes), spec)
     return folder
 
 
+def with_encoder(run, change):
+    """Edits the run's config."""
+    config = json.loads((run / "config.json").read_bytes())
+    config["encoder"] = change(config["encoder"])
+    (run / "config.json").write_text(json.dumps(config))
+    return run
+
+
 def _with_format(path, number):
-    with safetensors.safe_open(path, "numpy") as file:
-        metadata = file.metadata() | {"format": number}
-    path.write_bytes(safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()), metadata))
+    with editing(path, number):
+        pass
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_a_moved_network_is_asked_for_at_once(network, tmp_path):
 
 
 def test_a_maml_run_is_an_encoder_and_the_file_outlives_it(tmp_path, monkeypatch):
-    run = write_run(tmp_path / "run", {"learner.name": "maml"})
+    run = write_run(tmp_path / "run", maml(Conv4()))
     fitted = FewShotClassifier(run).fit(IMAGES, LABELS)
     fitted.save(tmp_path / "model")
     expected = fitted.score_samples(IMAGES)
@@ -106,35 +107,29 @@ def test_a_maml_run_is_an_encoder_and_the_file_outlives_it(tmp_path, monkeypatch
 def test_a_file_never_imports_the_code_that_it_names(tmp_path):
     code = tmp_path / "own.py"
     code.write_text(OWN_ENCODER)
-    run = write_run(
-        tmp_path / "run", {"learner.name": "protonet", "encoder.name": f"{code}:pixels"}
-    )
+    own = {"name": f"{code}:pixels"}
+    run = with_encoder(write_run(tmp_path / "run", protonet(Conv4())), lambda _: own)
     FewShotClassifier(run).fit(IMAGES, LABELS).save(tmp_path / "model")
     (tmp_path / "imported").unlink()
     code.write_text(OWN_ENCODER + "# Changed, so that it would run again.")
     with pytest.raises(InputError, match="may not import"):
         FewShotClassifier.load(tmp_path / "model")
-    nested = {
-        "learner.name": "maml",
-        "encoder.name": "conv4",
-        "encoder": {"name": f"{code}:pixels"},
-    }
+    nested = shutil.copy(tmp_path / "model", tmp_path / "nested")
+    with editing(nested) as document:
+        document["encoder"]["config"] |= {"encoder.name": "conv4", "encoder": own}
     with pytest.raises(InputError, match="may not import"):
-        encoder.reopen(encoder.Encoder(name="", digest="", input_shape=(), config=nested), None)
+        FewShotClassifier.load(nested)
     assert not (tmp_path / "imported").exists()
     assert FewShotClassifier.load(tmp_path / "model", encoder=run).score(IMAGES, LABELS) == 1
 
 
 def test_a_run_is_known_again_by_its_weights_and_its_settings(tmp_path):
-    keys = {"learner.name": "protonet"}
-    run = write_run(tmp_path / "run", keys)
-    FewShotClassifier(run).fit(IMAGES, LABELS).save(tmp_path / "model")
-    FewShotClassifier.load(tmp_path / "model", encoder=write_run(tmp_path / "same", keys))
-    for name, change in {
-        "weights": {"encoder.channels": 8},
-        "setting": {"encoder.dtype": "bfloat16"},
-    }.items():
+    def run(name, seed=0):
+        return write_run(tmp_path / name, protonet(Conv4()), seed)
+
+    FewShotClassifier(run("first")).fit(IMAGES, LABELS).save(tmp_path / "model")
+    FewShotClassifier.load(tmp_path / "model", encoder=run("same"))
+    rounded = with_encoder(run("rounded"), lambda keys: keys | {"dtype": "bfloat16"})
+    for other in (run("retrained", seed=1), rounded):
         with pytest.raises(InputError, match="other weights"):
-            FewShotClassifier.load(
-                tmp_path / "model", encoder=write_run(tmp_path / name, keys | change)
-            )
+            FewShotClassifier.load(tmp_path / "model", encoder=other)

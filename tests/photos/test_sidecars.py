@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from PIL import PngImagePlugin
 
-from anyway_jax.photos.outputs.delivery import Outputs
 from tests.photos.browser import missing_program
 from tests.photos.pictures import picture
-from tests.photos.sorting import files, photo, sort, write
+from tests.photos.sorting import files, outputs, photo, sort, write
 
 DARKTABLE = """<?xml version="1.0" encoding="UTF-8"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="XMP Core 4.4.0-Exiv2">
@@ -46,7 +45,7 @@ def lists(path):
 
 
 def tag(*photos):
-    lines, complete = Outputs(xmp=True).write(photos, {}, [])
+    lines, complete = outputs(None, xmp=True).write(photos, {}, [])
     assert complete, lines
     return lines[-1]
 

@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from anyway_jax.errors import InputError
-from anyway_jax.photos.answers.folders import find_images, find_labelled
-from anyway_jax.photos.outputs.delivery import Outputs
-from tests.photos.commands import FIT, PREDICT
+from anyway_jax import InputError
+from tests.photos.commands import FIT, PREDICT, labels, rows_of
 from tests.photos.pictures import picture
-from tests.photos.sorting import RECORD, both_ways, files, links, photo, sort, write
+from tests.photos.sorting import RECORD, both_ways, files, links, outputs, photo, sort, write
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
 
@@ -112,7 +110,7 @@ def test_a_photo_that_the_user_has_moved_stays_there_alone(link, stem, tails):
     names = {f"volvo/{stem}{tail}" for tail in (".jpg", ".CR2", ".xmp", ".jpg.xmp", ".CR2.xmp")}
     for label in ("van", "van", "audi", "volvo"):
         photos = [photo("a.jpg", label)]
-        assert Outputs(folders=Path("out")).plan(photos, []).folders == {"volvo": 1}
+        assert outputs().plan(photos, []).folders == {"volvo": 1}
         text = sort(photos, link=link, xmp=True)
         said = f"{stem}.jpg was moved here from van, though it is sorted as {label}. To make that"
         assert files().keys() == names and (said in text) == (label != "volvo")
@@ -182,7 +180,7 @@ def test_a_copy_that_the_pile_links_to_stays():
 def test_a_folder_with_two_names_loses_nothing():
     sort([photo("a.jpg", "cat")])
     Path("out/dog").symlink_to("cat")
-    Outputs(folders=Path("out")).write([photo("a.jpg", "dog")], {}, [])
+    outputs().write([photo("a.jpg", "dog")], {}, [])
     assert Path("out/dog/a.jpg").read_bytes() == b"a.jpg"
 
 
@@ -205,8 +203,8 @@ def test_many_photos_of_one_name_are_looked_at_no_more_often_than_others(monkeyp
 def test_a_plan_writes_nothing_and_only_the_one_shown_is_carried_out():
     sort([photo("a.jpg", "cat")])
     photos = [photo("a.jpg", "dog"), photo("b.jpg", "x", group=0)]
-    outputs, before = Outputs(folders=Path("out"), xmp=True), (files("."), RECORD.read_bytes())
-    shown = outputs.plan(photos, ["c.mp4: not an image"]).as_json()
+    asked, before = outputs(xmp=True), (files("."), RECORD.read_bytes())
+    shown = asked.plan(photos, ["c.mp4: not an image"]).as_json()
     assert (files("."), RECORD.read_bytes()) == before
     assert shown["folders"] == {"_unknown": 1, "dog": 1}
     assert {section["title"]: section["lines"] for section in shown["sections"]} == {
@@ -216,11 +214,11 @@ def test_a_plan_writes_nothing_and_only_the_one_shown_is_carried_out():
         "Left out": ["c.mp4: not an image"],
     }
     with pytest.raises(InputError, match="since the plan was shown"):
-        outputs.write(photos[:1], {}, ["c.mp4: not an image"], shown=shown["id"])
+        asked.write(photos[:1], {}, ["c.mp4: not an image"], shown=shown["id"])
     assert files(".") == before[0]
     seen = []
     more = {"shown": shown["id"], "advance": lambda *counts: seen.append(counts)}
-    assert outputs.write(photos, {}, ["c.mp4: not an image"], **more)[1]
+    assert asked.write(photos, {}, ["c.mp4: not an image"], **more)[1]
     assert seen == [(done, 5) for done in range(1, 6)]
 
 
@@ -231,26 +229,37 @@ def test_a_damaged_record_is_refused(entries):
         sort([photo("a.jpg", "cat")])
 
 
-def test_our_copies_are_told_from_the_users_files():
-    write("out/cat/found.jpg", "found.jpg"), write("out/cat/mine.jpg")
-    photos = [photo(f"{name}.jpg", "cat") for name in ("found", "ours", "edited")]
+def pictures(*names):
+    for kind, name in enumerate(names):
+        picture(kind, 0).save(write(name), "PNG")
+
+
+def pile_in(command, folder):
+    assert command(f"predict {folder} --model=m --out=found.csv")[0] == 0
+    return [Path(row["path"]) for row in rows_of("found.csv")]
+
+
+def test_our_copies_are_told_from_the_users_files(command, any_model):
+    names = ("found", "ours", "edited", "1", "2")
+    pictures(*(f"pile/{name}.jpg" for name in names), "out/cat/mine.jpg", "retouched.jpg")
+    shutil.copy("pile/found.jpg", "out/cat")
+    photos = [photo(f"{name}.jpg", "cat") for name in names[:3]]
     sort([*photos, photo("1.jpg", "x", group=0), photo("2.jpg", "x", group=0)])
-    write("out/cat/edited.jpg", "retouched")
-    around = {path.stem for path in find_images([Path()]).images if path.parts[0] == "out"}
-    assert around == {"found", "mine", "edited"} and len(find_images([Path("out")]).images) == 6
+    Path("retouched.jpg").replace("out/cat/edited.jpg")
+    around = {path.stem for path in pile_in(command, ".") if path.parts[0] == "out"}
+    assert around == {"found", "mine", "edited"} and len(pile_in(command, "out")) == 6
     Path("out/dog").mkdir()
     Path("out/cat/ours.jpg").rename("out/dog/ours.jpg")
-    found, labels = find_labelled(Path("out"))
-    expected = {"found": "cat", "mine": "cat", "ours": "dog"}
-    assert dict(zip((path.stem for path in found.images), labels, strict=True)) == expected
-    assert not found.skipped and "Left out 3 photos" in found.notes[1]
+    text = command("fit out --model=m --afresh")[1]
+    assert labels() == {"found.jpg": "cat", "mine.jpg": "cat", "ours.jpg": "dog"}
+    assert "Skipped" not in text and "Left out 3 photos" in text
 
 
 @both_ways
-def test_a_folder_of_nothing_but_guesses_gives_no_labels(link):
+def test_a_folder_of_nothing_but_guesses_gives_no_labels(link, command):
     sort([photo("a.jpg", "cat"), photo("b.jpg", "dog")], link=link)
-    with pytest.raises(InputError, match="guesses are no labels"):
-        find_labelled(Path("out"))
+    status, text = command("fit out --encoder=NETWORK --model=m")
+    assert status == 2 and "guesses are no labels" in text
 
 
 def test_a_photo_that_the_user_has_filed_is_left_alone():
@@ -260,9 +269,9 @@ def test_a_photo_that_the_user_has_filed_is_left_alone():
 
 
 @pytest.mark.parametrize("name", ["#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"])
-def test_a_network_drives_bins_are_no_part_of_a_pile(name):
-    write(f"pile/{name}/deleted.jpg"), write("pile/recycled/a.jpg")
-    assert find_images([Path("pile")]).images == [Path("pile/recycled/a.jpg")]
+def test_a_network_drives_bins_are_no_part_of_a_pile(name, command, any_model):
+    pictures(f"drive/{name}/deleted.jpg", "drive/recycled/a.jpg")
+    assert pile_in(command, "drive") == [Path("drive/recycled/a.jpg")]
 
 
 def test_predict_shows_its_plan_and_accounts_for_every_file(command):

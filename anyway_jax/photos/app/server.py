@@ -21,6 +21,7 @@ from anyway_jax.photos.embedding.images import as_jpeg
 from anyway_jax.photos.model.distances import sums_by
 from anyway_jax.photos.model.scorer import unit
 from anyway_jax.photos.outputs.delivery import Outputs
+from anyway_jax.photos.outputs.replacing import explaining_paths
 
 HOST = "127.0.0.1"
 
@@ -198,6 +199,7 @@ class _Routes:
         return web.Response(body=content, content_type="image/jpeg", headers=headers)
 
     async def _answer(self, work: Callable[[], Any]) -> web.Response:
+        @explaining_paths()
         def as_text() -> str:
             return json.dumps(work(), separators=(",", ":"))
 

@@ -105,7 +105,6 @@ class Session:
             self._adopt(stamp, Sorting(self.shown, album, self.sorting.gone))
         self._notice_deletions()
 
-    @explaining_paths()
     def change(self, actions: Sequence[Action]) -> dict[int, str]:
         """Applies the actions and saves them. Returns why each refused one was, by its position.
 
@@ -129,13 +128,11 @@ class Session:
                 self._save(self._fitted(log, _rate_after(log, self.sorting)))
         return refused
 
-    @explaining_paths()
     def plan(self, outputs: Outputs) -> dict[str, Any]:
         """What `finish` would do."""
         outputs, rows = self._sorted(outputs)
         return outputs.plan(rows, self.pile.skipped).as_json()
 
-    @explaining_paths()
     def finish(
         self,
         outputs: Outputs,
@@ -146,7 +143,6 @@ class Session:
         outputs, rows = self._sorted(outputs)
         return outputs.write(rows, {}, self.pile.skipped, shown=shown, advance=advance)
 
-    @explaining_paths()
     def remember(self, form: Mapping[str, Any]) -> None:
         """Keeps the settings of the finish for the next time."""
         with self._changing():
