@@ -21,6 +21,7 @@ import anyway_jax
 from anyway_jax import atomic
 from anyway_jax.episodes.episode import map_examples
 from anyway_jax.evaluation.evaluator import draw_blocks
+from anyway_jax.methods.learner import stack_of
 from anyway_jax.runs.building import build_learner
 from anyway_jax.runs.config import complete, settings_from
 from anyway_jax.runs.warm_start import warm_started
@@ -45,7 +46,7 @@ def losses(preset: str, images: Any, maps: dict[str, Any]) -> Iterator[list[floa
     state = initial_state(learner, settings.optimizer.build(), spec, 0)
     variables = jax.device_put(warm_started(state, settings.train.init_from).variables)
     if "episodes" not in maps:  # The fixed blocks are the same for every method.
-        stem = jax.jit(learner.stem)
+        stem = jax.jit(stack_of(learner).stem)
         maps["episodes"] = map_examples(
             lambda rows: np.stack([stem(variables, images[one]) for one in rows]), maps["rows"]
         )
@@ -55,7 +56,7 @@ def losses(preset: str, images: Any, maps: dict[str, Any]) -> Iterator[list[floa
         changed = settings.learner | dict(
             zip(("inner_rate", "head_rate_per_way"), rates, strict=True)
         )
-        head = build_learner(dataclasses.replace(settings, learner=changed)).head
+        head = stack_of(build_learner(dataclasses.replace(settings, learner=changed))).head
         loss, aux = head.loss(variables, key, episode)
         return loss, aux.metrics["accuracy"]
 

@@ -58,9 +58,8 @@ def table_rows(table: Table, lookup: Lookup, *, remarks: bool = True) -> list[li
 
 def write_page(name: str, table: Page, lookup: Lookup) -> str:
     """Writes the table, and for a figure its plot. Returns the Markdown."""
-    stem, parts = lookup.plan.workdir / name.replace(":", "-"), [f"# {name}: {table.title}"]
+    stem, parts = _stem(lookup.plan.workdir, name), [f"# {name}: {table.title}"]
     headers: Sequence[str]
-    lookup.own, lookup.recorded = set(), {}
     figure, old_plot = None, _has_our_plot(stem)
     if isinstance(table, scoreboard.Scoreboard):
         headers, legend = scoreboard.HEADERS, scoreboard.LEGEND
@@ -90,13 +89,17 @@ def require_pages(tables: Mapping[str, Page], workdir: Path) -> None:
     """Refuses, before the runs, to replace a file that this command did not write."""
     atomic.require_writable(workdir, "the tables")
     for name, table in tables.items():
-        stem = workdir / name.replace(":", "-")
+        stem = _stem(workdir, name)
         ours = {ending: _says(stem.with_suffix(ending), _MARK) for ending in (".md", ".tex")}
         if isinstance(table, Table) and table.axis:
             ours[".png"] = _has_our_plot(stem)
         for path in (stem.with_suffix(ending) for ending in ours if not ours[ending]):
             if path.exists():
                 raise InputError(f"{path} would be replaced. Move it, or choose another --workdir.")
+
+
+def _stem(workdir: Path, name: str) -> Path:
+    return workdir / name.replace(":", "-").replace(".", "-")
 
 
 def _says(path: Path, text: str) -> bool:
@@ -110,13 +113,14 @@ def _has_our_plot(stem: Path) -> bool:
 def _schedules(lookup: Lookup) -> list[str]:
     """Paragraphs on how the runs behind the figures were trained."""
     paragraphs, recorded = [], collections.defaultdict(list)
-    if lookup.own:
-        steps = sorted({job.config["train.steps"] for job in lookup.own})
+    jobs, records = lookup.pop_sources()
+    if jobs:
+        steps = sorted({job.config["train.steps"] for job in jobs})
         lengths = ", ".join(f"{count:,}" for count in steps)
         changes = ", ".join(f"{key}={value}" for key, value in lookup.plan.changes.items())
         kind = f"differ from the plan in {changes}" if changes else "are as planned"
         paragraphs.append(f"The runs in this folder {kind}. Their updates number {lengths}.")
-    for record, job in lookup.recorded.items():
+    for record, job in records.items():
         recorded[_schedule(record, job.config)].append(f"`{record.folder.name}`")
     if recorded:
         lines = [f"- {schedule}: {', '.join(names)}" for schedule, names in recorded.items()]

@@ -9,6 +9,7 @@ import fnmatch
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from anyway_jax.errors import InputError, RunError, WriteError
 from anyway_jax.evaluation.protocols import Result, summary
@@ -41,7 +42,7 @@ class PlannedRun:
     records: Path | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", self.name or self.preset.replace(":", "-"))
+        object.__setattr__(self, "name", self.name or Path(self.preset.replace(":", "-")).name)
 
     def recorded_in(self) -> list[Path]:
         """Our records of it: one for each seed, or the shipped model."""
@@ -171,9 +172,9 @@ class Plan:
             example = by_seed[0].folder.name
             raise InputError(f"No run matches --only={only}. Their names are like {example}.")
         chains: dict[Job, list[Job]] = {}
-        for job in self._chosen:
-            first = job.starts_from or job
-            chains.setdefault(first, [first]).extend([job] * (job is not first))
+        for lineage in map(_lineage, self._chosen):
+            chain = chains.setdefault(lineage[0], [])
+            chain += [job for job in lineage if job not in chain]
         self.chains = list(chains.values())
 
     def finish(self, chain: Sequence[Job], also: tuple[type[Exception], ...] = ()) -> None:
@@ -181,9 +182,9 @@ class Plan:
         failing: tuple[type[Exception], ...] = (RunError, *also)
         for job in chain:
             try:
-                heirs = [other for other in chain if other.starts_from is job]
-                needed = any(one.missing_tests(one.record()) for one in (job, *heirs))
-                if needed and job.starts_from not in self.failures:
+                served = (other for other in chain if job in _lineage(other))
+                needed = any(one.missing_tests(one.record()) for one in served)
+                if needed and not set(_lineage(job)) & set(self.failures):
                     notice(f"\n{job.folder.name}")
                     job.finish()
             except (Stopped, WriteError):
@@ -202,16 +203,27 @@ class Plan:
                     write_record(job.folder, target, ships=ships)
 
 
+_Run = TypeVar("_Run", PlannedRun, Job)
+
+
+def _lineage(run: _Run | None) -> list[_Run]:
+    """The runs that it starts from, the earliest first, and then itself."""
+    return [*_lineage(run.starts_from), run] if run else []
+
+
 def _runs_and_tests(
     entries: Iterable[Entry],
 ) -> tuple[dict[str, PlannedRun], dict[str, list[Changes]]]:
     """Each run once, after the one that it starts from, and its tests."""
     runs: dict[str, PlannedRun] = {}
     tests: dict[str, list[Changes]] = {}
-    for entry in (entry for entry in entries if entry.run):
-        for run in filter(None, (entry.run and entry.run.starts_from, entry.run)):
+    for entry in entries:
+        for run in _lineage(entry.run):
             if runs.setdefault(run.name, run) != run:
-                raise InputError(f"Two different runs are called {run.name}. Make them apart.")
+                raise InputError(
+                    f"Two different runs are called {run.name}. Name one otherwise, or make their "
+                    "tables by two commands, each with its own --workdir."
+                )
             own, test = tests.setdefault(run.name, []), entry.test if run is entry.run else {}
             own += [test] * (test not in own)
     return runs, tests
@@ -230,32 +242,36 @@ class Lookup:
     """Finds the cells' figures as they are now: in the user's runs, or else in our records.
 
     Our records stand for the plan alone, so under any change of the user's there are none.
-
-    Attributes:
-        own: The user's jobs whose figures it has given out.
-        recorded: Our records whose figures it has given out, each with the job that it stands for.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.own, self.recorded = plan, set[Job](), dict[Record, Job]()
+        self.plan, self._own, self._recorded = plan, set[Job](), dict[Record, Job]()
         self._record_of, self._read = functools.cache(Job.record), functools.cache(read_record)
 
     def __call__(self, *entries: Entry) -> list[Found]:
         """The cells, all from the user's runs or all from our records, so that they compare."""
         found = [self._in_own_runs(entry) for entry in entries]
         if all(one.rows for one in found):
-            self.own |= {job for entry in entries for job in self._jobs(entry)}
+            self._own |= {job for entry in entries for job in self._jobs(entry)}
         elif not self.plan.changes and all(one.remark != "failed" for one in found):
             recorded = [self._in_records(entry) for entry in entries]
             if all(one.rows for one in recorded):
                 for entry, one in zip(entries, recorded, strict=True):
-                    self.recorded |= dict.fromkeys(one.records, self._jobs(entry)[0])
+                    self._recorded |= dict.fromkeys(one.records, self._jobs(entry)[0])
                 return recorded
         return found
 
     def begun(self, entry: Entry) -> Sequence[Record]:
         """The records behind a cell's figure; without one, those of runs that are under way."""
         return self(entry)[0].records or [*filter(None, map(self._record_of, self._jobs(entry)))]
+
+    def pop_sources(self) -> tuple[set[Job], dict[Record, Job]]:
+        """Whose figures it has given out since the last call.
+
+        Those are the user's jobs, and our records, each with the job that it stood in for.
+        """
+        sources, self._own, self._recorded = (self._own, self._recorded), set(), {}
+        return sources
 
     def _jobs(self, entry: Entry) -> list[Job]:
         return self.plan.jobs[entry.run.name] if entry.run else []

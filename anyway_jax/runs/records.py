@@ -83,7 +83,8 @@ def recipe(config: Flat) -> Flat:
 
 def eval_keys(config: Flat) -> Flat:
     """Those that decide its test. Defaults are left out, so a release with more keys finds it."""
-    defaults, config = complete(), _portable(config)
+    # A folder of test data may move, and the rows' fingerprints tell what it held.
+    defaults, config = complete(), config | {"eval.data.dir": config["eval.data.dir"] and "given"}
     own = {k: v for k, v in config.items() if k.startswith("eval.") and defaults.get(k, ...) != v}
     return _as_stored(own)
 

@@ -217,6 +217,9 @@ def test_a_cell_is_never_of_other_data_or_of_other_starting_weights(own_table, t
     assert not any(done("--tables-only", f"--config.eval.data.dir={tmp_path / 'hard.npz'}"))
     assert not any(done("--tables-only", "--config.learner.temperature=3"))
     assert all(done("--tables-only", f"--config.data.dir={tmp_path / 'gone.npz'}"))
+    usual = own_table(config, "--tables-only")
+    assert own_table(config, f"--config.eval.data.dir={tmp_path / 'hard.npz'}") != usual
+    assert own_table(config, "--tables-only") == usual
     assert done("--only=first", first={"train.steps": 2}) == [True, True, False]
     second = anyway_jax.make_config(config, {"train.init_from": str(runs / "first-seed0")})
     with pytest.raises(InputError, match="first-seed0 holds other weights"):
