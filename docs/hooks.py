@@ -51,7 +51,7 @@ def source_page(path: str, linked: set[str]) -> str:
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in linked:
             first = min(one.lineno for one in (node, *node.decorator_list))
             headings[first - 1] = f"## `{node.name}`"
-    parts = ["---\nsearch:\n  exclude: true\n---"]
+    parts = ["---\nhide: [navigation]\nsearch: {exclude: true}\n---"]
     for start, end in pairwise([*headings, len(lines)]):
         code = "\n".join(lines[start:end]).rstrip()
         parts += [headings[start], f'````python linenums="{start + 1}"\n{code}\n````']
