@@ -21,7 +21,7 @@ from tests.photos.commands import (
     rows_of,
     write_table,
 )
-from tests.photos.pictures import blobs, save_pictures
+from tests.photos.pictures import blobs, picture, save_pictures
 from tests.photos.sorting import RECORD, both_ways, files, links, photo, sort, write
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
@@ -46,6 +46,19 @@ def test_an_older_model_keeps_its_head_under_todays_name(command, old, new):
     as_format_2(head=old)
     loaded = FewShotClassifier.load("m")
     assert loaded.head == loaded.head_ == new and command("fit labelled --model=m")[0] == 0
+
+
+def test_an_older_model_keeps_the_shipped_weights_that_it_was_made_with(command):
+    command("fit labelled --encoder=variadic-omniglot-small --head=centroid --model=m")
+    expected = FewShotClassifier.load("m").score_samples([picture(0, 30)])
+    with editing("m") as document:
+        document["encoder"]["name"] = "variadic-omniglot"
+    as_format_2()
+    shutil.rmtree("cache")
+    assert FewShotClassifier.load("m").score_samples([picture(0, 30)]) == expected
+    status, text = command(f"{PREDICT} --encoder=variadic-omniglot")
+    assert status == 2 and "with the encoder variadic-omniglot-small, and" in text
+    assert command(f"{PREDICT} --encoder=variadic-omniglot-small")[0] == 0
 
 
 def test_an_older_model_of_embeddings_keeps_its_labels():
