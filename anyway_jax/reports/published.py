@@ -13,7 +13,7 @@ from anyway_jax.errors import InputError, unknown_name
 from anyway_jax.reports import any_way, bande
 from anyway_jax.reports.comparison import Cell, Condition
 from anyway_jax.reports.scoreboard import Scoreboard
-from anyway_jax.runs.config import Flat, complete
+from anyway_jax.runs.config import Flat, flattened
 from anyway_jax.runs.evaluating import tested_settings
 from anyway_jax.runs.factories import import_file
 from anyway_jax.runs.plan import Entry, Table
@@ -121,12 +121,12 @@ def figures(trained_on: str = "") -> list[Published]:
 
     Only the configs that can match are made, since a preset's name begins with its data set.
     """
-    found, load = [], functools.cache(load_config)
+    found, load = [], functools.cache(lambda preset: flattened(load_config(preset)))
     for name, source in _SOURCES.items():
         for entry in TABLES[name]().entries():
             run, printed = entry.run, entry.field != "purity" and entry.published
             if run and printed and run.preset.partition(":")[2].startswith(trained_on):
-                config = complete(load(run.preset), entry.test)
+                config = {**load(run.preset), **entry.test}
                 found.append(Published(printed / entry.units[0], source, entry, config))
     return found
 

@@ -9,7 +9,7 @@ import fnmatch
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from anyway_jax.errors import InputError, RunError, WriteError
 from anyway_jax.evaluation.protocols import Result, summary
@@ -203,10 +203,7 @@ class Plan:
                     write_record(job.folder, target, ships=ships)
 
 
-_Run = TypeVar("_Run", PlannedRun, Job)
-
-
-def _lineage(run: _Run | None) -> list[_Run]:
+def _lineage(run: PlannedRun | Job | None) -> list[Any]:
     """The runs that it starts from, the earliest first, and then itself."""
     return [*_lineage(run.starts_from), run] if run else []
 
