@@ -39,13 +39,18 @@ _UNSTATED: dict[tuple[str, str], Flat] = {
 EARLIER, EARLIER_PAGE = "earlier", "earlier page"
 """The source of what a model file held before it had a log; the latter if the page had saved it."""
 
-_HEADS = {"bande": "looks", "linear": "lda", "BANDE": "the looks head", "the linear head": "LDA"}
-"""What model files of formats 1 and 2 call two heads, as a setting and in words."""
+_HEADS = {"bande": "looks", "linear": "lda"}
+_HEADS_IN_WORDS = _HEADS | {"BANDE": "the looks head", "the linear head": "LDA"}
 
 _RAW = re.compile(
     r".*\.(3fr|arw|cr[23w]|dcr|dng|erf|iiq|kdc|mos|mrw|nef|nrw|orf|pef|ra[fw]|rw[2l]|sr[2fw]|x3f)",
     re.IGNORECASE | re.DOTALL,
 )
+
+
+def head(name: str) -> str:
+    """Today's name of one of the photo sorter's heads."""
+    return _HEADS.get(name, name)
 
 
 def shipped_model(name: str) -> str:
@@ -91,13 +96,9 @@ def weights(metadata: Mapping[str, str]) -> dict[str, str]:
     return {"inverted": "null", "pixels": "null", **metadata}
 
 
-def checkpoint(notes: Mapping[str, Any], sha256: str | None = None) -> dict[str, Any]:
-    """A checkpoint's notes.
-
-    Format 1 has its arrays in the run's own types. It has no checksum, so that of what was read
-    stands in.
-    """
-    return {"layout": {}, "sha256": sha256, **notes}
+def checkpoint(notes: Mapping[str, Any], sha256: str) -> dict[str, Any]:
+    """A checkpoint's notes. Format 1 has no checksum, so that of what was read stands in."""
+    return {"sha256": sha256, **notes}
 
 
 def model(document: dict[str, Any], version: int) -> dict[str, Any]:
@@ -109,7 +110,7 @@ def model(document: dict[str, Any], version: int) -> dict[str, Any]:
     if version > 2:
         return document
     notes, photos = dict(document.get("notes", {})), dict(document["examples"])
-    encoder, settings, summary = (document[name] for name in ("encoder", "settings", "evidence"))
+    encoder, summary = document["encoder"], document["evidence"]
     # An embedding that was given as such had no key.
     photos["keys"] = [key or f"{row:016x}" for row, key in enumerate(photos["keys"])]
     log = _first_entries(photos["keys"], photos.pop("labels"), notes.pop("page", None))
@@ -121,20 +122,19 @@ def model(document: dict[str, Any], version: int) -> dict[str, Any]:
     if summary:
         summary = {"familiarity": None, "independent": 0, **summary}
         del summary["bursts"], summary["suspects"]
-        summary |= {name: _with_heads_renamed(summary[name]) for name in ("head", "reason")}
+        summary["head"] = head(summary["head"])
+        summary["reason"] = re.sub(
+            "|".join(_HEADS_IN_WORDS), lambda old: _HEADS_IN_WORDS[old[0]], summary["reason"]
+        )
     return {
         "encoder": encoder,
-        "settings": settings | {"head": _with_heads_renamed(settings["head"])},
+        "settings": document["settings"],
         "notes": notes,
         "sorter": document["sorter"],
         "summary": summary,
         "photos": photos,
         "log": log,
     }
-
-
-def _with_heads_renamed(text: str) -> str:
-    return re.sub("|".join(_HEADS), lambda old: _HEADS[old[0]], text)
 
 
 def _first_entries(

@@ -19,7 +19,6 @@ from anyway_jax import FewShotClassifier
 from anyway_jax.evaluation.protocols import mean_and_ci95
 from anyway_jax.photos.app.session import Session
 from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
-from anyway_jax.photos.folders import Skipped
 from anyway_jax.photos.pile import Pile
 
 CLASSES, EACH, MORE = 10, 40, 30
@@ -33,10 +32,11 @@ def answering(classes: list[np.ndarray], seed: int) -> Iterator[dict]:
     truth = np.repeat(np.arange(CLASSES), [len(own) for own in drawn[:CLASSES]])
     pile = Pile(
         paths=[Path(__file__)] * len(truth),
+        names=[__file__] * len(truth),
         keys=[hashlib.sha256(row.tobytes()).digest() for row in features],
         features=features,
         boxes=[None] * len(truth),
-        skipped=Skipped(count=0, lines=[]),
+        skipped=[],
     )
     with tempfile.TemporaryDirectory() as folder:
         session = Session(Path(folder, "model"), open_encoder(DEFAULT_ENCODER), pile)

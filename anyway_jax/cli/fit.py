@@ -26,9 +26,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_multi_string(
         "unlabelled", [], "A folder of unsorted photos, of any classes. May be repeated.", flags
     )
-    absl_flags.DEFINE_enum(
-        "head", None, ["auto", *HEAD_NAMES], f"auto (default), {', '.join(HEAD_NAMES)}.", flags
-    )
+    absl_flags.DEFINE_string("head", None, f"auto (default), {', '.join(HEAD_NAMES)}.", flags)
     absl_flags.DEFINE_enum(
         "use-unlabelled", None, list(_ANSWERS), "auto (default), yes or no.", flags
     )

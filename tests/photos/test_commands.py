@@ -198,7 +198,7 @@ def test_the_contact_sheet_stands_alone_and_shows_names_as_text(command, network
         ("fit labelled --model=pile", "is a folder"),
         ("fit labelled --model=labelled/2/0-0.png", "named like an image"),
         ("fit labelled --model=m/n", "Cannot write the model"),
-        ("fit labelled --model=n --head=bande", "centroid|looks|lda|neighbours"),
+        ("fit labelled --model=n --head=look", "Did you mean looks?"),
         ("fit labelled --model=n --reject-rate=5", "0.05 for 5%"),
         ("fit labelled --model=n --encoder=dinov2", "dinov2-small"),
         ("fit labelled --model=n --images=pile", "Name the table too"),

@@ -41,8 +41,9 @@ def as_format_2(head=None, **notes):
 
 
 @pytest.mark.parametrize(("old", "new"), [("bande", "looks"), ("linear", "lda")])
-def test_an_older_model_keeps_its_head_under_todays_name(command, old, new):
-    command(f"{FIT} --head={new}")
+def test_a_heads_older_name_means_the_same_head(command, old, new):
+    assert FewShotClassifier(None, head=old, reject_rate=0).fit(*blobs([0, 1], 2)).head_ == new
+    assert command(f"{FIT} --head={old}")[0] == 0 and FewShotClassifier.load("m").head_ == new
     as_format_2(head=old)
     loaded = FewShotClassifier.load("m")
     assert loaded.head == loaded.head_ == new and command("fit labelled --model=m")[0] == 0

@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import optimize
 
+from anyway_jax import migrations
 from anyway_jax.errors import InputError, require_choice
 from anyway_jax.photos.model.distances import has_two_clear_looks
 from anyway_jax.photos.model.heads import HEAD_NAMES, MOST_LABELS, Candidate, TrainingSet, likeness
@@ -49,7 +50,8 @@ class SorterOptions:
     metric: str = "auto"
 
     def __post_init__(self) -> None:
-        require_choice("head", str(self.head), ("auto", *HEAD_NAMES))
+        object.__setattr__(self, "head", migrations.head(str(self.head)))
+        require_choice("head", self.head, ("auto", *HEAD_NAMES))
         require_choice("metric", str(self.metric), ("auto", *METRICS))
         if self.use_unlabelled not in ("auto", True, False):
             raise InputError(
