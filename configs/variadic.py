@@ -1,7 +1,7 @@
 """The recommended config: one Conv4 for any way and any shot, from the parts of both papers.
 
     python -m anyway_jax.main --config=configs/variadic.py  # a quick start, offline
-    python -m anyway_jax.main --config=configs/variadic.py:omniglot_2
+    python -m anyway_jax.main --config=configs/variadic.py:omniglot_2  # makes variadic-omniglot
     python -m anyway_jax.main --config=configs/variadic.py:mini_imagenet
     python -m anyway_jax.main --config=configs/variadic.py:folder --config.data.dir=my_classes
 
