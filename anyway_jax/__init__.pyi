@@ -1,15 +1,13 @@
 # The public API. `__init__.py` reads this list and imports each name on first use.
 
 from . import augmentations, clustering, datasets, evaluation, step_rules, testing
-from .encoders.baseline_networks import LeakyConvNet, PairedConvNet
 from .encoders.batch_norm import BatchNorm
 from .encoders.conv4 import Conv4
 from .encoders.features import Features
 from .encoders.foreign import PlainEncoder
-from .encoders.mlp import MLP
 from .encoders.pretrained.module import pretrained
-from .encoders.resnet12 import ResNet12
-from .encoders.wide_resnet import WideResNet
+from .encoders.resnets import ResNet12, WideResNet
+from .encoders.small_networks import MLP, LeakyConvNet, PairedConvNet
 from .episodes.building import make_episode, make_support
 from .episodes.episode import Episode, Support
 from .episodes.meta_dataset import meta_dataset_source

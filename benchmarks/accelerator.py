@@ -27,7 +27,7 @@ from typing import Any
 
 from speed_cases import CASES, Case
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.runs.factories import BUILT_IN
 
 Result = dict[str, Any]
@@ -140,7 +140,7 @@ def train(preset: str, options: argparse.Namespace, deadline: float) -> Result |
 
 
 def save(report: Result, path: Path) -> None:
-    atomic.write_text(path, json.dumps(report, indent=1) + "\n")
+    storage.write_text(path, json.dumps(report, indent=1) + "\n")
 
 
 def parse_options() -> argparse.Namespace:
@@ -174,7 +174,7 @@ def main() -> int:
         if folder:
             os.environ[name] = folder
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share the memory.
-    atomic.require_writable(options.out.parent, "the report")
+    storage.require_writable(options.out.parent, "the report")
     report = json.loads(options.out.read_bytes()) if options.out.exists() else {"format": 1}
     left = measure(report, options, deadline)
     for preset in options.train:

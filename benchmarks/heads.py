@@ -20,7 +20,7 @@ import numpy as np
 from absl import flags
 
 import anyway_jax
-from anyway_jax import atomic, evaluation
+from anyway_jax import evaluation, storage
 from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.evaluation.evaluator import Evaluator
 from anyway_jax.runs.factories import find_factory
@@ -100,7 +100,7 @@ def main() -> None:
     for line in lines or [line for line in LINES if line not in records]:
         records[line] = measure(*LINES[line])
         rows = [f"{json.dumps(one)}: {json.dumps(records[one])}" for one in LINES if one in records]
-        atomic.write_text(HEAD_RECORDS, "{\n" + ",\n".join(rows) + "\n}\n")
+        storage.write_text(HEAD_RECORDS, "{\n" + ",\n".join(rows) + "\n}\n")
         print(line, records[line], flush=True)
 
 

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 import anyway_jax
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.episodes.episode import map_examples
 from anyway_jax.evaluation.evaluator import draw_blocks
 from anyway_jax.methods.learner import stack_of
@@ -78,7 +78,7 @@ def main() -> None:
         found = sorted(losses(preset, split.images, maps), key=lambda row: row[2])
         records.append(f"{json.dumps(preset)}: {json.dumps(found)}")
         print(preset, "encoder's rate, head's rate per way, loss, accuracy:", found, flush=True)
-    atomic.write_text(RECORD, "{\n" + ",\n".join(records) + "\n}\n")
+    storage.write_text(RECORD, "{\n" + ",\n".join(records) + "\n}\n")
 
 
 if __name__ == "__main__":

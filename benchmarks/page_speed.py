@@ -49,8 +49,7 @@ ANSWER = """async (key) => {
 def serve(count: int, folder: Path, ports: multiprocessing.Queue) -> None:
     from aiohttp import web
 
-    from anyway_jax.cli.compilation_cache import cache_compilations
-    from anyway_jax.cli.tuning import tune_process
+    from anyway_jax.cli.tuning import cache_compilations, tune_process
     from anyway_jax.photos.app import server
     from anyway_jax.photos.app.session import Session
     from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder

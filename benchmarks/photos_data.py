@@ -4,7 +4,7 @@ import collections
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from anyway_jax.locations import cache_dir, data_dir
+from anyway_jax.storage import cache_dir, data_dir
 
 # The archive, the most classes to take, and the most images of each, both in order of name.
 SETS = {

@@ -11,7 +11,7 @@ from speed_cases import WAY, Case, Reference, Task
 from anyway_jax import parallel
 from anyway_jax.cli.tuning import tune_process
 from anyway_jax.encoders.conv4 import Conv4
-from anyway_jax.encoders.resnet12 import ResNet12
+from anyway_jax.encoders.resnets import ResNet12
 from anyway_jax.episodes.pool import make_pool
 from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.shape import EpisodeShape

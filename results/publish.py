@@ -18,7 +18,7 @@ import tables
 from tabulate import tabulate
 
 import anyway_jax
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.reports import plots
 from anyway_jax.reports.comparison import Variant, cells_of, group_by_seed
 from anyway_jax.reports.pages import table_rows
@@ -43,7 +43,7 @@ def main() -> int:
             print(f"{page.name} is out of date. Run: python results/publish.py", file=sys.stderr)
             return 1
         if new != old:
-            atomic.write_text(page, new)
+            storage.write_text(page, new)
     if not check:
         draw()
     return 0

@@ -1,4 +1,4 @@
-from anyway_jax import memory
+from anyway_jax import compiling
 from tests.datasets.samples import write
 
 
@@ -8,4 +8,4 @@ def test_the_limit_of_a_first_version_cgroup_counts(tmp_path):
         "sys/fs/cgroup/memory/slurm/memory.limit_in_bytes": b"9223372036854771712\n",
         "sys/fs/cgroup/memory/slurm/job/memory.limit_in_bytes": b"1000\n",
     }
-    assert memory.host_memory(write(tmp_path, files)) == 1000
+    assert compiling.host_memory(write(tmp_path, files)) == 1000

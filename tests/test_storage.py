@@ -7,30 +7,30 @@ from pathlib import Path
 
 import pytest
 
-from anyway_jax import InputError, cli, locks
-from anyway_jax.locations import visible
+from anyway_jax import InputError, cli, storage
+from anyway_jax.storage import visible
 
 
 def test_a_second_holder_is_refused_until_the_first_has_ended(tmp_path):
     lock = tmp_path / ".lock"
-    with pytest.raises(KeyError), locks.held(lock):
-        with pytest.raises(InputError, match="Taken"), locks.held(lock, refusal="Taken"):
+    with pytest.raises(KeyError), storage.locked(lock):
+        with pytest.raises(InputError, match="Taken"), storage.locked(lock, refusal="Taken"):
             pass
         raise KeyError
-    with locks.held(lock, refusal="Taken"):
+    with storage.locked(lock, refusal="Taken"):
         pass
 
 
 def test_a_second_holder_says_that_it_waits_and_then_has_its_turn(tmp_path, monkeypatch):
     events, told = [], threading.Event()
-    monkeypatch.setattr(locks, "notice", lambda text: (events.append(text), told.set()))
+    monkeypatch.setattr(storage, "notice", lambda text: (events.append(text), told.set()))
 
     def second():
-        with locks.held(tmp_path / ".lock", waiting="Waiting"):
+        with storage.locked(tmp_path / ".lock", waiting="Waiting"):
             events.append("second")
 
     thread = threading.Thread(target=second)
-    with locks.held(tmp_path / ".lock"):
+    with storage.locked(tmp_path / ".lock"):
         thread.start()
         assert told.wait(60)
         events.append("first")
@@ -40,7 +40,7 @@ def test_a_second_holder_says_that_it_waits_and_then_has_its_turn(tmp_path, monk
 
 def test_all_names_of_a_file_share_its_lock(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "model")
-    assert locks.beside(tmp_path / "link") == locks.beside(tmp_path / "model")
+    assert storage.lock_file_of(tmp_path / "link") == storage.lock_file_of(tmp_path / "model")
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -52,7 +52,7 @@ def test_without_locks_work_goes_on_and_a_killed_job_blocks_nobody(
 
     monkeypatch.setattr("fcntl.flock", flock)
     # The outer block stands for a job that was killed, and so never tidied up.
-    with locks.held(tmp_path / ".lock"), locks.held(tmp_path / ".lock", refusal="Taken"):
+    with storage.locked(tmp_path / ".lock"), storage.locked(tmp_path / ".lock", refusal="Taken"):
         assert capsys.readouterr().err.count(f"has no locks ({os.strerror(number)})") == 1
 
 

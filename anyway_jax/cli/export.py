@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from absl import flags as absl_flags
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.cli.train import split_overrides
 from anyway_jax.errors import InputError, require_extra
 from anyway_jax.runs.exporting import export_classifier, export_encoder, require_replaceable
@@ -56,7 +56,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
     program, inputs = (
         export_encoder(model) if flags.way is None else export_classifier(model, **sizes)
     )
-    atomic.write_bytes(path, bytes(program.serialize()))
+    storage.write_bytes(path, bytes(program.serialize()))
     print(f"Wrote {path}, for {', '.join(program.platforms)}. Its arguments are:")
     for name, array in inputs.items():
         print(f"  {name:16}{array.dtype.name}[{', '.join(map(str, array.shape))}]")

@@ -9,7 +9,7 @@ import mmap
 import os
 import platform
 
-from anyway_jax import atomic, locations
+from anyway_jax import storage
 
 # Every device holds a copy of the training data, and the usual meta-batch has four tasks.
 _MOST_CPU_DEVICES = 4
@@ -77,7 +77,7 @@ def cache_compilations() -> None:
     import jax
 
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        folder = locations.cache_dir() / "compiled"
-        atomic.require_writable(folder, "the cache (ANYWAY_CACHE_DIR)")
+        folder = storage.cache_dir() / "compiled"
+        storage.require_writable(folder, "the cache (ANYWAY_CACHE_DIR)")
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

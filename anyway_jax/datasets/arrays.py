@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from anyway_jax.checksums import checksum
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.names import clean_label, natural_order, some
 from anyway_jax.datasets.selection import Group, Request, divide
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.progress import notice
+from anyway_jax.storage import checksum, visible
 
 ARRAYS = "arrays"
 _HOW = "Write it as numpy.savez(path, examples=X, labels=y)."

@@ -25,14 +25,14 @@ from typing import Any
 
 import numpy as np
 
-from anyway_jax import atomic, locks
+from anyway_jax import storage
 from anyway_jax.datasets.building import build
 from anyway_jax.datasets.image_set import ImageSet
 from anyway_jax.datasets.pictures import Recipe
 from anyway_jax.datasets.selection import Reader, Request, Selection
 from anyway_jax.errors import InputError
-from anyway_jax.locations import cache_dir
 from anyway_jax.progress import notice
+from anyway_jax.storage import cache_dir
 
 FORMAT = 1
 """Raise it whenever the same files would give other pixels, classes or splits."""
@@ -72,11 +72,11 @@ def _slot(request: Request, recipe: Recipe) -> Path:
 
 def _locked(slot: Path, request: Request) -> contextlib.AbstractContextManager[None]:
     try:
-        atomic.require_writable(slot, "the decoded images")
+        storage.require_writable(slot, "the decoded images")
     except InputError as error:
         raise InputError(f"{error} {_MOVE_CACHE}") from error
     waiting = f"Waiting for another run that is decoding {request.name} {request.split}."
-    return locks.held(slot / _LOCK, waiting=waiting)
+    return storage.locked(slot / _LOCK, waiting=waiting)
 
 
 def _read(entry: Path, request: Request) -> tuple[ImageSet, list[str]] | None:
@@ -120,7 +120,7 @@ def _is_whole(entry: Path, manifest: Manifest, split: str) -> bool:
         return False
     known["state"] = state
     with contextlib.suppress(OSError):  # A cache that others share may be read-only.
-        atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
+        storage.write_text(entry.with_suffix(".json"), json.dumps(manifest))
     return True
 
 
@@ -181,7 +181,7 @@ def _make(
             "listed": _listed(selection),
             "checksums": {"digest": digest, **sums},
         }
-        atomic.write_text(entry.with_suffix(".json"), json.dumps(manifest))
+        storage.write_text(entry.with_suffix(".json"), json.dumps(manifest))
         journal.unlink()
     except OSError as error:
         raise InputError(

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from anyway_jax import atomic, locks
+from anyway_jax import storage
 from anyway_jax.datasets.archives import archive_stem
 from anyway_jax.datasets.arrays import ARRAYS, load_arrays
 from anyway_jax.datasets.benchmarks import cars_and_cub, cifar, glyphs, imagenet, omniglot, tfds
@@ -19,7 +19,7 @@ from anyway_jax.datasets.selection import Reader, Remote, Request
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.datasets.tree import Tree
 from anyway_jax.errors import InputError, require_at_least, require_choice, unknown_name
-from anyway_jax.locations import cache_dir, data_dir
+from anyway_jax.storage import cache_dir, data_dir
 
 QUICK_START = "glyphs"
 """The built-in data set. It needs no network, and is no benchmark."""
@@ -238,17 +238,17 @@ def _fetch(dataset: str, remotes: Sequence[Remote], folder: Path) -> None:
     A file gets its name only once its checksum is right.
     """
     try:
-        atomic.require_writable(folder, dataset)
+        storage.require_writable(folder, dataset)
     except InputError as error:
         raise InputError(f"{error} ANYWAY_DATA_DIR sets where data sets go.") from error
     waiting = f"Waiting for another run that is downloading {dataset}."
-    with locks.held(folder / ".download.lock", waiting=waiting):
+    with storage.locked(folder / ".download.lock", waiting=waiting):
         # Hidden, so that what a kill leaves of a file does not pass for the user's own copy.
         unfinished = folder / ".download"
         shutil.rmtree(unfinished, ignore_errors=True)
         for remote in remotes:
             if not (folder / remote.name).exists():
-                with atomic.replacing(folder / remote.name) as scratch:
+                with storage.replacing(folder / remote.name) as scratch:
                     _checked_download(dataset, remote, unfinished).replace(scratch)
                 unfinished.rmdir()
 

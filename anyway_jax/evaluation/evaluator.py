@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from anyway_jax import memory, parallel
+from anyway_jax import compiling, parallel
 from anyway_jax.compiling import LIGHTLY, compiling_threads
 from anyway_jax.episodes.drawing import widened
 from anyway_jax.episodes.episode import Episode, as_float, map_examples
@@ -84,7 +84,7 @@ class Evaluator:
     def warm_up(self, shape: EpisodeShape, measure: Measure) -> None:
         """Compiles what `score` will need, by scoring one episode. Faults wait for `score`."""
         [(_, rows)] = draw_blocks(self.pool.index, shape, 1, 0)
-        with contextlib.suppress(RunError, memory.TooLargeError):
+        with contextlib.suppress(RunError, compiling.TooLargeError):
             self.score_rows(self._padded(rows, shape), measure, 0, grows=False)
 
     def _padded(self, rows: Episode, shape: EpisodeShape) -> Episode:
@@ -110,7 +110,7 @@ class Evaluator:
             learner, source = self.learner.head, self._head_inputs.table(np.concatenate(parts, 1))
         mesh, on_cpu = self.runner.mesh, self.runner.on_cpu
         # On a CPU the host gathers, so that one program serves pools of any size.
-        gathers = not on_cpu and source.nbytes < _DEVICE_SHARE * memory.device_memory(mesh)
+        gathers = not on_cpu and source.nbytes < _DEVICE_SHARE * compiling.device_memory(mesh)
         table = parallel.place(source, mesh) if gathers else None
 
         def tasks(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, Episode]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from anyway_jax import memory, parallel
+from anyway_jax import compiling, parallel
 from anyway_jax.compiling import compiled
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.methods.learner import Variables
@@ -85,8 +85,8 @@ class TaskRunner:
         mapped = jax.jit(parallel.map_tasks(function, self.mesh, at_once))
         program = compiled(mapped.lower(shared, tasks))
         try:
-            return memory.require_fit(program, self.mesh, what, remedy), batch
-        except memory.TooLargeError:
+            return compiling.require_fit(program, self.mesh, what, remedy), batch
+        except compiling.TooLargeError:
             if per_device == 1:
                 raise
             return self._compile(function, shared, sample, per_device // 2, what, remedy)

@@ -16,8 +16,8 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anyway_jax import atomic
-from anyway_jax.datasets.given_images import as_images
+from anyway_jax import storage
+from anyway_jax.datasets.pictures import as_images
 from anyway_jax.errors import InputError
 from anyway_jax.photos.answers.album import Album, Copies
 from anyway_jax.photos.answers.file import changing, read_model, stamp_of, write_model
@@ -238,7 +238,7 @@ class FewShotClassifier(
         """
         check_is_fitted(self)
         file = Path(path).expanduser()
-        atomic.require_writable(file.parent, MODEL)
+        storage.require_writable(file.parent, MODEL)
         origin, seen = self._origin or (None, None)
         with writing(MODEL, file), changing(file):
             if file.resolve() == origin and stamp_of(file) not in (seen, None):

@@ -12,12 +12,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from anyway_jax import atomic
+from anyway_jax import storage
+from anyway_jax.datasets.folders.columns import plain
+from anyway_jax.datasets.folders.matching import locate, locate_folders
+from anyway_jax.datasets.folders.sheets import decode, split_rows
+from anyway_jax.datasets.folders.table import Row, Table, parse_table, table_bytes
 from anyway_jax.datasets.names import composed, some
-from anyway_jax.datasets.tables.columns import plain
-from anyway_jax.datasets.tables.matching import locate, locate_folders
-from anyway_jax.datasets.tables.sheets import decode, split_rows
-from anyway_jax.datasets.tables.table import Row, Table, parse_table, table_bytes
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.boxes import Box
 
@@ -126,7 +126,7 @@ def write_rows(path: Path, rows: Iterable[Sequence[str]]) -> None:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(rows)
     text = _with_bytes_escaped(buffer.getvalue())
-    atomic.write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
+    storage.write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
 def format_of(table: Path) -> int | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.errors import InputError
 from anyway_jax.reports import scoreboard
 from anyway_jax.reports.plots import as_png
@@ -76,10 +76,10 @@ def write_page(name: str, table: Page, lookup: Lookup) -> str:
     for sign, command in _IN_LATEX.items():
         latex = latex.replace(sign, f"${command}$")
     text, comments = "\n\n".join(parts), "\n".join([_MARK, *schedules]).replace("\n", "\n% ")
-    atomic.write_text(stem.with_suffix(".md"), f"<!-- {_MARK} -->\n\n{text}\n")
-    atomic.write_text(stem.with_suffix(".tex"), f"% {comments}\n{latex}\n")
+    storage.write_text(stem.with_suffix(".md"), f"<!-- {_MARK} -->\n\n{text}\n")
+    storage.write_text(stem.with_suffix(".tex"), f"% {comments}\n{latex}\n")
     if figure:  # After the page, whose link marks it as ours.
-        atomic.write_bytes(stem.with_suffix(".png"), as_png(figure))
+        storage.write_bytes(stem.with_suffix(".png"), as_png(figure))
     elif old_plot:
         stem.with_suffix(".png").unlink(missing_ok=True)
     return text
@@ -87,7 +87,7 @@ def write_page(name: str, table: Page, lookup: Lookup) -> str:
 
 def require_pages(tables: Mapping[str, Page], workdir: Path) -> None:
     """Refuses, before the runs, to replace a file that this command did not write."""
-    atomic.require_writable(workdir, "the tables")
+    storage.require_writable(workdir, "the tables")
     for name, table in tables.items():
         stem = _stem(workdir, name)
         ours = {ending: _says(stem.with_suffix(ending), _MARK) for ending in (".md", ".tex")}

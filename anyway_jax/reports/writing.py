@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
 from anyway_jax.reports import plots, tables
@@ -55,7 +55,7 @@ def report(
     cells = cells_of(variants)
     base = choose_reference(variants, cells, None if reference is None else os.fspath(reference))
     out = Path(out).expanduser()
-    atomic.require_writable(out, "the report")
+    storage.require_writable(out, "the report")
     warnings = cautions(variants, cells, base)
     for warning in warnings:
         notice(f"Warning: {warning}")
@@ -99,7 +99,7 @@ def _replace_report(out: Path, page: str, files: dict[str, bytes]) -> None:
     contents = files | {PAGE: f"{_MARK.format(' '.join(files))}\n\n{page}\n".encode()}
     with contextlib.ExitStack() as replacements:
         for name, content in contents.items():
-            replacements.enter_context(atomic.replacing(out / name)).write_bytes(content)
+            replacements.enter_context(storage.replacing(out / name)).write_bytes(content)
         for name in earlier - contents.keys():
             if (out / name).is_file():
                 (out / name).unlink()

@@ -10,16 +10,15 @@ import jax
 import numpy as np
 
 from anyway_jax import datasets
-from anyway_jax.checksums import checksum
 from anyway_jax.datasets.arrays import ARRAYS, image_set
-from anyway_jax.datasets.image_set import ImageSet, joined
+from anyway_jax.datasets.image_set import ImageSet, joined, with_classes, without_small_classes
 from anyway_jax.datasets.loading import inverts, recipe_of
-from anyway_jax.datasets.small_classes import with_classes, without_small_classes
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.episodes.pool import Pool, pool_of
 from anyway_jax.errors import InputError
 from anyway_jax.runs.factories import OBJECT, find_function, is_code, mixed_names, short
 from anyway_jax.runs.settings import Data, Settings
+from anyway_jax.storage import checksum
 
 Pools = Mapping[str, Pool]
 """A pool for each of "train", "val" and "test"."""

@@ -10,12 +10,12 @@ import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.encoders.kernels.convolution import plain_convolutions
 from anyway_jax.episodes.episode import Support
 from anyway_jax.errors import InputError, require_at_least
-from anyway_jax.locations import visible
 from anyway_jax.runs.loading import Model
+from anyway_jax.storage import visible
 
 FORMAT = 1
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -73,7 +73,7 @@ def require_replaceable(path: Path) -> None:
     """Refuses to replace anything but an empty file or an earlier export."""
     if visible(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.jax'}.")
-    atomic.require_writable(path.parent, "the exported model")
+    storage.require_writable(path.parent, "the exported model")
     content = path.read_bytes() if path.exists() else b""
     marks = (_NAME.format(kind, "").encode() for kind in ("encoder", "classifier"))
     if content and not (b"StableHLO" in content and any(mark in content for mark in marks)):

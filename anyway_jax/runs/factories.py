@@ -12,7 +12,7 @@ from typing import Any
 
 from anyway_jax import step_rules
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.locations import visible
+from anyway_jax.storage import visible
 
 OBJECT = "<object>"
 """The name in a config of what was passed to `train` or `save`, and cannot be made again."""

@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from anyway_jax.datasets.given_images import ImageLike, as_images, name_of, open_given
 from anyway_jax.datasets.loading import recipe_of
-from anyway_jax.datasets.pictures import MOST_NORMALISED
-from anyway_jax.datasets.preprocessing import Picture, Recipe, prepare
+from anyway_jax.datasets.pictures import (
+    MOST_NORMALISED,
+    ImageLike,
+    Picture,
+    Recipe,
+    as_images,
+    name_of,
+    open_given,
+    prepare,
+)
 from anyway_jax.episodes.episode import Support, as_pixels
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner, Prediction, Task, Variables, grown, stack_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from anyway_jax import memory
+from anyway_jax import compiling
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner, Spec, layout_of
@@ -49,14 +49,14 @@ def require_room(learner: Learner, spec: Spec, shapes: Sequence[EpisodeShape], c
     This is a floor. Each compiled program is checked too, but compiling these would take for ever.
     """
     weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(layout_of(learner, spec)))
-    memory.require_bytes(
+    compiling.require_bytes(
         4 * _COPIES * weights,
         f"Training a model of {weights:,} weights",
         "Lower its sizes in encoder.* or learner.*, or data.image_size.",
     )
     largest = max(shapes, key=lambda shape: shape.examples)
     *sides, colours = spec.input_shape
-    memory.require_bytes(
+    compiling.require_bytes(
         4 * largest.examples * math.prod(side + 2 * crop for side in sides) * colours,
         f"Holding the images of one {largest} episode",
         "Lower train.queries, train.shots, train.ways, train.crop or data.image_size.",

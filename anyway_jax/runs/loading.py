@@ -11,9 +11,8 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from anyway_jax import atomic, parallel
+from anyway_jax import parallel, storage
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.metric import with_head
 from anyway_jax.runs import inputs, results, run_folder, shipped
@@ -31,6 +30,7 @@ from anyway_jax.runs.factories import OBJECT
 from anyway_jax.runs.objects import with_objects
 from anyway_jax.runs.settings import Settings
 from anyway_jax.runs.weights import Weights, read_weights, write_weights
+from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
 
 Run = str | os.PathLike[str]
@@ -172,7 +172,7 @@ def save(
             raise InputError(f"{folder} holds a run that was trained there. Save somewhere else.")
         weights = Weights(arrays=arrays, spec=spec, step=flat["train.steps"], inverted=inverted)
         # Both are written before either is replaced, so that a full disk leaves the earlier save.
-        with atomic.replacing(folder / run_folder.WEIGHTS) as scratch:
+        with storage.replacing(folder / run_folder.WEIGHTS) as scratch:
             write_weights(scratch, weights)
             if (folder / run_folder.RESULTS).exists():
                 results.write_call(folder / run_folder.RESULTS, [])

@@ -15,9 +15,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.locations import visible
 from anyway_jax.runs.config import ConfigLike, complete, make_config
 from anyway_jax.runs.factories import import_file
+from anyway_jax.storage import visible
 
 Piece = dict[str, Any]
 """Some keys of a config, nested or dotted."""

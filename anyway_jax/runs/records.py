@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.runs import results, run_folder, seen_classes, shipped
 from anyway_jax.runs.config import PRETRAIN, Flat, complete
 from anyway_jax.runs.factories import keys_of_own_code
 from anyway_jax.runs.results import Results
 from anyway_jax.runs.stored_json import write_json
+from anyway_jax.storage import visible
 from anyway_jax.training.metrics_log import read_metrics
 
 _METRICS = "metrics.jsonl"
@@ -189,7 +189,7 @@ def _is_logged(row: dict[str, Any]) -> bool:
 
 def write_record(source: Path, target: Path, *, ships: bool) -> None:
     """Keeps a finished run in a repository. Only a model that ships keeps its weights."""
-    atomic.require_writable(target, "the record")
+    storage.require_writable(target, "the record")
     stored = run_folder.read_stored(source)
     run_folder.write_config(target, stored._replace(config=_portable(stored.config)))
     document = results.read_results(source / run_folder.RESULTS)
@@ -201,5 +201,5 @@ def write_record(source: Path, target: Path, *, ships: bool) -> None:
     kept = {**document, "results": brief, "earlier": []}
     write_json(target / run_folder.RESULTS, results.render(kept))
     for name in (_METRICS, run_folder.WEIGHTS, seen_classes.FILE) if ships else (_METRICS,):
-        with atomic.replacing(target / name) as scratch:
+        with storage.replacing(target / name) as scratch:
             shutil.copyfile(source / name, scratch)

@@ -14,10 +14,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from anyway_jax import atomic, locks
+from anyway_jax import storage
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.runs.stored_json import read_json, write_json
+from anyway_jax.storage import visible
 
 FORMAT = 1
 Results = list[dict[str, Any]]
@@ -38,7 +38,7 @@ def require_usable(path: Path) -> None:
     """Checks, before the work, that its results can be kept at `path` without harming a file."""
     if visible(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'scores.json'}.")
-    atomic.require_writable(path.parent, "results")
+    storage.require_writable(path.parent, "results")
     read_results(path)
 
 
@@ -61,7 +61,7 @@ def write_call(path: Path, rows: Results) -> None:
 def name_test(path: Path, keys: dict[str, Any], rows: Results, **facts: Any) -> None:
     """Notes that those of the file's rows answer these `eval.*` keys."""
     named = {"keys": keys, "requests": sorted({row["request"] for row in rows})}
-    with locks.held(locks.beside(path)):
+    with storage.locked(storage.lock_file_of(path)):
         document = read_results(path)
         others = [test for test in document.get("tests", []) if test["keys"] != keys]
         write_json(path, render({**document, **facts, "tests": [*others, named]}))
@@ -69,7 +69,7 @@ def name_test(path: Path, keys: dict[str, Any], rows: Results, **facts: Any) -> 
 
 def _update(path: Path, rows: Results, stays: Callable[[dict[str, Any]], bool]) -> None:
     rows = json.loads(json.dumps(rows))  # Tuples become lists, so that equal rows compare equal.
-    with locks.held(locks.beside(path)):
+    with storage.locked(storage.lock_file_of(path)):
         document = read_results(path)
         current = [row for row in document["results"] if stays(row)]
         current += [row for row in rows if row not in current]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from anyway_jax import atomic, locks, migrations
+from anyway_jax import migrations, storage
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
@@ -121,9 +121,9 @@ def write_config(folder: Path, stored: Stored) -> None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Holds the folder for one writer."""
-    atomic.require_writable(folder, "the run")
+    storage.require_writable(folder, "the run")
     refusal = f"Another process is training in {folder}. Wait for it, or choose another --workdir."
-    with locks.held(folder / ".train.lock", refusal=refusal):
+    with storage.locked(folder / ".train.lock", refusal=refusal):
         yield
 
 

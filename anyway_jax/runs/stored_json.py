@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.errors import InputError
 
 
@@ -38,4 +38,4 @@ def require_known_format(path: Path, found: int, newest: int) -> None:
 
 def write_json(path: Path, text: str) -> None:
     """Replaces the file whole, or leaves it as it was."""
-    atomic.write_text(path, text + "\n")
+    storage.write_text(path, text + "\n")

@@ -9,11 +9,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import atomic, migrations
-from anyway_jax.checksums import checksum
+from anyway_jax import migrations, storage
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Spec
 from anyway_jax.runs.stored_json import require_known_format
+from anyway_jax.storage import checksum
 
 FORMAT = 2
 
@@ -45,7 +45,7 @@ def write_weights(path: Path, weights: Weights) -> None:
     values |= {"inverted": weights.inverted, "pixels": weights.pixels}
     metadata = {name: json.dumps(value) for name, value in values.items()}
     metadata["sha256"] = _checksum(arrays, metadata)
-    atomic.write_bytes(path, safetensors.numpy.save(arrays, metadata))
+    storage.write_bytes(path, safetensors.numpy.save(arrays, metadata))
 
 
 def read_weights(path: Path) -> Weights:

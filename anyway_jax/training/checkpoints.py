@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from anyway_jax import migrations
-from anyway_jax.checksums import checksum
 from anyway_jax.errors import REMEDIES, InputError, RunError
 from anyway_jax.methods.learner import Variables
 from anyway_jax.progress import notice
 from anyway_jax.records import record
+from anyway_jax.storage import checksum
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 

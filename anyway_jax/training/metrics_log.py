@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.errors import InputError, WriteError
 from anyway_jax.progress import notice
 
@@ -22,7 +22,7 @@ class MetricsLog:
         self._resumed_at = resumed_at
         self._curves: Any = None
         kept = [row for row in read_metrics(self._path) if resumed_at and row["step"] <= resumed_at]
-        atomic.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
+        storage.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
 
     def write(self, step: int, split: str, values: dict[str, float]) -> None:
         """Logs the values of "train" or "val" at a step."""

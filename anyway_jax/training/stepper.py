@@ -12,7 +12,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from anyway_jax import memory, parallel
+from anyway_jax import compiling, parallel
 from anyway_jax.compiling import compile_all, compiled
 from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.episodes.pool import Pool
@@ -99,7 +99,7 @@ class Stepper:
         on_cpu = parallel.is_cpu(self.mesh)
         stream = execution.stream
         if stream is None:
-            large = pool.examples.nbytes > 0.4 * memory.device_memory(self.mesh)
+            large = pool.examples.nbytes > 0.4 * compiling.device_memory(self.mesh)
             stream = large and curriculum.source.only_picks
         if stream and not curriculum.source.only_picks:
             raise InputError("execution.stream needs an episode source that has only_picks=True.")
@@ -211,8 +211,8 @@ class Stepper:
         largest = max(shapes, key=lambda shape: shape.examples)
         what = f"Training on one {largest} episode"
         try:
-            return memory.require_fit(program, self.mesh, what, _REMEDY), at_once
-        except memory.TooLargeError:
+            return compiling.require_fit(program, self.mesh, what, _REMEDY), at_once
+        except compiling.TooLargeError:
             _, size = parallel.padded_count(self.curriculum.meta_batch, self.mesh, at_once)
             if size == 1:
                 raise

@@ -70,7 +70,7 @@ def test_bad_arguments(train, word, cause):
 def test_sizes_are_refused_from_numbers_and_shapes(train, monkeypatch):
     wide = train("--config.encoder.name=conv4", "--config.encoder.channels=100000")
     assert "encoder.channels must be at most 16,384" in wide
-    monkeypatch.setattr("anyway_jax.memory.host_memory", lambda: 10**6)
+    monkeypatch.setattr("anyway_jax.compiling.host_memory", lambda: 10**6)
     assert "Holding the images of one" in train("--config.train.crop=256")
 
 

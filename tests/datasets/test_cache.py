@@ -192,7 +192,7 @@ def test_a_killed_build_goes_on_and_redoes_rows_that_missed_the_disk(root, decod
 
 def test_of_two_runs_at_once_one_builds_and_the_other_waits(root, decoded, monkeypatch):
     waiting, prepare = threading.Event(), building.prepare
-    monkeypatch.setattr("anyway_jax.locks.notice", lambda message: waiting.set())
+    monkeypatch.setattr("anyway_jax.storage.notice", lambda message: waiting.set())
     monkeypatch.setattr(building, "prepare", lambda *a: waiting.wait(30) and prepare(*a))
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results = list(pool.map(load, [root, root]))

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from anyway_jax.checksums import checksum
 from anyway_jax.photos.answers.file import read_album
+from anyway_jax.storage import checksum
 
 CLASSES = ["2", "=1+1 é & 猫", "Dog"]
 PILE = Path("pile", "day 1", "más")

@@ -123,7 +123,7 @@ def test_two_fits_at_once_keep_both_corrections(command, monkeypatch):
             met.append(True)
             both.wait(60)
 
-    monkeypatch.setattr("anyway_jax.locks.notice", meet)
+    monkeypatch.setattr("anyway_jax.storage.notice", meet)
     monkeypatch.setattr(safetensors.numpy, "save", lambda *args: meet() or save(*args))
     with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
         patch.setattr(cli, "status_of", lambda work: work())  # It is for the main thread.

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import anyway_jax
-from anyway_jax import memory, parallel
+from anyway_jax import compiling, parallel
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.training.curriculum import Curriculum, Kind
@@ -168,11 +168,11 @@ def test_an_overflow_grows_the_capacity_and_changes_no_result():
 
 
 def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch):
-    sizes, needed = [], memory.needed_memory
+    sizes, needed = [], compiling.needed_memory
     monkeypatch.setattr(
-        memory, "needed_memory", lambda program: sizes.append(needed(program)) or sizes[-1]
+        compiling, "needed_memory", lambda program: sizes.append(needed(program)) or sizes[-1]
     )
-    monkeypatch.setattr(memory, "device_memory", lambda mesh: 5000)
+    monkeypatch.setattr(compiling, "device_memory", lambda mesh: 5000)
     with pytest.raises(
         anyway_jax.InputError, match=r"3-way 2-shot episode needs about .* GB.*Lower train\.queries"
     ):
@@ -200,8 +200,8 @@ def test_a_containers_memory_limit_counts(tmp_path):
         "sys/fs/cgroup/job/memory.max": "1000\n",
         "sys/fs/cgroup/job/step/memory.max": "max\n",
     }
-    assert memory.host_memory(tmp_path) > 10**8
+    assert compiling.host_memory(tmp_path) > 10**8
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.host_memory(tmp_path) == 1000
+    assert compiling.host_memory(tmp_path) == 1000

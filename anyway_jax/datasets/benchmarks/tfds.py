@@ -21,7 +21,7 @@ from anyway_jax.datasets.pictures import Picture, Recipe
 from anyway_jax.datasets.selection import Group, Reader, Request, Selection, divide, pooled
 from anyway_jax.datasets.splitting import split_named
 from anyway_jax.errors import InputError
-from anyway_jax.locations import data_dir
+from anyway_jax.storage import data_dir
 
 PREFIX = "tfds:"
 _NAME = re.compile(r"(?P<path>\w+(?:/\w[\w.=-]*)?)(?::(?P<version>[\d*]+(?:\.[\d*]+){2}))?")

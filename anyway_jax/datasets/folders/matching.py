@@ -20,7 +20,7 @@ from anyway_jax.datasets.names import composed, some
 from anyway_jax.datasets.splitting import split_in
 from anyway_jax.datasets.tree import Member, Tree
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
+from anyway_jax.storage import visible
 
 Parts = tuple[str, ...]
 

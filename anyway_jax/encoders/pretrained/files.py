@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from anyway_jax.errors import REMEDIES, InputError, unknown_name
-from anyway_jax.locations import visible
 from anyway_jax.progress import notice
+from anyway_jax.storage import visible
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 

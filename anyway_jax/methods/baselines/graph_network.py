@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from anyway_jax.chunks import map_chunks
-from anyway_jax.encoders.baseline_networks import TORCH_DEFAULT
 from anyway_jax.encoders.batch_norm import BatchNorm, update_running
 from anyway_jax.encoders.calling import blank_padding, encode_batch, encode_each, init_encoder
-from anyway_jax.encoders.dropout import drop, require_dropout
+from anyway_jax.encoders.layers import drop, require_dropout
+from anyway_jax.encoders.small_networks import TORCH_DEFAULT
 from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError, require_at_least
 from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables

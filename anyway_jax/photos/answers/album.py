@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial import KDTree
 
-from anyway_jax.datasets.given_images import open_given
+from anyway_jax.datasets.pictures import open_given
 from anyway_jax.errors import InputError
 from anyway_jax.photos.answers.log import Log
 from anyway_jax.photos.embedding.encoder import Encoder

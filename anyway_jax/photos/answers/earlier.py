@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anyway_jax.datasets.folders.table import Row
 from anyway_jax.datasets.names import composed, some
-from anyway_jax.datasets.tables.table import Row
 from anyway_jax.migrations import EARLIER, EARLIER_PAGE
 from anyway_jax.photos.answers.album import Album
 from anyway_jax.photos.answers.corrections import CorrectionReader

@@ -11,10 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from anyway_jax import atomic, locks, migrations
-from anyway_jax.checksums import checksum
+from anyway_jax import migrations, storage
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.answers.album import Album
 from anyway_jax.photos.answers.log import Entry, Log
 from anyway_jax.photos.embedding.encoder import Encoder, Source, reopen
@@ -22,6 +20,7 @@ from anyway_jax.photos.embedding.images import Photos
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.scorer import Sorter, Space, StoredHead
 from anyway_jax.photos.model.training import FitSummary, PhotoModel
+from anyway_jax.storage import checksum, visible
 
 FORMAT = 3
 
@@ -36,7 +35,9 @@ class DamagedModelError(InputError):
 @contextlib.contextmanager
 def changing(path: Path) -> Iterator[None]:
     """Keeps other writers out from reading a model to writing it. Readers need no lock."""
-    with locks.held(locks.beside(path), waiting=f"Waiting for another change to {path} to end."):
+    with storage.locked(
+        storage.lock_file_of(path), waiting=f"Waiting for another change to {path} to end."
+    ):
         yield
 
 
@@ -63,7 +64,7 @@ def write_model(path: Path, album: Album) -> None:
     document = _packed(parts, "", arrays)
     arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     metadata = {"kind": _KIND, "format": str(FORMAT), "sha256": checksum(arrays)}
-    with atomic.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
+    with storage.replacing(path.resolve()) as scratch:  # A link goes on leading to the one file.
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 

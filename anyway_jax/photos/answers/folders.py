@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from anyway_jax.datasets.decoding import is_clutter, is_image_name
-from anyway_jax.datasets.layouts.layout import Layout
-from anyway_jax.datasets.layouts.reading import read_layout
+from anyway_jax.datasets.folders.class_folders import Layout
+from anyway_jax.datasets.folders.layouts import read_layout
 from anyway_jax.datasets.names import as_label, composed, reading_order, some
 from anyway_jax.datasets.selection import Group
 from anyway_jax.datasets.tree import Listing, Member, Tree
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.embedding.images import file_key
 from anyway_jax.photos.filing.record import copies_among, placed_among
+from anyway_jax.storage import visible
 
 _NOT_AN_IMAGE = "not an image"
 _IN_NO_CLASS = "it is in no class folder"

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 from anyway_jax.datasets.names import composed, some
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.answers.album import Album, Copies
 from anyway_jax.photos.answers.corrections import CorrectionReader, meant_class
 from anyway_jax.photos.answers.earlier import labels_read, overruled_corrections, upgraded_table
@@ -37,6 +36,7 @@ from anyway_jax.photos.table import (
     read_label_table,
     step_in,
 )
+from anyway_jax.storage import visible
 
 _FOLDER, _TABLE, _CORRECTIONS = "folder", "table", "corrections"
 _TYPED_OVER = "typed over"  # The log's entry for the photos whose label cell was changed.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.answers.album import Album
 from anyway_jax.photos.answers.corrections import forget, slips
 from anyway_jax.photos.answers.file import DamagedModelError, changing, read_album, write_model
@@ -27,6 +26,7 @@ from anyway_jax.photos.embedding.encoder import (
 from anyway_jax.photos.embedding.images import NO_PHOTOS, embed_images
 from anyway_jax.photos.model.training import Doubts, FitSummary, PhotoModel
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, require_outputs, writing
+from anyway_jax.storage import visible
 
 _AFRESH = "To drop the model's answers and start afresh, add --afresh."
 

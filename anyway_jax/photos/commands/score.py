@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.answers.corrections import meant_class
 from anyway_jax.photos.answers.folders import Found, find_labelled
 from anyway_jax.photos.commands.predict import open_model
@@ -15,6 +14,7 @@ from anyway_jax.photos.model.training import wilson_interval
 from anyway_jax.photos.outputs.replacing import explaining_paths
 from anyway_jax.photos.pile import box_notes, embed_pile, rows_by
 from anyway_jax.photos.table import read_label_table
+from anyway_jax.storage import visible
 
 
 @explaining_paths()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from PIL import ExifTags, Image
 
-from anyway_jax.datasets.tables.columns import NoLabelsError
-from anyway_jax.datasets.tables.matching import locate
-from anyway_jax.datasets.tables.table import Row, parse_table, table_bytes
+from anyway_jax.datasets.folders.columns import NoLabelsError
+from anyway_jax.datasets.folders.matching import locate
+from anyway_jax.datasets.folders.table import Row, parse_table, table_bytes
 from anyway_jax.errors import InputError
 
 _OVERSHOOT = 1.1  # A detector's share may pass the edge, and no subject is this few pixels wide.

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from anyway_jax.locations import cache_dir
 from anyway_jax.photos.embedding.encoder import Encoder, arithmetic
 from anyway_jax.progress import notice
+from anyway_jax.storage import cache_dir
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
 from anyway_jax.encoders.pretrained.network import own_colours, read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.methods.learner import Spec
 from anyway_jax.runs import shipped
+from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
 
 DEFAULT_ENCODER = "dinov2-small"

@@ -15,14 +15,14 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from anyway_jax.checksums import file_sha256
 from anyway_jax.datasets.decoding import has_further_pages
-from anyway_jax.datasets.given_images import ImageLike, name_of, open_given
+from anyway_jax.datasets.pictures import ImageLike, name_of, open_given
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.progress import notice, progress
+from anyway_jax.storage import file_sha256
 
 BATCH = 32
 """Images between two writes to the cache, and so the most that an interruption loses."""

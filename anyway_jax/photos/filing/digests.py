@@ -6,7 +6,7 @@ import hashlib
 import stat
 from pathlib import Path
 
-from anyway_jax.checksums import file_sha256
+from anyway_jax.storage import file_sha256
 
 known: dict[str, tuple[str, str]] = {}
 """The status and the digest of each absolute path. A sorted folder's record keeps its share."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from anyway_jax import atomic, migrations
+from anyway_jax import migrations, storage
 from anyway_jax.errors import InputError
 from anyway_jax.photos.filing import digests
 from anyway_jax.runs.stored_json import read_json
@@ -106,7 +106,7 @@ class Record:
             "started": self.started,
             "digests": {path: digests.known[path] for path in paths if path in digests.known},
         }
-        atomic.write_text(self.root / NAME, json.dumps(document, default=vars))
+        storage.write_text(self.root / NAME, json.dumps(document, default=vars))
 
 
 def read_record(root: Path) -> Record:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from anyway_jax import atomic
+from anyway_jax import storage
 from anyway_jax.datasets.names import reading_order
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.boxes import Box
@@ -87,7 +87,7 @@ def write_contact_sheet(
         thumbnails=_thumbnails(labelled | {row.path: row.box for row in shown}),
         problems=problems,
     )
-    atomic.write_text(page, text.encode(errors="replace").decode())
+    storage.write_text(page, text.encode(errors="replace").decode())
 
 
 def is_contact_sheet(path: Path) -> bool:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from anyway_jax import atomic, locks
+from anyway_jax import storage
 from anyway_jax.errors import InputError, require_extra
 from anyway_jax.photos.answers.earlier import hidden_edit
 from anyway_jax.photos.answers.log import Log
@@ -159,9 +159,11 @@ class Outputs:
     def _locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if root := self.folders:
-                atomic.require_writable(root, _FOLDERS)
+                storage.require_writable(root, _FOLDERS)
                 waiting = f"Waiting for {root} to be free."
-                stack.enter_context(locks.held(locks.beside(root / NAME), waiting=waiting))
+                stack.enter_context(
+                    storage.locked(storage.lock_file_of(root / NAME), waiting=waiting)
+                )
             yield
 
     def _write_documents(
@@ -172,11 +174,11 @@ class Outputs:
     ) -> list[str]:
         if not self.table:
             return []
-        atomic.require_writable(self.table.parent, PREDICTIONS)
+        storage.require_writable(self.table.parent, PREDICTIONS)
         with writing(PREDICTIONS, self.table, self.spent):
             write_predictions(self.table, rows)
         if self.page:
-            atomic.require_writable(self.page.parent, CONTACT_SHEET)
+            storage.require_writable(self.page.parent, CONTACT_SHEET)
             with writing(CONTACT_SHEET, self.page):
                 write_contact_sheet(
                     self.page, rows, classes=examples, table=self.table, problems=skipped

@@ -5,14 +5,13 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from anyway_jax import atomic
-from anyway_jax.checksums import file_sha256
+from anyway_jax import storage
 from anyway_jax.datasets.decoding import is_image_name
 from anyway_jax.errors import InputError
-from anyway_jax.locations import visible
 from anyway_jax.photos.answers.file import is_model_file
 from anyway_jax.photos.outputs.contact_sheet import is_contact_sheet
 from anyway_jax.photos.table import is_as_written, read_label_table
+from anyway_jax.storage import file_sha256, visible
 
 MODEL, PREDICTIONS, CONTACT_SHEET = "the model", "the predictions", "the contact sheet"
 
@@ -42,13 +41,13 @@ def require_outputs(
             raise _refusal(purpose, path, f"is also {taken[path.resolve()]}")
         taken[path.resolve()] = purpose
         require_replaceable(purpose, path, spent)
-        (atomic.require_writable if make else require_writable)(path.parent, purpose)
+        (storage.require_writable if make else require_writable)(path.parent, purpose)
 
 
 def require_writable(folder: Path, purpose: str) -> None:
     """Refuses a folder that could not be written to, or made. It makes none."""
     nearest = next(one for one in (folder, *folder.absolute().parents) if os.path.lexists(one))
-    atomic.require_writable(nearest, purpose)
+    storage.require_writable(nearest, purpose)
 
 
 def require_replaceable(purpose: str, path: Path, spent: Collection[bytes] = ()) -> None:

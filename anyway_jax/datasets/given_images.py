@@ -1,3 +1,0 @@
-"""Moved to `anyway_jax.datasets.pictures`."""
-
-from anyway_jax.datasets.pictures import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to `anyway_jax.datasets.folders.table`."""
-
-from anyway_jax.datasets.folders.table import *  # noqa: F403
