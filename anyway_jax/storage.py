@@ -6,11 +6,13 @@ A reader, or a crash, sees a file's old content or its new, never a part.
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -162,3 +164,36 @@ def file_sha256(path: Path) -> bytes:
     """Of the whole content, as it is now."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
+
+
+def read_json(path: Path, newest: int, required: str) -> dict[str, Any]:
+    """A document of a format up to `newest` that has the key `required`."""
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid JSON ({error}). Repair it, or move it away."
+        ) from error
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise InputError(f"{path} was not written by anyway_jax. Move it, or choose another place.")
+    if required not in document:
+        raise InputError(
+            f"{path} has no {required!r}, so it is another kind of file. Move it away."
+        )
+    require_known_format(path, document["format"], newest)
+    return document
+
+
+def require_known_format(path: Path, found: int, newest: int) -> None:
+    """Refuses a file from a later release."""
+    if found > newest:
+        raise InputError(
+            f"{path} has format {found}, but this anyway_jax reads up to {newest}. Upgrade it."
+        )
+
+
+def write_json(path: Path, text: str) -> None:
+    """Replaces the file whole, or leaves it as it was."""
+    write_text(path, text + "\n")

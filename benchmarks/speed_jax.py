@@ -8,22 +8,26 @@ import numpy as np
 import speed_cases as cases
 from speed_cases import WAY, Case, Reference, Task
 
-from anyway_jax import parallel
+from anyway_jax import (
+    Conv4,
+    EpisodeShape,
+    Learner,
+    ResNet12,
+    Spec,
+    bande,
+    make_pool,
+    maml,
+    parallel,
+    pretraining,
+    protonet,
+)
 from anyway_jax.cli.tuning import tune_process
-from anyway_jax.encoders.conv4 import Conv4
-from anyway_jax.encoders.resnets import ResNet12
-from anyway_jax.episodes.pool import make_pool
 from anyway_jax.episodes.sampling import rows_of
-from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.episodes.sources import uniform_source
+from anyway_jax.evaluation import episodic
 from anyway_jax.evaluation.evaluator import draw_blocks, evaluator_on
-from anyway_jax.evaluation.protocols import episodic
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.methods.bande import bande
-from anyway_jax.methods.heads.protonet import protonet
-from anyway_jax.methods.learner import Learner, Spec
-from anyway_jax.methods.maml import draw_assignments, maml
-from anyway_jax.methods.pretraining import pretraining
+from anyway_jax.methods.maml import draw_assignments
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.state import initial_state

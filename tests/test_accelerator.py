@@ -12,11 +12,10 @@ import optax
 import pytest
 
 import anyway_jax
-from anyway_jax import parallel
-from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax import EpisodeShape, parallel
 from anyway_jax.episodes.sources import uniform_source
-from anyway_jax.evaluation import evaluator
-from anyway_jax.evaluation.protocols import episodic, measure_accuracy
+from anyway_jax.evaluation import episodic, evaluator
+from anyway_jax.evaluation.protocols import measure_accuracy
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import layout_of
 from anyway_jax.methods.origins import encoder_of

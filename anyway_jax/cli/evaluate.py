@@ -7,7 +7,7 @@ from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.cli.train import quick_start_note, split_overrides
 from anyway_jax.errors import InputError
 from anyway_jax.runs.evaluating import evaluate
-from anyway_jax.runs.tables import print_results
+from anyway_jax.runs.results import print_results
 
 SUMMARY = "Tests a run, or a shipped model, at other ways, shots, protocols or data sets."
 USAGE = "anyway-jax evaluate RUN [--config.eval.KEY=VALUE ...] [--out=FILE.json]"

@@ -9,7 +9,7 @@ from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.errors import InputError
 from anyway_jax.runs import presets, results
 from anyway_jax.runs.config import Typed
-from anyway_jax.runs.tables import print_results
+from anyway_jax.runs.results import print_results
 from anyway_jax.runs.training import train
 
 SUMMARY = (

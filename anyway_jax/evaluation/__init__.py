@@ -6,8 +6,13 @@ Make an evaluator, and hand it to a protocol, which returns a row as `results.js
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.evaluation.clustering_quality import clustering
 from anyway_jax.evaluation.evaluator import make_evaluator
-from anyway_jax.evaluation.protocols import all_classes, discovery, episodic, many_shot
-from anyway_jax.evaluation.unknown_size import meta_dataset
+from anyway_jax.evaluation.protocols import (
+    all_classes,
+    discovery,
+    episodic,
+    many_shot,
+    meta_dataset,
+)
 
 __all__ = [
     "EpisodeShape",

@@ -14,9 +14,9 @@ from anyway_jax.reports import scoreboard
 from anyway_jax.reports.plots import as_png
 from anyway_jax.reports.published import Page
 from anyway_jax.runs.config import Flat
-from anyway_jax.runs.derived import with_derived
 from anyway_jax.runs.plan import Derived, Entry, Found, Lookup, Table
 from anyway_jax.runs.records import Record, recipe
+from anyway_jax.runs.settings import with_derived
 
 LEGEND = (
     "A cell has our figure, and the paper's in brackets. With one seed, ± is the 95% interval over "

@@ -22,7 +22,7 @@ from matplotlib.patches import Patch, Rectangle
 from anyway_jax.clustering import Clusters
 from anyway_jax.episodes.episode import Episode
 from anyway_jax.episodes.sampling import sample_episode
-from anyway_jax.evaluation.per_class import NO_CLASS
+from anyway_jax.evaluation.protocols import NO_CLASS
 from anyway_jax.methods.learner import Learner, Variables
 from anyway_jax.reports.comparison import Cell, Variant
 from anyway_jax.reports.tables import Classes

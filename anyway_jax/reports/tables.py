@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from anyway_jax.evaluation.per_class import NO_CLASS
+from anyway_jax.evaluation.protocols import NO_CLASS
 from anyway_jax.reports.comparison import Cell, Difference, one_line, paired
 from anyway_jax.reports.published import Published, published_for
 

@@ -1,29 +1,34 @@
-"""From settings to objects."""
+"""From settings to objects: the learner, and episodes that the data and the device can hold."""
 
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import flax.linen as nn
+import jax
+import numpy as np
 
-from anyway_jax import augmentations
+from anyway_jax import augmentations, compiling
 from anyway_jax.encoders.features import Features
 from anyway_jax.encoders.foreign import as_linen
-from anyway_jax.episodes.pool import Pool
+from anyway_jax.episodes.pool import ClassIndex, Pool
 from anyway_jax.episodes.sampling import Augmenting
-from anyway_jax.episodes.shape import EpisodeShape, ShapeError
+from anyway_jax.episodes.shape import EpisodeShape, ShapeError, most_ways
 from anyway_jax.episodes.sources import EpisodeSource, uniform_source
 from anyway_jax.errors import InputError
-from anyway_jax.methods.learner import Learner
+from anyway_jax.methods.learner import Learner, Spec, layout_of
 from anyway_jax.methods.metric import metric_learner
-from anyway_jax.runs.factories import find_factory, find_function
-from anyway_jax.runs.settings import FeatureSteps, Settings, Train, Val
-from anyway_jax.runs.typed import parameters_of
+from anyway_jax.progress import notice
+from anyway_jax.runs.factories import find_factory, find_function, parameters_of
+from anyway_jax.runs.settings import Eval, FeatureSteps, Settings, Train, Val
 from anyway_jax.training.curriculum import Curriculum
 
 T = TypeVar("T")
+Section = TypeVar("Section", Train, Val, Eval)
+_COPIES = 5  # The variables, their gradients, two moments of the optimizer, and the best so far.
 
 
 def build_encoder(settings: Settings) -> nn.Module:
@@ -189,3 +194,73 @@ def _shape(section: Any, way: int, shot: int, **changes: Any) -> EpisodeShape:
     return EpisodeShape(
         way=way, shot=shot, **{name: getattr(section, name) for name in names} | changes
     )
+
+
+def require_room(learner: Learner, spec: Spec, shapes: Sequence[EpisodeShape], crop: int) -> None:
+    """Refuses variables, or an episode's padded images, that cannot fit in a device's memory.
+
+    This is a floor. Each compiled program is checked too, but compiling these would take for ever.
+    """
+    weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(layout_of(learner, spec)))
+    compiling.require_bytes(
+        4 * _COPIES * weights,
+        f"Training a model of {weights:,} weights",
+        "Lower its sizes in encoder.* or learner.*, or data.image_size.",
+    )
+    largest = max(shapes, key=lambda shape: shape.examples)
+    *sides, colours = spec.input_shape
+    compiling.require_bytes(
+        4 * largest.examples * math.prod(side + 2 * crop for side in sides) * colours,
+        f"Holding the images of one {largest} episode",
+        "Lower train.queries, train.shots, train.ways, train.crop or data.image_size.",
+    )
+
+
+def fitted(name: str, section: Section, index: ClassIndex, subclasses: int = 0) -> Section:
+    """The section, lowered to what the split holds, with a notice of each change.
+
+    Distractors give way before ways do. Unlabelled images give way first, then queries down to
+    half of a class, then shots. Nothing goes below 2 ways, 1 shot and 1 query: a split that cannot
+    fill those is refused later, by name.
+    """
+    asked = vars(section)
+    if asked.get("batch"):
+        sizes = {"batch": min(asked["batch"], index.summary.labelled)}
+    else:
+        sizes = _fitted_images(asked, index)
+        classes = most_ways(index, subclasses)
+        sizes |= _fitted_classes(asked, classes, sizes["unlabelled"])
+    changes = {key: value for key, value in sizes.items() if value != asked[key]}
+    if changes:
+        smallest, images = index.summary.fewest_examples[0]
+        counts = " + ".join(map(str, index.summary.mixture or [len(index.sizes)]))
+        listed = ", ".join(f"{name}.{k}={v} (not {asked[k]})" for k, v in changes.items())
+        notice(
+            f"{'Warning' if name == 'eval' else 'Note'}: {index.summary.source} has "
+            f"{counts} classes, and {smallest!r} has {images} images. Using {listed}."
+        )
+    return dataclasses.replace(section, **changes)
+
+
+def _fitted_images(asked: dict[str, Any], index: ClassIndex) -> dict[str, Any]:
+    labelled = int(np.min(index.labelled))
+    queries, shot = asked["queries"], max(asked["shots"])
+    if shot + queries > labelled >= 2:
+        queries = min(queries, max(labelled - shot, labelled // 2))
+        shot = min(shot, labelled - queries)
+    if index.summary.partly_labelled:
+        spare = int(np.min(index.sizes - index.labelled))
+    else:
+        spare = max(labelled - shot - queries, 0)
+    return {
+        "shots": tuple(min(one, shot) for one in asked["shots"]),
+        "queries": queries,
+        "unlabelled": min(asked["unlabelled"], spare),
+    }
+
+
+def _fitted_classes(asked: dict[str, Any], classes: int, unlabelled: int) -> dict[str, Any]:
+    ways = tuple(min(way, classes) for way in asked["ways"]) if classes >= 2 else asked["ways"]
+    dropped = asked["unlabelled"] and not unlabelled
+    spare = 0 if dropped else max(classes - max(ways), 0)
+    return {"ways": ways, "distractors": min(asked["distractors"], spare)}

@@ -11,19 +11,18 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from anyway_jax.errors import InputError, unknown_name
-from anyway_jax.runs.derived import with_derived
 from anyway_jax.runs.factories import (
     OBJECT,
     PARTS,
+    Setting,
     anchored,
     anchored_source,
     code_keys,
     find_factory,
     mixed_names,
+    settings_of,
 )
-from anyway_jax.runs.limits import require_within_limits
-from anyway_jax.runs.settings import SECTIONS, Settings
-from anyway_jax.runs.typed import Setting, settings_of
+from anyway_jax.runs.settings import SECTIONS, Settings, require_within_limits, with_derived
 
 Flat = dict[str, Any]
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any]

@@ -18,22 +18,26 @@ from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
 from anyway_jax.evaluation.clustering_quality import clustering
 from anyway_jax.evaluation.evaluator import Evaluator, compile_draws, evaluator_on
-from anyway_jax.evaluation.protocols import Result, all_classes, discovery, episodic, many_shot
+from anyway_jax.evaluation.protocols import (
+    Result,
+    all_classes,
+    discovery,
+    episodic,
+    many_shot,
+    meta_dataset,
+)
 from anyway_jax.evaluation.running import TaskRunner
-from anyway_jax.evaluation.unknown_size import meta_dataset
 from anyway_jax.methods.learner import Learner
 from anyway_jax.progress import notice
 from anyway_jax.runs import results, run_folder, shipped
-from anyway_jax.runs.building import evaluation_shapes, naming_keys
+from anyway_jax.runs.building import evaluation_shapes, fitted, naming_keys
 from anyway_jax.runs.config import ConfigLike, flattened
 from anyway_jax.runs.data import Pools, Split, evaluation_data, load_split, members
-from anyway_jax.runs.factories import OBJECT, find_factory, short
+from anyway_jax.runs.factories import OBJECT, find_factory, settings_of, short
 from anyway_jax.runs.loading import Model, Run, find_run, open_run
 from anyway_jax.runs.objects import MODEL_KEYS, with_objects
 from anyway_jax.runs.seen_classes import among, read_marks, trained_on
 from anyway_jax.runs.settings import Settings
-from anyway_jax.runs.small_data import fitted
-from anyway_jax.runs.typed import settings_of
 
 Job = Callable[[Evaluator], Result]
 

@@ -15,8 +15,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner
 from anyway_jax.methods.origins import ORIGINS
 from anyway_jax.runs.config import Flat, complete
-from anyway_jax.runs.factories import BUILT_IN, OBJECT, find_function
-from anyway_jax.runs.typed import settings_of
+from anyway_jax.runs.factories import BUILT_IN, OBJECT, find_function, settings_of
 
 MODEL_KEYS = ("learner.", "encoder.", "features.", "step_rule.")
 

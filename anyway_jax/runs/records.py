@@ -17,8 +17,7 @@ from anyway_jax.runs import results, run_folder, seen_classes, shipped
 from anyway_jax.runs.config import PRETRAIN, Flat, complete
 from anyway_jax.runs.factories import keys_of_own_code
 from anyway_jax.runs.results import Results
-from anyway_jax.runs.stored_json import write_json
-from anyway_jax.storage import visible
+from anyway_jax.storage import visible, write_json
 from anyway_jax.training.metrics_log import read_metrics
 
 _METRICS = "metrics.jsonl"

@@ -16,8 +16,7 @@ from rich.table import Table
 
 from anyway_jax import storage
 from anyway_jax.errors import InputError
-from anyway_jax.runs.stored_json import read_json, write_json
-from anyway_jax.storage import visible
+from anyway_jax.storage import read_json, visible, write_json
 
 FORMAT = 1
 Results = list[dict[str, Any]]

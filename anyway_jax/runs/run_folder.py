@@ -14,7 +14,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
 from anyway_jax.runs.config import PRETRAIN, Flat, complete, flattened, nested
 from anyway_jax.runs.factories import code_keys, mixed_names, relocated, short, source_digest
-from anyway_jax.runs.stored_json import read_json, write_json
+from anyway_jax.storage import read_json, write_json
 from anyway_jax.training.checkpoints import Checkpoints
 
 FORMAT = 2

@@ -18,7 +18,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.runs import run_folder, shipped
 from anyway_jax.runs.config import complete, settings_from
 from anyway_jax.runs.data import Split, load_split, members
-from anyway_jax.runs.stored_json import read_json, write_json
+from anyway_jax.storage import read_json, write_json
 
 FORMAT = 1
 FILE = "classes.json"

@@ -1,13 +1,34 @@
-"""Every config key that is not a factory's keyword, with its default. See docs/configs.md."""
+"""Every config key that is not a factory's keyword, with its default and its limit.
+
+Some defaults follow from other keys, and a config holds None for those. See docs/configs.md.
+"""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from anyway_jax.errors import InputError, require_at_least, require_choice
+from anyway_jax.runs.factories import keys_of_own_code, mixed_names
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.stepper import Execution
 
 PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery", "meta_dataset")
+_PHOTOS_OF_ANY_SIZE = ("folder", "cars", "cars_by_make", "cub", "tfds")
+_SMALL_BATCH = 32
+LIMITS = {
+    **dict.fromkeys(("image_size", "stage_sizes"), 2048),
+    "crop": 256,
+    "meta_batch": 4096,
+    "outputs": 100_000,
+    **dict.fromkeys(("batch", "tasks_at_once", "inner_batch"), 65_536),
+    **dict.fromkeys(("channels", "features", "hidden", "growth", "edge_width"), 16_384),
+    **dict.fromkeys(("blocks", "layers", "width"), 64),
+    **dict.fromkeys(("depth", "ensemble_size"), 1000),
+    **dict.fromkeys(("inner_steps", "steps_per_dispatch"), 1_000_000),
+    **dict.fromkeys(("episodes", "slots"), 10_000_000),
+}
+"""The most that a key may be, by its last part. Absurd sizes are refused before any is tried."""
+_LARGEST_COUNT = 2**31 - 1
 
 
 def _require_counts(section: str, settings: Any, minimum: int, *names: str) -> None:
@@ -197,3 +218,70 @@ class Settings:
 
     def __post_init__(self) -> None:
         _require_seed("seed", self.seed)
+
+
+def with_derived(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config, with the defaults that follow from other keys worked out."""
+    rules = {
+        "optimizer.decay_steps": max(config["train.steps"], 1),
+        "data.image_size": _image_size(config),
+        "features.frozen_statistics": _keeps_statistics(config),
+    }
+    unset = {key: value for key, value in rules.items() if config[key] is None}
+    return {**config, **unset, **_gentle_rate(config)}
+
+
+def is_fine_tuning(config: Mapping[str, Any]) -> bool:
+    """Whether the run trains an encoder that has been trained before."""
+    earlier = config["train.init_from"] or "pretrain.train.steps" in config
+    return bool(earlier) or _tunes_published_weights(config)
+
+
+def _tunes_published_weights(config: Mapping[str, Any]) -> bool:
+    return config["encoder.name"] == "pretrained" and not config["encoder.frozen"]
+
+
+def _image_size(config: Mapping[str, Any]) -> int | None:
+    """Photos are read at the size of a published network. A mixture follows its first data set."""
+    first = mixed_names(config["data.name"])[0].partition(":")[0]
+    follows = config["encoder.name"] == "pretrained" and first in _PHOTOS_OF_ANY_SIZE
+    return config["encoder.image_size"] if follows else None
+
+
+def _keeps_statistics(config: Mapping[str, Any]) -> bool:
+    """Whether the encoder's batch statistics are better than those of so small a support.
+
+    Another run's may be of other data. An inner loop needs the batch's own, to bound its steps.
+    """
+    if not is_fine_tuning(config) or config["train.init_from"]:
+        return False
+    if config["train.batch"] or "learner.inner_steps" in config:
+        return False
+    ways, shots = (min(config[f"train.{key}"], default=1) for key in ("ways", "shots"))
+    return ways * shots * max(config["train.subclasses"], 1) < _SMALL_BATCH
+
+
+def _gentle_rate(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Published weights become a part with a rate of its own, unless the config names one."""
+    most, parts = config["optimizer.pretrained_rate"], config["optimizer.parts"]
+    is_share = config["learner.name"] == "reptile"  # Its rate is a share of the inner loop's steps.
+    if most is None or "encoder" in parts or is_share or not _tunes_published_weights(config):
+        return {}
+    rate = min(most, config["optimizer.learning_rate"])
+    return {
+        "optimizer.parts": (*parts, "encoder"),
+        "optimizer.part_rates": (*config["optimizer.part_rates"], rate),
+    }
+
+
+def require_within_limits(config: Mapping[str, Any]) -> None:
+    """Checks every whole number but the seeds and the settings of the user's own factories."""
+    own = keys_of_own_code(config)
+    for key, value in config.items():
+        name = key.rpartition(".")[2]
+        if "seed" in name or key.startswith(own):
+            continue
+        limit = LIMITS.get(name, _LARGEST_COUNT)
+        for number in value if isinstance(value, tuple) else (value,):
+            if type(number) is int and number > limit:
+                raise InputError(f"{key} must be at most {limit:,}, but is {number:,}.")

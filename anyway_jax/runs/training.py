@@ -25,6 +25,7 @@ from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.origins import ORIGINS, encoder_of
 from anyway_jax.progress import notice
 from anyway_jax.runs import building, padding, results, run_folder, seen_classes
+from anyway_jax.runs.building import fitted
 from anyway_jax.runs.config import (
     PRETRAIN,
     ConfigLike,
@@ -35,14 +36,11 @@ from anyway_jax.runs.config import (
     with_absolute_folders,
 )
 from anyway_jax.runs.data import Pools, holds_pixels, is_inverted, load_splits
-from anyway_jax.runs.derived import is_fine_tuning
 from anyway_jax.runs.evaluating import Evaluation, plan_evaluations
 from anyway_jax.runs.factories import OBJECT
-from anyway_jax.runs.limits import require_room
 from anyway_jax.runs.loading import Model, assemble, build_tested_learner
 from anyway_jax.runs.objects import is_built_in, with_objects
-from anyway_jax.runs.settings import Settings
-from anyway_jax.runs.small_data import fitted
+from anyway_jax.runs.settings import Settings, is_fine_tuning
 from anyway_jax.runs.warm_start import (
     matching,
     start_fingerprint,
@@ -250,7 +248,7 @@ def _stepper(
     spec: Spec,
 ) -> Stepper:
     curriculum, encoder = building.build_curriculum(settings, pool), encoder_of(learner)
-    require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
+    building.require_room(learner, spec, curriculum.source.shapes, settings.train.crop)
     if learner in ORIGINS and encoder is None and len(spec.input_shape) > 1:
         raise InputError(
             f"This learner is a head, which takes vectors, but the examples have the shape "

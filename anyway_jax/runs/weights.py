@@ -12,8 +12,7 @@ import safetensors.numpy
 from anyway_jax import migrations, storage
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Spec
-from anyway_jax.runs.stored_json import require_known_format
-from anyway_jax.storage import checksum
+from anyway_jax.storage import checksum, require_known_format
 
 FORMAT = 2
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyway_jax import InputError
 from anyway_jax.clustering import crp
-from anyway_jax.errors import InputError
 from tests.clustering import oracles
 from tests.clustering.cases import ROWS, WAY, assert_same, problems, variances
 

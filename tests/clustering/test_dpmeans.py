@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyway_jax import InputError
 from anyway_jax.chunks import CHUNK_ROWS
 from anyway_jax.clustering import (
     Prior,
@@ -17,7 +18,6 @@ from anyway_jax.clustering import (
     dp_means,
     with_enough_capacity,
 )
-from anyway_jax.errors import InputError
 from tests.clustering import oracles
 from tests.clustering.cases import ROWS, WAY, assert_same, blobs, problems, thresholds, variances
 

@@ -4,10 +4,9 @@ import pytest
 from PIL import Image
 
 import anyway_jax
-from anyway_jax import InputError, augmentations
+from anyway_jax import EpisodeShape, InputError, augmentations
 from anyway_jax.episodes.drawing import draw_episode
 from anyway_jax.episodes.sampling import Augmenting
-from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.training.curriculum import Curriculum
 

@@ -11,7 +11,7 @@ import anyway_jax
 from anyway_jax import cli, evaluation
 from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.evaluation.evaluator import episode_key
-from anyway_jax.evaluation.per_class import per_class
+from anyway_jax.evaluation.protocols import per_class
 from tests import tiny
 from tests.evaluation.test_protocols import CENTROIDS, blobs, facing, nearest_mean
 

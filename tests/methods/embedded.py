@@ -5,8 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from anyway_jax.episodes.episode import Episode, Support
-from anyway_jax.methods.learner import Spec
+from anyway_jax import Episode, Spec, Support
 
 KEY = jax.random.key(0)
 SPEC = Spec(input_shape=(2,), classes=5)

@@ -6,9 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anyway_jax.errors import InputError
-from anyway_jax.methods.bande import bande_head
-from anyway_jax.methods.heads.protonet import protonet_head
+from anyway_jax import InputError, bande_head, protonet_head
 from tests.clustering import oracles
 from tests.methods.embedded import KEY, SPEC, assert_close, outcome, random_episode
 

@@ -4,10 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.foreign import PlainEncoder
-from anyway_jax.errors import InputError
+from anyway_jax import InputError, PlainEncoder, graph_network
 from anyway_jax.methods.baselines import graph_network as module
-from anyway_jax.methods.baselines.graph_network import graph_network
 from tests.methods.embedded import KEY, SPEC, assert_close, padded, random_episode
 
 IDENTITY = PlainEncoder(lambda x: x)

@@ -4,10 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.conv4 import Conv4
-from anyway_jax.episodes.building import make_episode, make_support
-from anyway_jax.methods.learner import Spec
-from anyway_jax.methods.maml import draw_assignments, maml
+from anyway_jax import Conv4, Spec, make_episode, make_support, maml
+from anyway_jax.methods.maml import draw_assignments
 
 torch = pytest.importorskip("torch")
 

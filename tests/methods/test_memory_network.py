@@ -4,9 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.foreign import PlainEncoder
-from anyway_jax.errors import InputError
-from anyway_jax.methods.baselines.memory_network import memory_network
+from anyway_jax import InputError, PlainEncoder, memory_network
 from tests.methods.embedded import KEY, assert_close, episode_of, gradients
 
 IDENTITY = PlainEncoder(lambda x: x)

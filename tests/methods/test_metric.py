@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import anyway_jax
-from anyway_jax.encoders.batch_norm import BatchNorm
+from anyway_jax import BatchNorm, metric_learner
 from anyway_jax.episodes.episode import map_examples
-from anyway_jax.methods.metric import metric_learner
 from tests.methods.embedded import KEY, SPEC, assert_close, outcome, padded, random_episode
 
 

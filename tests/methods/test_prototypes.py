@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax import make_support
-from anyway_jax.errors import InputError
-from anyway_jax.methods.bande import bande_head
-from anyway_jax.methods.heads.nearest_neighbour import nearest_neighbour_head
-from anyway_jax.methods.heads.protonet import protonet_head
-from anyway_jax.methods.heads.soft_kmeans import soft_kmeans_head
+from anyway_jax import (
+    InputError,
+    bande_head,
+    make_support,
+    nearest_neighbour_head,
+    protonet_head,
+    soft_kmeans_head,
+)
 from tests.clustering import oracles
 from tests.methods.embedded import (
     KEY,

@@ -6,14 +6,8 @@ import numpy as np
 import optax
 import pytest
 
-from anyway_jax.errors import InputError
-from anyway_jax.methods.baselines.reptile import (
-    absorb,
-    adam_descend,
-    minibatch,
-    no_squares,
-    reptile,
-)
+from anyway_jax import InputError, reptile
+from anyway_jax.methods.baselines.reptile import absorb, adam_descend, minibatch, no_squares
 from tests.methods.embedded import KEY, SPEC, assert_close, random_episode
 
 RATE, STEPS = 0.05, 3

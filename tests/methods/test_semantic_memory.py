@@ -4,9 +4,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from anyway_jax import with_semantic_memory
-from anyway_jax.methods.heads.protonet import protonet_head
-from anyway_jax.methods.heads.soft_kmeans import soft_kmeans_head
+from anyway_jax import protonet_head, soft_kmeans_head, with_semantic_memory
 from tests.methods.embedded import KEY, SPEC, assert_close, gradients, padded, random_episode
 
 PLAIN = soft_kmeans_head()

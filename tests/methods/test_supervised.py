@@ -4,10 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax.encoders.foreign import PlainEncoder
-from anyway_jax.errors import InputError
-from anyway_jax.methods.baselines.supervised import supervised
-from anyway_jax.methods.learner import Spec
+from anyway_jax import InputError, PlainEncoder, Spec, supervised
 from tests.methods.embedded import KEY, assert_close, random_episode
 
 IDENTITY = PlainEncoder(lambda x: x)

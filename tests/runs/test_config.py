@@ -7,9 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from anyway_jax import InputError, Spec, load_config, make_config, parallel
+from anyway_jax import InputError, Spec, load_config, make_config, make_pool, parallel
 from anyway_jax.cli.train import quick_start_note
-from anyway_jax.episodes.pool import make_pool
 from anyway_jax.runs import building, presets
 from anyway_jax.runs.config import Typed, complete, flattened, settings_from
 from anyway_jax.runs.settings import SECTIONS

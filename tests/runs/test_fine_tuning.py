@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import anyway_jax
-from anyway_jax import InputError, RunError, cli
-from anyway_jax.episodes.pool import make_pool
+from anyway_jax import InputError, RunError, cli, make_pool
 from anyway_jax.runs import building
+from anyway_jax.runs.building import fitted
 from anyway_jax.runs.config import complete, pretraining_of, settings_from
 from anyway_jax.runs.settings import Train
-from anyway_jax.runs.small_data import fitted
 from anyway_jax.runs.warm_start import warm_started
 from anyway_jax.runs.weights import read_weights, write_weights
 from anyway_jax.training.state import TrainState

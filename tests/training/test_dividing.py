@@ -12,9 +12,8 @@ import optax
 import pytest
 
 import anyway_jax
-from anyway_jax import Conv4, Features, ResNet12, parallel
+from anyway_jax import Conv4, EpisodeShape, Features, ResNet12, parallel
 from anyway_jax.encoders.dividing import is_divisible
-from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.state import initial_state

@@ -9,8 +9,7 @@ import optax
 import pytest
 
 import anyway_jax
-from anyway_jax import compiling, parallel
-from anyway_jax.episodes.shape import EpisodeShape
+from anyway_jax import EpisodeShape, compiling, parallel
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.training.curriculum import Curriculum, Kind
 from anyway_jax.training.state import initial_state

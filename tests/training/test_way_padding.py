@@ -11,7 +11,7 @@ import anyway_jax
 from anyway_jax import Conv4, EpisodeShape, parallel
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.sources import uniform_source
-from anyway_jax.evaluation.protocols import episodic
+from anyway_jax.evaluation import episodic
 from anyway_jax.runs import padding
 from anyway_jax.runs.config import complete, settings_from
 from anyway_jax.training.curriculum import Curriculum

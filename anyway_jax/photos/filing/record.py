@@ -15,7 +15,7 @@ from typing import Any, Literal
 from anyway_jax import migrations, storage
 from anyway_jax.errors import InputError
 from anyway_jax.photos.filing import digests
-from anyway_jax.runs.stored_json import read_json
+from anyway_jax.storage import read_json
 
 NAME = ".anyway-jax-sorted.json"
 FORMAT = 2
