@@ -93,12 +93,12 @@ def config(stored: Mapping[str, Any], version: int) -> Flat:
 
 def weights(metadata: Mapping[str, str]) -> dict[str, str]:
     """The metadata of a weights file. Where it does not know its images, the run's config does."""
-    return {"inverted": "null", "pixels": "null", **metadata}
+    return {"inverted": "null", "pixels": "null", "published": "null", **metadata}
 
 
 def checkpoint(notes: Mapping[str, Any], sha256: str) -> dict[str, Any]:
     """A checkpoint's notes. Format 1 has no checksum, so that of what was read stands in."""
-    return {"sha256": sha256, **notes}
+    return {"sha256": sha256, "left_out": [], **notes}
 
 
 def model(document: dict[str, Any], version: int) -> dict[str, Any]:

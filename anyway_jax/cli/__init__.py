@@ -17,6 +17,7 @@ from anyway_jax.errors import InputError, unknown_name
 COMMANDS = {
     "train": "train a model from a config, then test it",
     "evaluate": "test a run at other ways, shots or data sets",
+    "embed": "turn a data set into a pretrained network's features, once",
     "report": "compare runs in tables and plots",
     "reproduce": "make a table of either paper, with our figures beside theirs",
     "sweep": "train a config with every combination of seeds and settings",

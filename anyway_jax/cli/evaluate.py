@@ -9,7 +9,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.runs.evaluating import evaluate
 from anyway_jax.runs.results import print_results
 
-SUMMARY = "Tests a run, or a shipped model, at other ways, shots, protocols or data sets."
+SUMMARY = "Tests a run, a shipped model or a published network, on any data and protocol."
 USAGE = "anyway-jax evaluate RUN [--config.eval.KEY=VALUE ...] [--out=FILE.json]"
 TAKES_CONFIG = True
 

@@ -60,8 +60,7 @@ def load_split(
             )
         found = _of_pool(given, split)
     else:
-        images = _images(data, split, input_shape)
-        images = without_small_classes(images, data.min_images) if data.min_images else images
+        images = images_of(data, split, input_shape)
         images = images if kept is None else with_classes(images, kept)
         pool = pool_of(
             images, labelled_fraction=labelled_fraction, without_superclasses=without_superclasses
@@ -138,6 +137,12 @@ def holds_pixels(pool: Pool) -> bool:
     if images.ndim != 4 or images.shape[-1] not in (1, 3):
         return False
     return bool(images.dtype == np.uint8 or 0 <= images.min() <= images.max() <= 1)
+
+
+def images_of(data: Data, split: str, input_shape: tuple[int, ...] | None = None) -> ImageSet:
+    """One split, with its small classes left out if `data.min_images` asks for that."""
+    images = _images(data, split, input_shape)
+    return without_small_classes(images, data.min_images) if data.min_images else images
 
 
 def _images(data: Data, split: str, input_shape: tuple[int, ...] | None) -> ImageSet:

@@ -29,7 +29,7 @@ from anyway_jax.evaluation.protocols import (
 from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import Learner
 from anyway_jax.progress import notice
-from anyway_jax.runs import results, run_folder, shipped
+from anyway_jax.runs import published, results, run_folder, shipped
 from anyway_jax.runs.building import evaluation_shapes, fitted, naming_keys
 from anyway_jax.runs.config import ConfigLike, flattened
 from anyway_jax.runs.data import Pools, Split, evaluation_data, load_split, members
@@ -62,7 +62,7 @@ def tested_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 def plan_evaluations(
     settings: Settings,
     learner: Learner,
-    input_shape: tuple[int, ...],
+    input_shape: tuple[int, ...] | None,
     pools: Pools | None,
     seen: Callable[[Split], Collection[str]],
 ) -> list["Evaluation"]:
@@ -150,6 +150,8 @@ class Evaluation:
             "weights": model.digest,
             "request": self.request(model.digest),
         }
+        encoder = self._settings.encoder
+        context |= {"encoder": encoder["source"]} if encoder["name"] == "pretrained" else {}
         context |= {"seen_classes": int(self._seen.sum())} if self._seen.any() else {}
         rows: results.Results = [{**context, **job(evaluator)} for job in self._jobs]
         for row in (row for row in rows if "per_class" in row):
@@ -237,10 +239,10 @@ def evaluate(
     """Tests a run's best weights, keeps the results, and returns their rows.
 
     Args:
-        run: A run folder, or the name of a shipped model.
+        run: A run folder, or the name of a shipped model or of a published network.
         overrides: `eval.*` keys, as in `{"eval.ways": (5, 20)}`. The rest are the run's own.
         out: A file for this call's rows. Without it, they are added to the run's `results.json`;
-            those of a shipped model are only returned.
+            those of a shipped model or a network are only returned.
         learner: The run's learner, if its config cannot describe it.
         data: Pools by split, as for `train`, to test on in place of the config's data.
 
@@ -262,12 +264,14 @@ def evaluate(
                 f"Evaluation takes only eval.* keys, not {key}. Use eval.data.* for other data, "
                 "eval.learner.* for the learner's test-time settings, and eval.head.* for a head."
             )
-    folder = find_run(run)
+    folder = None if published.is_network(run) else find_run(run)
     if changes.keys() & {f"eval.{size}" for size in _SIZES}:
         changes = {"eval.fit_to_data": False, **changes}  # Sizes given by hand are meant exactly.
     if data is not None:
         changes["eval.data.name"] = OBJECT
-    stored, trained_with = run_folder.read_config(folder)
+    stored, trained_with = (
+        run_folder.read_config(folder) if folder else (published.untrained_config(run, {}), {})
+    )
     described = with_objects(stored, learner)
     if any(
         described.get(key) != stored.get(key) for key in described if key.startswith(MODEL_KEYS)
@@ -276,25 +280,28 @@ def evaluate(
             "This is not the run's learner, but its results would be filed as the run's. Change "
             "eval.learner.* or eval.head.*, or use load and anyway_jax.evaluation."
         )
-    model, settings = open_run(folder, _with_own_folder(changes), learner)
-    own = folder / run_folder.RESULTS
-    path = own if out is None else Path(out).expanduser()
-    keeps = parallel.is_leader() and (out is not None or shipped.folder_of(run) is None)
-    if keeps:
+    model, settings = open_run(run, _with_own_folder(changes), learner)
+    own = folder / run_folder.RESULTS if folder and not shipped.folder_of(run) else None
+    path = (Path(out).expanduser() if out is not None else own) if parallel.is_leader() else None
+    if path:
         results.require_usable(path)
     seen = functools.partial(_seen_by, folder, trained_with, short(settings.data.name))
-    evaluations = plan_evaluations(settings, model.learner, model.spec.input_shape, data, seen)
+    shape = model.spec.input_shape if folder else None  # A network resizes any image itself.
+    evaluations = plan_evaluations(settings, model.learner, shape, data, seen)
     runner = TaskRunner()
     rows = [row for evaluation in evaluations for row in evaluation.run(model, runner)]
-    if keeps:
-        if path.resolve() == own.resolve():
-            results.add_to_run(own, rows, model.digest)
-        else:
-            results.write_call(path, rows)
+    if path and own and path.resolve() == own.resolve():
+        results.add_to_run(own, rows, model.digest)
+    elif path:
+        results.write_call(path, rows)
     return rows
 
 
-def _seen_by(folder: Path, fingerprints: dict[str, str], data: str, split: Split) -> set[str]:
+def _seen_by(
+    folder: Path | None, fingerprints: dict[str, str], data: str, split: Split
+) -> set[str]:
+    if folder is None:
+        return set()
     if split.name != "train" and fingerprints.get(split.name) == split.fingerprint:
         return read_marks(folder) or set()
     marks = trained_on(folder)

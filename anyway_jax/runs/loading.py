@@ -15,7 +15,7 @@ from anyway_jax import parallel, storage
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.metric import with_head
-from anyway_jax.runs import inputs, results, run_folder, shipped
+from anyway_jax.runs import inputs, published, results, run_folder, shipped
 from anyway_jax.runs.building import build_head, build_learner
 from anyway_jax.runs.config import (
     ConfigLike,
@@ -34,7 +34,7 @@ from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
 
 Run = str | os.PathLike[str]
-"""A run folder, or the name of a model that ships with the package."""
+"""A run folder, or the name of a shipped model or of a published network."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,7 +97,8 @@ def load(run: Run, overrides: ConfigLike | None = None, *, learner: Learner | No
     trust.
 
     Args:
-        run: The folder, or the shipped model's name.
+        run: The folder, or the shipped model's name. A published network, such as "dinov2-small",
+            opens as a run without updates, whose head is `lda_head`.
         overrides: Changes to its config, as in `{"eval.learner.inner_steps": 10}`.
         learner: Takes the place of the config's. It is needed only if the run was made from a
             learner that a config cannot describe.
@@ -109,19 +110,25 @@ def load(run: Run, overrides: ConfigLike | None = None, *, learner: Learner | No
         ((28, 28, 1), 'bande')
         >>> learner, variables = model
     """
-    return open_run(find_run(run), overrides or {}, learner)[0]
+    return open_run(run, overrides or {}, learner)[0]
 
 
-def open_run(
-    folder: Path, overrides: ConfigLike, learner: Learner | None
-) -> tuple[Model, Settings]:
+def open_run(run: Run, overrides: ConfigLike, learner: Learner | None) -> tuple[Model, Settings]:
     """`load`, with the model's settings."""
-    config = complete(with_objects(run_folder.read_config(folder)[0], learner), overrides)
-    settings, path = settings_from(config), folder / run_folder.WEIGHTS
-    weights = read_weights(path)
-    known = {"inverted": is_inverted(settings.data), "pixels": has_recipe(settings.data)}
-    unknown: Flat = {name: value for name, value in known.items() if getattr(weights, name) is None}
-    weights = dataclasses.replace(weights, **unknown)
+    if published.is_network(run):
+        config, path = published.untrained_config(run, overrides), Path(run)
+        settings, side = settings_from(config), config["encoder.image_size"]
+        spec, [revision] = Spec(input_shape=(side, side, 3)), published.fingerprint(config).values()
+        arrays = named_arrays.flatten(_initial(learner or build_learner(settings), spec))
+        weights = Weights(arrays=arrays, spec=spec, step=0, pixels=True, published=revision)
+    else:
+        folder = find_run(run)
+        config = complete(with_objects(run_folder.read_config(folder)[0], learner), overrides)
+        settings, path = settings_from(config), folder / run_folder.WEIGHTS
+        weights = read_weights(path)
+        known = {"inverted": is_inverted(settings.data), "pixels": has_recipe(settings.data)}
+        unknown: Flat = {k: value for k, value in known.items() if getattr(weights, k) is None}
+        weights = dataclasses.replace(weights, **unknown)
     tested = build_tested_learner(settings, weights.spec, learner)
     model = assemble(tested, config, weights, path)
     guarded = inputs.guarded(tested, settings, weights.spec.input_shape, model.pixels)
@@ -238,7 +245,10 @@ def _changed(settings: Settings, spec: Spec) -> Learner:
 
 def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -> Model:
     """A learner with those of the weights that it has a place for."""
-    variables = named_arrays.unflatten(weights.arrays, layout_of(learner, weights.spec), source)
+    layout, arrays = layout_of(learner, weights.spec), dict(weights.arrays)
+    if weights.published and published.frozen_arrays(layout).keys() - arrays.keys():
+        arrays = published.frozen_arrays(_initial(learner, weights.spec)) | arrays
+    variables = named_arrays.unflatten(arrays, layout, source)
     return Model(
         learner=learner,
         variables=jax.device_put(variables),
@@ -249,6 +259,10 @@ def assemble(learner: Learner, config: Flat, weights: Weights, source: object) -
         inverted=bool(weights.inverted),
         pixels=bool(weights.pixels),
     )
+
+
+def _initial(learner: Learner, spec: Spec) -> Variables:
+    return jax.device_get(jax.jit(lambda: learner.init(jax.random.key(0), spec))())
 
 
 def _scalars(learner: Learner, spec: Spec) -> dict[str, Any]:

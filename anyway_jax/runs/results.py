@@ -123,8 +123,9 @@ def print_results(rows: Results) -> None:
 def _title(row: dict[str, Any]) -> str:
     kind = "transductive" if row["transductive"] else "inductive"
     changed = "".join(f", {name}={value}" for name, value in row["settings"].items())
+    model = ", then ".join(filter(None, (row.get("encoder"), row["learner"])))
     return (
-        f"\n{row['learner']} (step {row['step']}{changed}) on {row['dataset']}, "
+        f"\n{model} (step {row['step']}{changed}) on {row['dataset']}, "
         f"{row['split']} split: {row['protocol']}, {kind}"
     )
 

@@ -23,6 +23,9 @@ CONFIG, WEIGHTS, RESULTS = "config.json", "weights.safetensors", "results.json"
 START = "start"
 """Among a run's fingerprints, the digest of the weights in `train.init_from`."""
 
+PUBLISHED = "published"
+"""Among them, the revision of a published network whose frozen weights the run refers to."""
+
 RESCHEDULED = "rescheduled"
 """Among them too, where a change of `train.steps` has stretched the run's schedule."""
 
@@ -35,6 +38,7 @@ _FREE = (
     "data.dir",
     "learner.remat",
     "encoder.path",
+    "encoder.revision",  # The fingerprint of what it names decides.
 )
 _FACTORIES = ("learner.name", "encoder.name")
 _FREE_SECTIONS = ("eval.", "execution.")
@@ -98,6 +102,8 @@ def reschedules(stored: Flat, config: Flat) -> bool:
 def read_config(folder: Path) -> tuple[Flat, dict[str, str]]:
     """A run's config, with keys added since filled from their defaults, and its fingerprints."""
     stored, fingerprints, _ = read_stored(folder)
+    if PUBLISHED in fingerprints:
+        stored["encoder.revision"] = fingerprints[PUBLISHED]
     gone: tuple[str, ...] = ()
     for key in code_keys(stored):
         try:
@@ -179,6 +185,11 @@ def _continued(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Stor
             f"The data has changed since {folder} was started: the fingerprint of its "
             f"{' and '.join(splits)} split differs. Restore the images, "
             "or choose another --workdir."
+        )
+    if PUBLISHED in changed:
+        raise InputError(
+            f"{config['encoder.source']} now has other weights than those that {folder} refers to. "
+            f"Set encoder.revision={stored_fingerprints[PUBLISHED]}, or choose another --workdir."
         )
     if START in changed:
         raise InputError(

@@ -222,9 +222,10 @@ class Settings:
 
 def with_derived(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config, with the defaults that follow from other keys worked out."""
+    side = config["encoder.image_size"] if config["encoder.name"] == "pretrained" else None
     rules = {
         "optimizer.decay_steps": max(config["train.steps"], 1),
-        "data.image_size": _image_size(config),
+        "data.image_size": size_for_network(config["data.name"], side),
         "features.frozen_statistics": _keeps_statistics(config),
     }
     unset = {key: value for key, value in rules.items() if config[key] is None}
@@ -241,11 +242,9 @@ def _tunes_published_weights(config: Mapping[str, Any]) -> bool:
     return config["encoder.name"] == "pretrained" and not config["encoder.frozen"]
 
 
-def _image_size(config: Mapping[str, Any]) -> int | None:
-    """Photos are read at the size of a published network. A mixture follows its first data set."""
-    first = mixed_names(config["data.name"])[0].partition(":")[0]
-    follows = config["encoder.name"] == "pretrained" and first in _PHOTOS_OF_ANY_SIZE
-    return config["encoder.image_size"] if follows else None
+def size_for_network(data: str, side: int | None) -> int | None:
+    """Photos are read at the side of a published network. A mixture follows its first data set."""
+    return side if mixed_names(data)[0].partition(":")[0] in _PHOTOS_OF_ANY_SIZE else None
 
 
 def _keeps_statistics(config: Mapping[str, Any]) -> bool:

@@ -24,7 +24,7 @@ from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.origins import ORIGINS, encoder_of
 from anyway_jax.progress import notice
-from anyway_jax.runs import building, padding, results, run_folder, seen_classes
+from anyway_jax.runs import building, padding, published, results, run_folder, seen_classes
 from anyway_jax.runs.building import fitted
 from anyway_jax.runs.config import (
     PRETRAIN,
@@ -121,6 +121,7 @@ def train(
     learner = learner or building.build_learner(settings)
     splits = load_splits(settings, data)
     fingerprints = {name: split.fingerprint for name, split in splits.items()}
+    fingerprints |= published.fingerprint(flat)
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
     if kept := run_folder.kept_values(folder, flat):
         listed = ", ".join(f"{key}={value}" for key, value in kept.items())
@@ -163,8 +164,12 @@ def train(
         if leads:
             results.require_usable(folder / run_folder.RESULTS)
             seen_classes.write_marks(folder, seen)
+        revision = _referred_to(folder, fingerprints)
+        frozen = published.frozen_arrays(state.variables) if revision else {}
+        to_store = functools.partial(published.without, frozen=frozen)
+        checkpoints = Checkpoints(folder / "checkpoints", to_store)
         # A run that has a checkpoint no longer needs what it started from.
-        if not parallel.anywhere(leads and bool(Checkpoints(folder / "checkpoints").steps()))[0]:
+        if not parallel.anywhere(leads and bool(checkpoints.steps()))[0]:
             source = settings.train.init_from
             if first:
                 notice("Pre-training comes first.")
@@ -173,7 +178,11 @@ def train(
             state = _starting_state(state, settings, learner, source, pool) if leads else state
         elif opaque:
             notice(f"Note: nothing can check that the {opaque} is the one that began this run.")
-        weights = functools.partial(_weights, spec, is_inverted(settings.data), holds_pixels(pool))
+        inputs = {"inverted": is_inverted(settings.data), "pixels": holds_pixels(pool)}
+
+        def weights(best: Best) -> Weights:
+            arrays, step = to_store(named_arrays.flatten(best.variables)), int(best.step)
+            return Weights(arrays=arrays, spec=spec, step=step, published=revision, **inputs)
 
         def export(best: Best) -> None:
             write_weights(folder / run_folder.WEIGHTS, weights(best))
@@ -181,7 +190,15 @@ def train(
         stepper.meanwhile.append(functools.partial(validate.warm_up, state.variables))
         stepper.meanwhile += [evaluation.warm_up for evaluation in evaluations]
         cadence, watchdog = _cadence(settings, is_fine_tuning(flat)), Watchdog(validate.chance)
-        loop = Loop(stepper, cadence, folder, validate=validate, watchdog=watchdog, export=export)
+        loop = Loop(
+            stepper,
+            cadence,
+            folder,
+            checkpoints=checkpoints,
+            validate=validate,
+            watchdog=watchdog,
+            export=export,
+        )
         model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
         return Outcome(workdir=folder, model=model, results=rows)
@@ -361,9 +378,11 @@ def _starting_state(
     return state
 
 
-def _weights(spec: Spec, inverted: bool, pixels: bool, best: Best) -> Weights:
-    arrays = named_arrays.flatten(best.variables)
-    return Weights(arrays=arrays, spec=spec, step=int(best.step), inverted=inverted, pixels=pixels)
+def _referred_to(folder: Path, fingerprints: dict[str, str]) -> str | None:
+    """The published network's revision, unless the run began with a copy of its weights."""
+    stored = run_folder.read_stored(folder).fingerprints if parallel.is_leader() else {}
+    [refers] = parallel.anywhere(run_folder.PUBLISHED in stored)
+    return fingerprints[run_folder.PUBLISHED] if refers else None
 
 
 def _test(

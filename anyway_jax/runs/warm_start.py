@@ -16,7 +16,7 @@ from anyway_jax.episodes.pool import Pool
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
 from anyway_jax.runs import run_folder
-from anyway_jax.runs.loading import find_run
+from anyway_jax.runs.loading import find_run, load
 from anyway_jax.runs.weights import read_weights
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
@@ -38,7 +38,8 @@ def warm_started(state: TrainState, run: str) -> TrainState:
     """Takes the run's matching arrays. The rest, such as a head for another way, stays fresh."""
     weights = read_weights(find_run(run) / run_folder.WEIGHTS)
     fresh = named_arrays.flatten(state.variables)
-    taken = matching(weights.arrays, fresh, f"train.init_from: {run}")
+    stored = named_arrays.flatten(load(run).variables) if weights.published else weights.arrays
+    taken = matching(stored, fresh, f"train.init_from: {run}")
     left = sorted(fresh.keys() - taken.keys())
     anew = f", with new {some(left)}" if left else ""
     notice(f"Starting from step {weights.step} of {run}{anew}.")

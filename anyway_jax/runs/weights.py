@@ -14,7 +14,7 @@ from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Spec
 from anyway_jax.storage import checksum, require_known_format
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,7 +22,8 @@ class Weights:
     """Arrays by path, the inputs that they were made for, and the step that they are from.
 
     `pixels` says that those were images from 0 to 1, and `inverted` that black and white were
-    changed round. Each is None if the file does not say.
+    changed round. Each is None if the file does not say. With `published`, the arrays leave out the
+    frozen weights of the network of that revision.
     """
 
     arrays: Mapping[str, np.ndarray]
@@ -30,18 +31,23 @@ class Weights:
     step: int
     inverted: bool | None = None
     pixels: bool | None = None
+    published: str | None = None
 
     @property
     def digest(self) -> str:
         """Tells these weights from any others."""
-        return checksum(self.arrays)[:16]
+        return checksum(self.arrays, self.published or "")[:16]
 
 
 def write_weights(path: Path, weights: Weights) -> None:
     """Replaces the file whole, or leaves it as it was."""
     arrays = {name: np.asarray(array, order="C") for name, array in weights.arrays.items()}
     values = {"format": FORMAT, "step": weights.step, **dataclasses.asdict(weights.spec)}
-    values |= {"inverted": weights.inverted, "pixels": weights.pixels}
+    values |= {
+        "inverted": weights.inverted,
+        "pixels": weights.pixels,
+        "published": weights.published,
+    }
     metadata = {name: json.dumps(value) for name, value in values.items()}
     metadata["sha256"] = _checksum(arrays, metadata)
     storage.write_bytes(path, safetensors.numpy.save(arrays, metadata))
@@ -59,9 +65,10 @@ def read_weights(path: Path) -> Weights:
         shape = tuple(json.loads(metadata["input_shape"]))
         spec = Spec(input_shape=shape, classes=int(metadata["classes"]))
         metadata = migrations.weights(metadata)
-        inverted, pixels = (json.loads(metadata[name]) for name in ("inverted", "pixels"))
-        step = int(metadata["step"])
-        return Weights(arrays=arrays, spec=spec, step=step, inverted=inverted, pixels=pixels)
+        names = "step", "inverted", "pixels", "published"
+        return Weights(
+            arrays=arrays, spec=spec, **{one: json.loads(metadata[one]) for one in names}
+        )
     except InputError:
         raise
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:

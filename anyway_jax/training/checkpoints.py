@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from anyway_jax.storage import checksum
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 
-FORMAT = 2
+FORMAT = 3
+
+Arrays = dict[str, Any]
 
 _KEPT = 2
 _NO_DAMAGE = (errno.EACCES, errno.EMFILE, errno.ESTALE)
@@ -45,10 +48,14 @@ class Checkpoints:
     """The numbered checkpoints in one folder. Only the leading process uses it.
 
     Arrays are stored whole and by name, so a run resumes on any number of devices.
+
+    Args:
+        folder: Where they are.
+        to_store: Picks, from the variables by name, those that a fresh state would not have again.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, to_store: Callable[[Arrays], Arrays] = dict) -> None:
+        self._folder, self._to_store = folder.resolve(), to_store
         # Orbax hands the path to TensorStore as UTF-8, whatever the locale.
         if os.fsencode(self._folder) != str(self._folder).encode(errors="replace"):
             raise InputError(
@@ -71,10 +78,15 @@ class Checkpoints:
         step = int(snapshot.state.step)
         if step in self.steps():
             return
-        arrays = _stored(snapshot)
+        left_out = []
+        for owner in ("state", "best"):
+            own = named_arrays.flatten(getattr(snapshot, owner).variables)
+            left_out += [f"{owner}/variables/{name}" for name in own.keys() - self._to_store(own)]
+        arrays = _stored(snapshot, left_out)
         notes = {
             "format": FORMAT,
             "window": window,
+            "left_out": sorted(left_out),
             "sha256": _checksum(arrays, window),
         }
         items = ocp.args.Composite(
@@ -132,12 +144,13 @@ class Checkpoints:
             items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore())
             stored = manager.restore(step, args=items).arrays
         found = _checksum(stored, notes["window"])
-        if migrations.checkpoint(notes, found)["sha256"] != found:
+        notes = migrations.checkpoint(notes, found)
+        if notes["sha256"] != found:
             raise ValueError("its checksum does not match")
         arrays = {
-            name: stored[_orbax_name(name)] if array.size else array
+            name: stored.get(_orbax_name(name), array)
             for name, array in named_arrays.flatten(like).items()
-            if _orbax_name(name) in stored or not array.size
+            if _orbax_name(name) in stored or not array.size or name in notes["left_out"]
         }
         return named_arrays.unflatten(arrays, like, source), notes["window"]
 
@@ -170,10 +183,14 @@ def first_snapshot(state: TrainState) -> Snapshot:
     return Snapshot(state=state, best=best)
 
 
-def _stored(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    """Without the arrays that have no elements, which Orbax refuses."""
+def _stored(snapshot: Snapshot, left_out: list[str]) -> dict[str, np.ndarray]:
+    """Also without the arrays that have no elements, which Orbax refuses."""
     arrays = named_arrays.flatten(snapshot).items()
-    return {_orbax_name(name): np.asarray(array) for name, array in arrays if array.size}
+    return {
+        _orbax_name(name): np.asarray(array)
+        for name, array in arrays
+        if array.size and name not in left_out
+    }
 
 
 def _orbax_name(name: str) -> str:

@@ -74,7 +74,8 @@ class Loop:
     Args:
         stepper: Makes the updates.
         cadence: When to do what.
-        folder: Gets `checkpoints/`, `metrics.jsonl` and `tensorboard/`, from the leader alone.
+        folder: Gets `metrics.jsonl` and `tensorboard/`, from the leader alone.
+        checkpoints: Those of that folder.
         validate: Returns named accuracies. Their sum picks the best variables.
         watchdog: Sees the updates' metrics and the validations.
         export: Called by the leader with the best variables, whenever a checkpoint is saved.
@@ -86,13 +87,14 @@ class Loop:
         cadence: Cadence,
         folder: Path,
         *,
+        checkpoints: Checkpoints,
         validate: Callable[[Variables], dict[str, float]],
         watchdog: Watchdog,
         export: Callable[[Best], None],
     ) -> None:
         self._stepper, self._cadence, self._folder = stepper, cadence, folder
         self._validate, self._watchdog, self._export = validate, watchdog, export
-        self._checkpoints = Checkpoints(folder / "checkpoints")
+        self._checkpoints = checkpoints
         self._log: MetricsLog | None = None
         self._window: list[dict[str, float]] = []
 

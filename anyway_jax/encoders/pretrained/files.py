@@ -19,7 +19,7 @@ PUBLISHED = {
 }
 """The repository and the commit behind each short name."""
 
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ def locate(source: str, revision: str | None = None) -> Files:
     folder = Path(source).expanduser()
     if visible(folder).is_dir():
         return _from_folder(folder.resolve(), revision)
-    if _REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
+    if REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
         return _from_hub(source, source, revision or dict(PUBLISHED.values()).get(source))
     if len(folder.parts) > 1:
         raise InputError(f"The encoder's folder {source} does not exist. Check the path.")
