@@ -93,3 +93,11 @@ def test_what_must_be_known_at_compile_time_says_so():
     pool = anyway_jax.make_pool(*tiny.arrays())
     with pytest.raises(InputError, match=r"shot must be one whole number.*\(1, 2, 5\)"):
         anyway_jax.sample_episode(KEY, pool, way=2, shot=(1, 2, 5), queries=1)
+
+
+def test_a_head_of_ones_own_gives_a_class_without_examples_no_probability():
+    head = anyway_jax.make_head(lambda params, support, queries: jnp.ones((len(queries), 3)))
+    support = replace(anyway_jax.make_support([[0.0], [1.0]], [0, 1]), way=3)
+    variables = {"params": {}, "state": {}}
+    found = head.predict(variables, head.adapt(variables, KEY, support), np.zeros((1, 1)))
+    assert np.exp(found.log_probs).tolist() == [[0.5, 0.5, 0.0]]

@@ -1,7 +1,8 @@
 """Bayesian nonparametric deep embedding (BANDE): as many clusters per class as the data ask for.
 
 An episode is the paper's Algorithm 1. Its first half clusters the support, and is `algorithm_1` in
-clustering/algorithm.py, beside the threshold λ. Its second half is `all_clusters_loss` here.
+clustering/algorithm.py, beside the threshold λ. Its second half is `all_clusters_loss` here,
+though the default is `best_per_class_loss`, as in the authors' code.
 `cumulative_head` is section 3.2's BANDE-C.
 """
 

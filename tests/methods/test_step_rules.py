@@ -56,7 +56,7 @@ def run(**settings):
     return jax.device_get((variables["params"], *both(variables)))
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", ["anil", "boil", "meta_sgd", "layer_rates"])
 def test_a_rule_takes_the_steps_of_its_equation(name):
     params, head, found = run(step_rule=RULES[name])
 

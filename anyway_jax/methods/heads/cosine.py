@@ -15,7 +15,6 @@ from anyway_jax.methods.heads.prototypes import Params, Positive, initial_params
 from anyway_jax.methods.learner import Learner
 from anyway_jax.methods.metric import metric_learner, settings_as
 from anyway_jax.methods.origins import built_in
-from anyway_jax.methods.scoring import ABSENT
 
 FORMS = ("meta-baseline", "simpleshot")
 
@@ -51,12 +50,12 @@ def cosine_head(
 
     def logits(params: Params, support: Support, queries: Array) -> Array:
         examples = unit(support.examples) if form == "simpleshot" else support.examples
-        means, counts = class_means(examples, support.labels, support.mask, way=support.way)
+        means, _ = class_means(examples, support.labels, support.mask, way=support.way)
         if form == "simpleshot":
             similarity = unit(queries) @ means.T - jnp.sum(means**2, 1)[None] / 2
         else:
             similarity = unit(queries) @ unit(means).T
-        return jnp.where(counts[None] > 0, tau.read(params) * similarity, ABSENT)
+        return tau.read(params) * similarity
 
     return supervised_head(logits, initial_params(tau))
 

@@ -17,7 +17,7 @@ from anyway_jax.episodes.episode import Episode, Support
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Aux, Learner, Prediction, Spec, Variables
 from anyway_jax.methods.metric import SupervisedHead
-from anyway_jax.methods.scoring import accuracy, cross_entropy, from_logits
+from anyway_jax.methods.scoring import ABSENT, accuracy, cross_entropy, from_logits
 
 
 def make_head(
@@ -30,7 +30,8 @@ def make_head(
 
     Args:
         logits: `(params, support, queries) -> [queries, way]`, on embeddings. It must leave out the
-            rows that the support's masks mark as padding.
+            rows that the support's masks mark as padding. A class without a real example gets no
+            probability, whatever its score.
         params: The initial values of what the optimizer should train, by name.
         transductive: Whether a query's scores may depend on the other queries. If so, `logits`
             gets the mask of the real queries as a fourth argument. If not, `init` tries the
@@ -119,7 +120,14 @@ def head_of_logits(
     ) -> Prediction:
         real = jnp.ones(len(queries), bool) if mask is None else mask
         inputs = (variables["params"], task, blank_padding(queries, mask))
-        return from_logits(logits(*inputs, real) if transductive else logits(*inputs))
+        scores = logits(*inputs, real) if transductive else logits(*inputs)
+        if scores.shape != (len(queries), task.way):
+            raise InputError(
+                f"A head's function must return [queries, way], which here is "
+                f"{(len(queries), task.way)}, but returns {scores.shape}."
+            )
+        members = task.mask[:, None] & (task.labels[:, None] == jnp.arange(task.way)[None])
+        return from_logits(jnp.where(members.any(0)[None], scores, ABSENT))
 
     def loss(variables: Variables, key: PRNGKeyArray, episode: Episode) -> tuple[Array, Aux]:
         labels, mask = episode.query_labels, episode.query_mask

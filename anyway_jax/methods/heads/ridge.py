@@ -10,7 +10,6 @@ from anyway_jax.methods.heads.from_logits import supervised_head
 from anyway_jax.methods.heads.prototypes import Params, Positive, initial_params
 from anyway_jax.methods.learner import Learner
 from anyway_jax.methods.origins import built_in
-from anyway_jax.methods.scoring import ABSENT
 
 
 @built_in
@@ -55,8 +54,7 @@ def ridge_head(
         x = jnp.where(real, with_ones(support.examples), 0)
         y = jax.nn.one_hot(support.labels, support.way, dtype=x.dtype) * real
         weights = _solve(x, y, settings[0].read(params) * jnp.maximum(real.sum(), 1))
-        scores = settings[1].read(params) * (with_ones(queries) @ weights)
-        return jnp.where(y.any(0)[None], scores, ABSENT)
+        return settings[1].read(params) * (with_ones(queries) @ weights)
 
     return supervised_head(logits, initial_params(*settings))
 
