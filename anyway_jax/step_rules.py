@@ -1,7 +1,8 @@
 """The rivals of MAML's plain inner step, for `maml(step_rule=...)` and the key `step_rule.name`.
 
 Each adapts only a part of the network, or learns its step sizes. To add one, write its factory
-here, and name it in `__all__`: a config finds it there.
+here, and name it in `__all__`: a config finds it there. It must move each weight as it would
+without the heads' padding, which a test checks, since short runs pad their episodes.
 """
 
 from typing import Any

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Sets up what is missing, then runs every check: lint, types, layers, the manual, the built wheel
-# on the lowest versions, and the tests. With arguments, it runs only pytest with them.
+# on the lowest versions, and the tests. With --fast, it runs only the tests that are not marked
+# slow. With other arguments, it runs only pytest with them.
 #
 # Tests that need real data skip unless ANYWAY_DATA_DIR has it.
 set -euo pipefail
@@ -8,7 +9,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 prepare_environment test,lint,docs
 cd "$ROOT"
-if [ $# -gt 0 ]; then
+if [ "${1:-}" = --fast ]; then
+  exec python -m pytest -q --numprocesses=2 --dist=loadfile -m "not slow" "${@:2}"
+elif [ $# -gt 0 ]; then
   exec python -m pytest "$@"
 fi
 

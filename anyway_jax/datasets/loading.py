@@ -249,8 +249,9 @@ def _fetch(dataset: str, remotes: Sequence[Remote], folder: Path) -> None:
         for remote in remotes:
             if not (folder / remote.name).exists():
                 with storage.replacing(folder / remote.name) as scratch:
-                    _checked_download(dataset, remote, unfinished).replace(scratch)
-                unfinished.rmdir()
+                    # A copy, since only its owner may read the file that pooch makes.
+                    shutil.copyfile(_checked_download(dataset, remote, unfinished), scratch)
+                shutil.rmtree(unfinished)
 
 
 def _checked_download(dataset: str, remote: Remote, folder: Path) -> Path:

@@ -126,18 +126,20 @@ class Job:
         return finished and not run_folder.changed_fingerprints(record.fingerprints, now)
 
     def _set_trial_aside(self) -> None:
-        """A run on a shorter schedule, or from a trial's weights, cannot become this one."""
+        """A run on a shorter schedule, from a trial's weights or of an earlier release's preset."""
         if not (self.folder / run_folder.CONFIG).exists():
             return
         stored = run_folder.read_stored(self.folder)
         stale = run_folder.changed_fingerprints(stored.fingerprints, self._start())
-        if stale or run_folder.reschedules(stored.config, self.config):
+        is_old = stored.begun_under < run_folder.FORMAT
+        outdated = is_old and run_folder.differences(stored.config, self.config)
+        if stale or outdated or run_folder.reschedules(stored.config, self.config):
             places = (self.aside / f"{self.folder.name}-{number}" for number in itertools.count(1))
             place = next(place for place in places if not place.exists())
             self.aside.mkdir(exist_ok=True)
             with run_folder.locked(self.folder):
                 self.folder.rename(place)
-            notice(f"{self.folder.name} had another schedule or start, and has moved to {place}.")
+            notice(f"{self.folder.name} had other settings, and has moved to {place}.")
 
     def _start(self) -> dict[str, str]:
         return start_fingerprint(self.config["train.init_from"]) | {run_folder.RESCHEDULED: ""}

@@ -14,7 +14,7 @@ from typing import Any
 from anyway_jax.errors import InputError, RunError, WriteError
 from anyway_jax.evaluation.protocols import Result, summary
 from anyway_jax.progress import notice
-from anyway_jax.runs import shipped
+from anyway_jax.runs import run_folder, shipped
 from anyway_jax.runs.jobs import Changes, Job
 from anyway_jax.runs.records import Record, read_record, write_record
 from anyway_jax.training.loop import Stopped
@@ -187,6 +187,9 @@ class Plan:
                 if needed and not set(_lineage(job)) & set(self.failures):
                     notice(f"\n{job.folder.name}")
                     job.finish()
+                elif (job.folder / run_folder.CONFIG).exists():
+                    stored = run_folder.read_stored(job.folder)
+                    run_folder.warn_of_changed_code(job.config, stored.fingerprints)
             except (Stopped, WriteError):
                 raise
             except failing as error:

@@ -62,7 +62,7 @@ def default_folder(config: Flat, fingerprints: dict[str, str]) -> Path:
         with contextlib.suppress(InputError):
             stored = read_stored(folder)
             same_data = not changed_fingerprints(stored.fingerprints, fingerprints)
-            if same_data and not _differences(stored.config, config | kept_values(folder, config)):
+            if same_data and not differences(stored.config, config | kept_values(folder, config)):
                 return folder
     text = json.dumps([identity(config), fingerprints], sort_keys=True)
     return Path("runs") / f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
@@ -131,14 +131,27 @@ def locked(folder: Path) -> Iterator[None]:
 def claimed(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Iterator[None]:
     """Holds the folder for one trainer, after checking that the config may continue it."""
     with locked(folder):
-        unused = ("data.", "pretrain.") if config["train.init_from"] else "data."
-        code = [*_FACTORIES, *(k for k in code_keys(identity(config)) if not k.startswith(unused))]
-        fingerprints = fingerprints | {key: source_digest(config[key]) for key in code}
+        fingerprints = fingerprints | _code_fingerprints(config)
         fresh = Stored(config, fingerprints)
         write_config(
             folder, _continued(folder, config, fingerprints) if has_work(folder) else fresh
         )
         yield
+
+
+def _code_fingerprints(config: Flat) -> dict[str, str]:
+    unused = ("data.", "pretrain.") if config["train.init_from"] else "data."
+    code = [*_FACTORIES, *(k for k in code_keys(identity(config)) if not k.startswith(unused))]
+    return {key: source_digest(config[key]) for key in code}
+
+
+def warn_of_changed_code(config: Flat, fingerprints: dict[str, str]) -> None:
+    """No refusal, since the edit may be to a comment or to train.steps."""
+    for key in changed_fingerprints(fingerprints, _code_fingerprints(config)):
+        notice(
+            f"Warning: the file of {config[key]} has changed since this run was started. What was "
+            "trained and tested so far used the earlier code. For a new run, change --workdir."
+        )
 
 
 def read_stored(folder: Path) -> Stored:
@@ -195,11 +208,7 @@ def _continued(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Stor
             f"Note: the first {reached} updates followed a schedule of {stored['train.steps']}. "
             "So this run will differ from one that had its new length from the start."
         )
-    for key in changed:  # No refusal, since the edit may be to a comment or to train.steps.
-        notice(
-            f"Warning: the file of {config[key]} has changed since this run was started. What was "
-            "trained and tested so far used the earlier code. For a new run, change --workdir."
-        )
+    warn_of_changed_code(config, stored_fingerprints)
     if (folder / RESULTS).exists() and stored["train.steps"] == config["train.steps"]:
         # Only another test of a finished run, which must not change what `load` returns.
         config = {key: value for key, value in config.items() if not key.startswith("eval.")}
@@ -207,7 +216,7 @@ def _continued(folder: Path, config: Flat, fingerprints: dict[str, str]) -> Stor
     return Stored(config, stored_fingerprints, begun_under)
 
 
-def _differences(stored: Flat, config: Flat) -> dict[str, tuple[object, object]]:
+def differences(stored: Flat, config: Flat) -> dict[str, tuple[object, object]]:
     """The stored and the present value of each key that decides training, where they differ."""
     old, new = identity(stored), identity(config)
     names = {key: config.get(key) for key in (*_FACTORIES, *code_keys(old))}
@@ -221,7 +230,7 @@ def _differences(stored: Flat, config: Flat) -> dict[str, tuple[object, object]]
 
 
 def _require_same_config(folder: Path, stored: Flat, config: Flat) -> None:
-    if differing := list(_differences(stored, config).items()):
+    if differing := list(differences(stored, config).items()):
         listed = "; ".join(
             f"{key} is {old!r} there and {new!r} now" for key, (old, new) in differing[:4]
         )

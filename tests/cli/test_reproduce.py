@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import statistics
+import shutil
 import subprocess
 import sys
 import time
@@ -241,6 +242,24 @@ def test_a_trial_on_a_shorter_schedule_does_not_pass_for_the_full_run(
     assert "a (2)" in anyway_jax.report(tmp_path / "own", tmp_path / "report", episodes=False)
     assert anyway_jax.load(tmp_path / "runs" / "first-seed0").digest == whole
     assert anyway_jax.load(tmp_path / "earlier_runs" / "first-seed0-1").step == 2
+
+
+def test_a_released_run_of_a_preset_that_has_changed_is_set_aside(own_table, tiny_data, tmp_path):
+    shutil.copytree(ROOT / "tests/released/4c126d1/maml", tmp_path / "runs" / "first-seed0")
+    own_table(tiny.config(tiny_data, train__steps=0), "--only=first")
+    assert anyway_jax.load(tmp_path / "runs" / "first-seed0").step == 0
+    assert anyway_jax.load(tmp_path / "earlier_runs" / "first-seed0-1").step > 0
+
+
+def test_a_finished_sweep_warns_when_the_users_code_has_changed(tiny_data, tmp_path, capsys):
+    mine = tmp_path / "mine.py"
+    mine.write_text("from anyway_jax import cosine_head as head\n")
+    config = tiny.config(tiny_data, learner__name=f"{mine}:head", train__steps=0)
+    config = tiny.write_config(tmp_path / "config.py", config)
+    words = ["sweep", str(tmp_path / "runs"), "--seeds", "0", f"--config={config}"]
+    assert cli.main(words) == 0 and "has changed" not in capsys.readouterr().err
+    mine.write_text(mine.read_text() + "# An edit.\n")
+    assert cli.main(words) == 0 and "has changed since this run" in capsys.readouterr().err
 
 
 def test_a_sweep_runs_each_combination_and_goes_on_after_a_failure(

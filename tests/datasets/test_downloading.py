@@ -63,6 +63,8 @@ def test_loading_downloads_once(server):
     assert numbers(load(None, "val", "cub"))["002.Bird"] == [1]
     assert download("cub") == data_dir() / "cub"
     assert (server.requests, kept()) == (1, ["cub.zip"])
+    (plain := data_dir() / "plain").touch()  # Others who share the folder can read both.
+    assert (data_dir() / "cub" / "cub.zip").stat().st_mode == plain.stat().st_mode
 
 
 @pytest.mark.parametrize(

@@ -208,3 +208,7 @@ def test_a_missing_image_is_not_taken_for_its_namesake(tmp_path):
 def test_the_folder_of_images_must_exist(tmp_path):
     with pytest.raises(InputError, match="--images is nowhere"):
         locate(["a.jpg"], tmp_path / "t.csv", Path("nowhere"), search=True)
+
+
+def test_one_control_character_does_not_make_a_short_table_binary():
+    assert [path for path, _ in pairs("path,label\nimg0.jpg,a\x01b\n")] == ["img0.jpg"]

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import anyway_jax
-from anyway_jax import Conv4, EpisodeShape, parallel
+from anyway_jax import Conv4, EpisodeShape, parallel, step_rules
 from anyway_jax.episodes.sampling import Augmenting
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation import episodic
@@ -61,7 +61,7 @@ def test_one_program_makes_the_updates_of_every_way():
         {"outputs": 9, "ensemble": "softmax", "head_rate_per_way": 0.1, "assignments": 3},
         {"outputs": 7, "ensemble_size": 3, "semantic_weight": 0.5},
         {"outputs": 4, "keep_unused_outputs": True, "temperature": 0.01},
-        {"outputs": 4, "step_rule": anyway_jax.step_rules.meta_sgd()},
+        *({"outputs": 4, "step_rule": getattr(step_rules, name)()} for name in step_rules.__all__),
     ],
 )
 @jax.enable_x64()

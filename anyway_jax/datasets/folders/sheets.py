@@ -53,11 +53,11 @@ def decode(content: bytes, name: str) -> tuple[str, str]:
     found = chardet.detect(
         content, max_bytes=length, include_encodings=_ENCODINGS, compat_names=False
     )
+    encoding = found["encoding"] or "utf-8"  # One control character makes a short file look binary.
     with contextlib.suppress(UnicodeError):
-        if encoding := found["encoding"]:
-            text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0")
-            if "\0" not in text:
-                return text, encoding
+        text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0")
+        if "\0" not in text:
+            return text, encoding
     raise InputError(f"{name} is not text in Unicode or Windows-1252. Save it as CSV UTF-8.")
 
 

@@ -143,7 +143,7 @@ def _require_same(fitted: Encoder, given: Encoder) -> Encoder:
     if given.digest != fitted.digest:
         raise InputError(
             f"The model was fitted with the encoder {fitted.name}, and {given.name} has other "
-            "weights. Leave the encoder out, or fit the labelled photos with --afresh."
+            "weights. Leave the encoder out, or name that one. To change the encoder, use fit."
         )
     return given
 
