@@ -1,16 +1,23 @@
 """The photo sorter's defaults against centroids, logistic regression and HDBSCAN.
 
-    python benchmarks/photos.py [--split test] [--episodes 100]
+    python benchmarks/photos.py [--split test] [--episodes 100] [--encoders NAME...]
 
 An episode has 10 known classes and 5 unknown ones, and a pile of 20 images of each. Every method
 sees the same L2-normalised DINOv2-small embeddings, and is scored on the pile. The sorter runs
 with its defaults. "Fresh" images are of the known classes, and were not in the pile.
+
+With --encoders, it compares those networks instead: a row for each, with the sorter's accuracy in
+the same episodes of cars, and the images a second from JPEG files to embeddings, once compiled.
 """
 
 import argparse
 import collections
+import os
+import tempfile
+import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from photos_data import SETS, photos
@@ -91,22 +98,53 @@ def episode(
     return figures
 
 
+def measured(data: tuple, encoder: Encoder, shot: int, episodes: int) -> dict[str, str]:
+    """Each figure's mean and interval, in per cent."""
+    with threadpool_limits(1):
+        runs = [episode(*data, encoder, shot, seed) for seed in range(episodes)]
+    found = {figure: mean_and_ci95([100 * run[figure] for run in runs]) for figure in runs[0]}
+    return {figure: f"{mean:.1f} ± {half or 0:.1f}" for figure, (mean, half) in found.items()}
+
+
+def compare_encoders(names: list[str], split: str, episodes: int) -> None:
+    classes = photos(split, "car photos" if split == "test" else "Cars")
+    print("| Network | 1 shot, % | 5 shots, % | Images a second |\n" + "| --- " * 4 + "|")
+    for name in names:
+        encoder = open_encoder(name)
+        embed_afresh(encoder, classes[:1])  # Compiles it.
+        start = time.perf_counter()
+        data = embed_afresh(encoder, classes)
+        speed = len(data[1]) / (time.perf_counter() - start)
+        cells = [measured(data, encoder, shot, episodes)["accuracy: sorter"] for shot in (1, 5)]
+        print(f"| {name} | {' | '.join(cells)} | {speed:.1f} |", flush=True)
+
+
+def embed_afresh(encoder: Encoder, classes: list[list[Path]]) -> tuple[Photos, np.ndarray]:
+    """`embedded`, with an empty cache."""
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, ANYWAY_CACHE_DIR=empty),
+    ):
+        return embedded(encoder, classes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=SETS, default="test")
     parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--encoders", nargs="+", metavar="NAME")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "The number of unique classes")
+    if options.encoders:
+        compare_encoders(options.encoders, options.split, options.episodes)
+        return
     encoder = open_encoder(DEFAULT_ENCODER)
     for name in SETS[options.split]:
         data = embedded(encoder, photos(options.split, name))
         table = collections.defaultdict(dict)
         for shot in (1, 3, 5):
-            with threadpool_limits(1):
-                runs = [episode(*data, encoder, shot, seed) for seed in range(options.episodes)]
-            for figure in runs[0]:
-                mean, half = mean_and_ci95([100 * run[figure] for run in runs])
-                table[figure][shot] = f"{mean:.1f} ± {half or 0:.1f}"
+            for figure, cell in measured(data, encoder, shot, options.episodes).items():
+                table[figure][shot] = cell
         print(
             f"\n| {name}, {options.split}, % | 1 shot | 3 shots | 5 shots |\n" + "| --- " * 4 + "|"
         )

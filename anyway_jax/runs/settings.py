@@ -15,6 +15,8 @@ from anyway_jax.training.stepper import Execution
 PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery", "meta_dataset")
 _PHOTOS_OF_ANY_SIZE = ("folder", "cars", "cars_by_make", "cub", "tfds")
 _SMALL_BATCH = 32
+_LORA_FACTOR = 30
+"""How much faster than published weights LoRA's terms may learn. They are few, and start at 0."""
 LIMITS = {
     **dict.fromkeys(("image_size", "stage_sizes"), 2048),
     "crop": 256,
@@ -238,7 +240,9 @@ def is_fine_tuning(config: Mapping[str, Any]) -> bool:
 
 
 def _tunes_published_weights(config: Mapping[str, Any]) -> bool:
-    return config["encoder.name"] == "pretrained" and not config["encoder.frozen"]
+    if config["encoder.name"] != "pretrained":
+        return False
+    return not config["encoder.frozen"] or config["encoder.lora_rank"] > 0
 
 
 def _image_size(config: Mapping[str, Any]) -> int | None:
@@ -267,6 +271,7 @@ def _gentle_rate(config: Mapping[str, Any]) -> dict[str, Any]:
     is_share = config["learner.name"] == "reptile"  # Its rate is a share of the inner loop's steps.
     if most is None or "encoder" in parts or is_share or not _tunes_published_weights(config):
         return {}
+    most *= _LORA_FACTOR if config["encoder.lora_rank"] else 1
     rate = min(most, config["optimizer.learning_rate"])
     return {
         "optimizer.parts": (*parts, "encoder"),

@@ -1,10 +1,11 @@
 """What PyTorch computes from the same weights. It needs the `benchmark` extra.
 
-`python -m tests.encoders.pytorch_reference` writes `pytorch_features.json`, which lets the tests
-compare with PyTorch where it is not installed.
+`python -m tests.encoders.pytorch_reference [CASE...]` writes `pytorch_features.json` and the tiny
+networks in `pytorch_networks`, which let the tests compare with PyTorch where it is not installed.
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,13 @@ import safetensors.numpy
 from tests.encoders.tiny_networks import write_dinov2, write_resnet
 
 STORED = Path(__file__).with_name("pytorch_features.json")
+NETWORKS = Path(__file__).with_name("pytorch_networks")
+
+
+def saved(name):
+    return lambda folder: NETWORKS / name
+
+
 CASES = {
     "dinov2": (lambda folder: write_dinov2(folder, depth=2, patch=4, grid=5), 12),
     "dinov2 with SwiGLU": (
@@ -21,30 +29,89 @@ CASES = {
         30,
     ),
     "bottleneck resnet": (write_resnet, 33),
+    "registers on fewer patches": (saved("registers"), 8),
+    "registers on more patches": (saved("registers"), 28),
+    "clip": (saved("clip"), 20),
+    "clip's tower without its projection": (saved("clip_tower"), 12),
+    "siglip": (saved("siglip"), 20),
+    "siglip on fewer patches": (saved("siglip"), 12),
+    "vit with its own colours and no biases in attention": (saved("vit"), 20),
     "dinov2-small": (None, 56),
+    "dinov2-with-registers-small": (None, 56),
+    "siglip-base": (None, 64),
+    "vit-base": (None, 64),
     "resnet18": (None, 64),
 }
-"""How a tiny network is written, or None for a published one, and the side of its image."""
+"""How a tiny network is found or written, or None for a published one, and its image's side."""
 
 
 def image(side):
     return np.random.default_rng(0).random((1, side, side, 3), np.float32)
 
 
-def features(folder, side):
+def write_networks():
+    """Has Transformers save a random network of each family, in the form that users meet."""
+    import torch
+    import transformers as t
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2}
+    text = {**sizes, "num_hidden_layers": 1, "intermediate_size": 4, "vocab_size": 4}
+    sizes |= {"image_size": 20, "patch_size": 4}
+    vision = sizes | {"intermediate_size": 12}
+    towers = {"text_config": text | {"max_position_embeddings": 2}, "vision_config": vision}
+    square, imagenet = {"height": 20, "width": 20}, t.BitImageProcessorPil
+    colours = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    clip = t.CLIPImageProcessorPil(size={"shortest_edge": 20}, crop_size=square)
+    networks = {
+        "registers": (
+            t.Dinov2WithRegistersModel(t.Dinov2WithRegistersConfig(**sizes, mlp_ratio=2)),
+            imagenet(size={"shortest_edge": 14}, crop_size={"height": 12, "width": 12}, **colours),
+        ),
+        "clip": (t.CLIPModel(t.CLIPConfig(**towers, projection_dim=6)), clip),
+        "clip_tower": (t.CLIPVisionModel(t.CLIPVisionConfig(**vision)), clip),
+        "siglip": (t.SiglipModel(t.SiglipConfig(**towers)), t.SiglipImageProcessorPil(size=square)),
+        "vit": (
+            t.ViTForImageClassification(t.ViTConfig(**vision, qkv_bias=False)),
+            t.ViTImageProcessorPil(size=square, **colours),
+        ),
+    }
+    for name, (network, processor) in networks.items():
+        torch.manual_seed(0)
+        for path, weight in network.named_parameters():  # Zeros and ones would hide a mix-up.
+            is_gain = weight.ndim == 1 and path.endswith(("weight", "lambda1"))
+            torch.nn.init.normal_(weight, float(is_gain), 0.3)
+        network.save_pretrained(NETWORKS / name)
+        processor.save_pretrained(NETWORKS / name)
+
+
+def features(folder, images):
+    """Of images with values from 0 to 1, at the size that they have."""
     import torch
 
-    mean, std = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
     is_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
     with torch.inference_mode():
-        x = torch.tensor((image(side) - mean) / std).permute(0, 3, 1, 2)
-        return (_resnet18 if is_timm else _transformers)(folder, x).flatten().numpy()
+        x = torch.tensor(_normalised(folder, images)).permute(0, 3, 1, 2)
+        return (_resnet18 if is_timm else _transformers)(folder, x).flatten(1).numpy()
+
+
+def _normalised(folder, images):
+    path = folder / "preprocessor_config.json"
+    colours = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    colours |= json.loads(path.read_bytes()) if path.exists() else {}
+    return np.float32((images - colours["image_mean"]) / colours["image_std"])
 
 
 def _transformers(folder, x):
     import transformers
 
-    return transformers.AutoModel.from_pretrained(folder).eval()(x).pooler_output
+    network = transformers.AutoModel.from_pretrained(folder).eval()
+    kind = network.config.model_type
+    if kind in ("clip", "siglip"):
+        return network.get_image_features(x, interpolate_pos_encoding=True).pooler_output
+    if kind == "vit":  # Its pooler is a layer that the published networks never trained.
+        return network(x, interpolate_pos_encoding=True).last_hidden_state[:, 0]
+    resizing = {"interpolate_pos_encoding": True} if kind == "clip_vision_model" else {}
+    return network(x, **resizing).pooler_output
 
 
 def _resnet18(folder, x):
@@ -72,13 +139,23 @@ def _resnet18(folder, x):
 
 
 def main():
-    from anyway_jax.encoders.pretrained.files import locate
+    from huggingface_hub import snapshot_download
 
-    lines = []
-    for name, (write, side) in CASES.items():
+    from anyway_jax.encoders.pretrained.files import PUBLISHED
+
+    write_networks()
+    stored = json.loads(STORED.read_bytes())
+    for name in sys.argv[1:] or CASES:
+        write, side = CASES[name]
         with tempfile.TemporaryDirectory() as scratch:
-            found = features(write(Path(scratch)) if write else locate(name).folder, side)
-        lines.append(f'  "{name}": {[round(value, 5) for value in found.tolist()]}')
+            if write:
+                folder = write(Path(scratch))
+            else:
+                repository, commit = PUBLISHED[name]
+                wanted = ["*config.json", "model.safetensors"]
+                folder = Path(snapshot_download(repository, revision=commit, allow_patterns=wanted))
+            stored[name] = [round(value, 5) for value in features(folder, image(side))[0].tolist()]
+    lines = [f'  "{name}": {stored[name]}' for name in CASES]
     STORED.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 

@@ -1,6 +1,7 @@
 import errno
 import json
 import re
+import shutil
 from unittest import mock
 
 import chex
@@ -11,10 +12,11 @@ import pytest
 import safetensors.numpy
 from huggingface_hub import errors
 
-from anyway_jax import Features, InputError, cli, pretrained
+from anyway_jax import Features, FewShotClassifier, InputError, cli, pretrained
 from anyway_jax.encoders.batch_norm import update_running
 from anyway_jax.encoders.pretrained import files as pretrained_files
 from tests.encoders.passes import in_testing, in_training, initial
+from tests.encoders.pytorch_reference import NETWORKS
 from tests.encoders.tiny_networks import write_dinov2, write_resnet
 
 IMAGES = np.random.default_rng(0).random((3, 16, 16, 3), np.float32)
@@ -45,7 +47,7 @@ def test_init_needs_no_callback_where_jax_has_no_cpu_backend(tmp_path, monkeypat
     chex.assert_trees_all_equal(compiled_init(encoder)(jax.random.key(0)), expected)
 
 
-@pytest.mark.parametrize("write", [write_dinov2, write_resnet])
+@pytest.mark.parametrize("write", [write_dinov2, write_resnet, lambda _: NETWORKS / "siglip"])
 def test_features_are_in_full_precision_on_any_device(tmp_path, write):
     encoder = pretrained(source=str(write(tmp_path)), image_size=56)
     variables = jax.eval_shape(compiled_init(encoder), jax.random.key(0))
@@ -68,6 +70,46 @@ def test_published_networks_offer_their_feature_maps(tmp_path):
         features(write_dinov2, p, patch=14).eval_shape(key) for p in (None, "flatten")
     )
     assert patches.shape == (3, 16 * token.shape[1])
+
+
+@pytest.mark.parametrize("name", ["registers", "clip", "siglip"])
+def test_a_transformers_map_holds_its_patches_alone(name):
+    network = pretrained(source=str(NETWORKS / name), image_size=12)
+    encoder = Features(network, pool="flatten")
+    found = jax.eval_shape(lambda: in_testing(encoder, *initial(encoder, (16, 16, 3)), IMAGES))
+    assert found.shape == (3, 3 * 3 * 8)
+
+
+@pytest.mark.filterwarnings("ignore:Too few labels")
+@pytest.mark.parametrize(
+    ("name", "side"), [("registers", 12), ("clip", 20), ("siglip", 20), ("vit", 20)]
+)
+def test_the_sorter_uses_a_networks_own_size_and_colours(name, side, tmp_path):
+    photos = np.random.default_rng(0).integers(256, size=(4, side, side, 3), dtype=np.uint8)
+    FewShotClassifier(NETWORKS / name).fit(list(photos), [0, 0, 1, 1]).save(tmp_path / "model")
+    encoder = pretrained(source=str(NETWORKS / name), image_size=None)
+    embed = jax.jit(lambda key, x: in_testing(encoder, *initial(encoder, x.shape[1:], key), x))
+    found = FewShotClassifier.load(tmp_path / "model").transform(list(photos))
+    np.testing.assert_allclose(found, embed(jax.random.key(0), photos / np.float32(255)), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip"])
+def test_a_pair_of_towers_needs_neither_its_text_tower_nor_a_preprocessor(name, tmp_path):
+    shutil.copy(NETWORKS / name / "config.json", tmp_path)
+    tensors = safetensors.numpy.load_file(NETWORKS / name / "model.safetensors")
+    kept = {key: tensor for key, tensor in tensors.items() if key.startswith("vis")}
+    assert len(kept) < len(tensors)
+    safetensors.numpy.save_file(kept, tmp_path / "model.safetensors")
+    photo = [np.uint8(255 * IMAGES[0])]
+    bare, whole = (FewShotClassifier(one).transform(photo) for one in (tmp_path, NETWORKS / name))
+    np.testing.assert_array_equal(bare, whole)
+
+
+def test_an_unsuitable_image_size_is_pointed_out(capsys):
+    with pytest.raises(InputError, match=r"image_size must be at least 4.*patches, but is 3"):
+        pretrained(source=str(NETWORKS / "clip"), image_size=3)
+    pretrained(source=str(NETWORKS / "clip"), image_size=36)
+    assert "trained on 20 pixels a side, but image_size is 36" in capsys.readouterr().err
 
 
 def test_a_frozen_network_has_nothing_to_train_and_ignores_its_batch(tmp_path):
@@ -169,6 +211,9 @@ def _change_config(folder, **changes):
         (lambda f: (f / "config.json").write_text("{"), "not a network's config"),
         (lambda f: _change_config(f, num_hidden_layers=2), "lacks encoder.layer.1"),
         (lambda f: _change_config(f, mlp_ratio=4), "shape"),
+        (lambda f: _change_config(f, num_attention_heads=5), "5 heads do not divide"),
+        (lambda f: _change_config(f, patch_size=[4, 8]), "not the size of a square"),
+        (lambda f: _change_config(f, hidden_act="mish"), "activation.*mish"),
         (lambda f: _change_config(f, model_type="bert"), "'bert' is not supported"),
     ],
 )

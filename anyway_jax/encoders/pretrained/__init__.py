@@ -1,1 +1,1 @@
-"""DINOv2 and ResNet with their published weights, and fetching those."""
+"""Vision transformers and ResNets with their published weights, and fetching those."""

@@ -14,10 +14,16 @@ CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocesso
 PUBLISHED = {
     "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "dinov2-base": ("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
+    "dinov2-with-registers-small": (
+        "facebook/dinov2-with-registers-small",
+        "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    ),
+    "siglip-base": ("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
+    "vit-base": ("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
     "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
 }
-"""The repository and the commit behind each short name."""
+"""The repository and the commit behind each short name. Each has its family's preprocessing."""
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

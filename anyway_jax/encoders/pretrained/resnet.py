@@ -22,21 +22,30 @@ _TIMM_DEPTHS = {
 
 
 class ResNet(nn.Module):
-    """Takes normalised images, and returns the mean of the last feature map, or the map."""
+    """Takes normalised images, and returns the mean of the last feature map, or the map.
+
+    `steps` picks what runs: 0 is the stem, 1 to `depth` are the stages, and the last is the mean.
+    """
 
     stem: int = 64
     widths: tuple[int, ...] = (64, 128, 256, 512)
     depths: tuple[int, ...] = (2, 2, 2, 2)
     bottleneck: bool = False
 
+    @property
+    def depth(self) -> int:
+        """The number of stages."""
+        return len(self.depths)
+
     @nn.compact
     def __call__(
         self,
-        x: Float[Array, "n height width 3"],
+        x: Float[Array, "n height width channels"],
         *,
         mask: Bool[Array, " n"] | None,
         train: bool,
         as_map: bool = False,
+        steps: range | None = None,
     ) -> Float[Array, " n *features"]:
         def layer(name: str, x: Array, width: int, size: int, stride: int) -> Array:
             margin = size // 2
@@ -45,9 +54,13 @@ class ResNet(nn.Module):
                 x = conv(x)
             return BatchNorm(name=f"norm_{name}")(x, mask=mask, train=train)
 
-        x = jax.nn.relu(layer("stem", x, self.stem, 7, 2))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        steps = steps or range(self.depth + 2)
+        if 0 in steps:
+            x = jax.nn.relu(layer("stem", x, self.stem, 7, 2))
+            x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, block, width, stride, projects in _blocks(self):
+            if stage + 1 not in steps:
+                continue
             name, y = f"{stage}_{block}", x
             shapes = [(width, 3, stride), (width, 3, 1)]
             if self.bottleneck:
@@ -55,7 +68,13 @@ class ResNet(nn.Module):
             for index, shape in enumerate(shapes):
                 y = layer(f"{name}_{index}", jax.nn.relu(y) if index else y, *shape)
             x = jax.nn.relu(y + (layer(f"{name}_skip", x, width, 1, stride) if projects else x))
-        return x if as_map else x.mean((1, 2))
+        return x.mean((1, 2)) if self.depth + 1 in steps and not as_map else x
+
+    @nn.nowrap
+    def step_of(self, name: str) -> int:
+        """The step that uses the variables of this name."""
+        stage = name.split("_")[1]
+        return 0 if stage == "stem" else int(stage) + 1
 
 
 def _blocks(network: ResNet) -> Iterator[tuple[int, int, int, int, bool]]:

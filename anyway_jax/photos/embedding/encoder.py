@@ -14,8 +14,7 @@ import jax
 import numpy as np
 
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
-from anyway_jax.encoders.pretrained.module import IMAGE_SIZE
-from anyway_jax.encoders.pretrained.network import own_colours, read_network
+from anyway_jax.encoders.pretrained.network import own_colours, own_size, read_network
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Spec
@@ -155,13 +154,14 @@ def arithmetic() -> str:
 
 def _of_network(source: str) -> Encoder:
     files = locate(source)
-    read_network(files, IMAGE_SIZE)  # An unsupported network is refused before any photo is read.
+    side = own_size(files)
+    read_network(files, side)  # An unsupported network is refused before any photo is read.
     colours = own_colours(files)
     return Encoder(
         name=files.source,
-        digest=_digest(files.revision, IMAGE_SIZE, *colours or ()),
+        digest=_digest(files.revision, side, *colours or ()),
         colours=colours,
-        input_shape=(IMAGE_SIZE, IMAGE_SIZE, 3),
+        input_shape=(side, side, 3),
         revision=files.revision,
     )
 
