@@ -7,7 +7,7 @@ from .encoders.features import Features
 from .encoders.foreign import PlainEncoder
 from .encoders.pretrained.module import pretrained
 from .encoders.resnets import ResNet12, WideResNet
-from .encoders.small_networks import MLP, LeakyConvNet, PairedConvNet
+from .encoders.small_networks import MLP, Identity, LeakyConvNet, PairedConvNet
 from .episodes.building import make_episode, make_support
 from .episodes.episode import Episode, Support
 from .episodes.meta_dataset import meta_dataset_source
@@ -57,6 +57,7 @@ __all__ = [
     "EpisodeSource",
     "Features",
     "FewShotClassifier",
+    "Identity",
     "InputError",
     "LeakyConvNet",
     "Learner",

@@ -15,6 +15,7 @@ CHANGED_DEFAULTS = (
     *(
         "learner.distractor_variance",
         "encoder.preprocessor",
+        "encoder.image_size",
         "data.image_size",
         "features.frozen_statistics",
     ),

@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs import pretrain
-from anyway_jax.configs._pieces import OMNIGLOT, cosine_schedule, shots
+from anyway_jax.configs._pieces import FEATURES, OMNIGLOT, cosine_schedule, shots
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 # The paper's recipe. Its baselines, in fmaml.py and protonet.py, share the parts that fit them.
@@ -111,6 +111,11 @@ ON_MINI: Piece = {
     "train": {"init_from": "variadic-mini-imagenet", "ways": (5, 9), "shots": (1, 4)},
     "val": {"every": 300, "ways": (5,), "shots": (1, 5), "queries": 5, "episodes": 300},
 }
+ON_FEATURES: Piece = {
+    "learner": {"head_start": "prototypes", "prototype_scale": 5.0, "head_std": 0.0},
+    "learner.inner_rate": 0.1,
+    "learner.head_rate_per_way": 1.0,
+}
 
 PRESETS = Presets(
     recipes={
@@ -123,6 +128,7 @@ PRESETS = Presets(
             *(ANY_WAY, ONE_STEP, pretrain.fine_tuning("mini_imagenet")),
             *(PRETRAINED, ON_MINI),
         ),
+        "features": (ANY_WAY, FEATURES, ON_FEATURES, {"eval.ways": (5,)}),
         "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
     },
     changes={

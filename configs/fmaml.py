@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from anyway_jax.configs import _rivals as rivals
 from anyway_jax.configs import amaml as paper
+from anyway_jax.configs._pieces import FEATURES
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 
@@ -35,6 +36,7 @@ PRESETS = Presets(
         "": (MAML, QUICK),
         **{f"{data}_1shot": partial(paper.benchmark, PAPER, data) for data in paper.DATA_SETS},
         "omniglot": (MAML, paper.SMALL_IMAGES),
+        "features": (MAML, FEATURES, paper.ON_FEATURES),
         "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.FIXED_WAY, {}, 0.3),
     },
     changes={

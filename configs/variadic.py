@@ -14,7 +14,7 @@ It runs on a CPU. docs/results.md has our measurements.
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import pretrain
-from anyway_jax.configs._pieces import OMNIGLOT, cosine_schedule
+from anyway_jax.configs._pieces import FEATURES, OMNIGLOT, cosine_schedule
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 CHARACTERS: Piece = {
@@ -87,6 +87,10 @@ ON_ARRAYS: Piece = {
     "val": {"ways": (5,), "shots": (1, 5)},
     "eval": {"shots": (1, 5), "queries": 15, "fit_to_data": True},
 }
+ON_FEATURES: Piece = {
+    "learner": {"name": "bande", "variance": 0.1},
+    "train": {"ways": (20,), "shots": (1,), "meta_batch": 1},
+}
 
 
 def on_photos(data: str, pretraining: str, steps: int) -> Recipe:
@@ -117,6 +121,7 @@ PRESETS = Presets(
             *on_photos("folder", "cars", 200),
             {"eval.fit_to_data": True, "learner.threshold": None},
         ),
+        "features": (FEATURES, ON_FEATURES),
         "arrays": (ON_ARRAYS, cosine_schedule(2000, 3e-3)),
     }
 )

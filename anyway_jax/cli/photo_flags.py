@@ -19,7 +19,7 @@ def define_photo_flags(flags: absl_flags.FlagValues, *, fits: bool) -> None:
     model, encoder, rate = (
         (
             "The model file to write.",
-            "dinov2-small (default), dinov2-base, resnet18, resnet50, owner/name, folder or run.",
+            "dinov2-small (default), another published network, owner/name, a folder or a run.",
             "0.05",
         )
         if fits

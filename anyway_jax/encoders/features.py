@@ -22,7 +22,7 @@ POOLS = ("mean", "max", "windows", "flatten")
 
 
 class Features(nn.Module):
-    """An encoder, then pooling, centring, whitening and scaling to one length, in that order.
+    """An encoder, then pooling, centring, whitening, a learned map and scaling, in that order.
 
     The encoder's variables keep their names, so weights move freely between runs with and without
     these steps.
@@ -40,6 +40,7 @@ class Features(nn.Module):
         whiten: If set, multiplies by a stored matrix that shrinks the directions in which images of
             one class differ. A run measures it once, when it starts, so it suits weights that are
             already trained. The value is the shrinkage of `whitening_matrix`: try 1 to 10.
+        learn_metric: Multiplies by a matrix that is trained, and starts as the identity.
         length: Scales each row to this Euclidean length.
         mirror: Outside training, averages the features of an image and of its mirror image. A MAML
             with `fixed_blocks` does so in training too.
@@ -65,6 +66,7 @@ class Features(nn.Module):
     length: float | None = None
     mirror: bool = False
     frozen_statistics: bool = False
+    learn_metric: bool = False
 
     def __post_init__(self) -> None:
         if self.pool is not None:
@@ -77,7 +79,7 @@ class Features(nn.Module):
 
     def setup(self) -> None:
         nn.share_scope(self, self.encoder)
-        for step, module in (("centre", _Centre), ("whitening", _Whitening)):
+        for step, module in (("centre", _Centre), ("whitening", _Whitening), ("metric", _Metric)):
             setattr(self, self._name_of(step), module())
 
     def __call__(
@@ -88,6 +90,8 @@ class Features(nn.Module):
             cells = getattr(self, self._name_of("centre"))(cells, mask=mask, train=train)
         if self.whiten:
             cells = getattr(self, self._name_of("whitening"))(cells)
+        if self.learn_metric:
+            cells = getattr(self, self._name_of("metric"))(cells)
         features = flat(cells)
         return features if self.length is None else self.length * unit(features)
 
@@ -197,6 +201,13 @@ class _Whitening(nn.Module):
     @nn.compact
     def __call__(self, cells: Array) -> Array:
         return cells @ self.variable(RUNNING, "matrix", jnp.eye, cells.shape[2]).value
+
+
+class _Metric(nn.Module):
+    @nn.compact
+    def __call__(self, cells: Array) -> Array:
+        """The change from the identity is learned, so that weight decay leads back to it."""
+        return cells + cells @ self.param("change", nn.initializers.zeros, (cells.shape[2],) * 2)
 
 
 def whitening_matrix(cells: np.ndarray, labels: np.ndarray, shrinkage: float) -> np.ndarray:

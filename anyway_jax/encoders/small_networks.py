@@ -15,6 +15,24 @@ TORCH_DEFAULT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 """Uniform in ±1/√fan_in, as PyTorch starts its layers."""
 
 
+class Identity(nn.Module):
+    """Takes each example as its own features, for data that is embedded already.
+
+    Examples:
+        >>> import jax
+        >>> from anyway_jax import Features, Identity, Spec, protonet
+        >>> learner = protonet(Features(Identity(), learn_metric=True))
+        >>> params = learner.init(jax.random.key(0), Spec(input_shape=(3,)))["params"]
+        >>> [array.shape for array in jax.tree.leaves(params)]
+        [(3, 3)]
+    """
+
+    def __call__(
+        self, x: Float[Array, " n *shape"], *, mask: Bool[Array, " n"] | None, train: bool
+    ) -> Float[Array, "n features"]:
+        return flat(x)
+
+
 class MLP(nn.Module, kw_only=True):
     """Dense layers with batch norm and ReLU, on feature vectors or flattened signals.
 

@@ -66,7 +66,7 @@ class FewShotClassifier(
         [True, False]
 
     Args:
-        encoder: "dinov2-small", "dinov2-base", "resnet18", "resnet50", a Hugging Face repository,
+        encoder: A published network such as "dinov2-small", a Hugging Face repository,
             a folder with such a network, or a trained run. None takes embeddings.
         head: "lda" is `lda_head`, "centroid" the nearest class mean, and "looks" is
             `looks_head`. "neighbours" learns from unlabelled rows what varies within a class.

@@ -67,6 +67,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "wide_resnet": "anyway_jax:WideResNet",
         "leaky_conv": "anyway_jax:LeakyConvNet",
         "paired_conv": "anyway_jax:PairedConvNet",
+        "identity": "anyway_jax:Identity",
         "mlp": "anyway_jax:MLP",
         "pretrained": "anyway_jax:pretrained",
     },

@@ -28,7 +28,7 @@ from anyway_jax.runs.config import (
 from anyway_jax.runs.data import has_recipe, is_inverted
 from anyway_jax.runs.factories import OBJECT
 from anyway_jax.runs.objects import with_objects
-from anyway_jax.runs.settings import Settings
+from anyway_jax.runs.settings import Settings, side_of_network
 from anyway_jax.runs.weights import Weights, read_weights, write_weights
 from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
@@ -117,7 +117,7 @@ def open_run(run: Run, overrides: ConfigLike, learner: Learner | None) -> tuple[
     """`load`, with the model's settings."""
     if published.is_network(run):
         config, path = published.untrained_config(run, overrides), Path(run)
-        settings, side = settings_from(config), config["encoder.image_size"]
+        settings, side = settings_from(config), side_of_network(config)
         spec, [revision] = Spec(input_shape=(side, side, 3)), published.fingerprint(config).values()
         arrays = named_arrays.flatten(_initial(learner or build_learner(settings), spec))
         weights = Weights(arrays=arrays, spec=spec, step=0, pixels=True, published=revision)

@@ -16,7 +16,7 @@ from anyway_jax.methods.learner import Variables
 from anyway_jax.runs import run_folder
 from anyway_jax.runs.config import ConfigLike, Flat, complete
 from anyway_jax.runs.factories import OBJECT
-from anyway_jax.runs.settings import size_for_network
+from anyway_jax.runs.settings import has_any_size, side_of_network
 from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
 
@@ -42,8 +42,9 @@ def is_network(run: str | os.PathLike[str]) -> bool:
 def untrained_config(source: str | os.PathLike[str], overrides: ConfigLike) -> Flat:
     """That of a run without updates, which has the network and `lda_head`."""
     config = complete(_UNTRAINED, {"encoder.source": source}, overrides)
-    side = size_for_network(config["eval.data.name"] or OBJECT, config["encoder.image_size"])
-    return config | {"data.image_size": config["data.image_size"] or side}
+    if has_any_size(config["eval.data.name"] or OBJECT) and not config["data.image_size"]:
+        config["data.image_size"] = side_of_network(config)
+    return config
 
 
 def fingerprint(config: Flat) -> dict[str, str]:
@@ -58,7 +59,9 @@ def fingerprint(config: Flat) -> dict[str, str]:
 def frozen_arrays(variables: Variables) -> dict[str, Any]:
     """The published arrays that no training changes, by their paths."""
     state = named_arrays.flatten({"state": variables["state"]})
-    return {name: array for name, array in state.items() if name.startswith("state/encoder/frozen/")}
+    return {
+        name: array for name, array in state.items() if name.startswith("state/encoder/frozen/")
+    }
 
 
 def without(arrays: Mapping[str, Any], frozen: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from anyway_jax.encoders.pretrained.files import locate
+from anyway_jax.encoders.pretrained.network import own_size
 from anyway_jax.errors import InputError, require_at_least, require_choice
 from anyway_jax.runs.factories import keys_of_own_code, mixed_names
 from anyway_jax.training.optimizers import Optimizer
@@ -77,6 +79,7 @@ class FeatureSteps:
     length: float | None = None
     mirror: bool = False
     frozen_statistics: bool | None = None
+    learn_metric: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -224,10 +227,11 @@ class Settings:
 
 def with_derived(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config, with the defaults that follow from other keys worked out."""
-    side = config["encoder.image_size"] if config["encoder.name"] == "pretrained" else None
+    data = config["data.name"]
+    follows = config["encoder.name"] == "pretrained" and config["data.image_size"] is None
     rules = {
         "optimizer.decay_steps": max(config["train.steps"], 1),
-        "data.image_size": size_for_network(config["data.name"], side),
+        "data.image_size": side_of_network(config) if follows and has_any_size(data) else None,
         "features.frozen_statistics": _keeps_statistics(config),
     }
     unset = {key: value for key, value in rules.items() if config[key] is None}
@@ -246,9 +250,15 @@ def _tunes_published_weights(config: Mapping[str, Any]) -> bool:
     return not config["encoder.frozen"] or config["encoder.lora_rank"] > 0
 
 
-def size_for_network(data: str, side: int | None) -> int | None:
-    """Photos are read at the side of a published network. A mixture follows its first data set."""
-    return side if mixed_names(data)[0].partition(":")[0] in _PHOTOS_OF_ANY_SIZE else None
+def has_any_size(data: str) -> bool:
+    """Whether its photos are read at a published network's side. A mixture follows its first."""
+    return mixed_names(data)[0].partition(":")[0] in _PHOTOS_OF_ANY_SIZE
+
+
+def side_of_network(config: Mapping[str, Any]) -> int:
+    """The side of the images that the config's published network takes."""
+    source, revision = config["encoder.source"], config["encoder.revision"]
+    return config["encoder.image_size"] or own_size(locate(source, revision))
 
 
 def _keeps_statistics(config: Mapping[str, Any]) -> bool:

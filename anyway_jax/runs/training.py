@@ -361,7 +361,7 @@ def _cadence(settings: Settings, fine_tuning: bool) -> Cadence:
         log_every=settings.train.log_every,
         validate_every=settings.val.every,
         checkpoint_seconds=settings.train.checkpoint_seconds,
-        validates_start=fine_tuning,
+        validates_start=fine_tuning or bool(settings.features.whiten),
     )
 
 

@@ -21,7 +21,11 @@ from anyway_jax.runs.weights import read_weights
 from anyway_jax.training import named_arrays
 from anyway_jax.training.state import TrainState
 
-_MEASURED_IMAGES, _PER_CLASS, _AT_ONCE = 2048, 32, 16
+_AT_ONCE = 16
+_IMAGES, _VECTORS = (2048, 32), (65_536, 256)
+"""How many examples are measured, in all and of one class."""
+_HARMLESS = ("params/encoder/lora/", "params/encoder/metric_of_")
+"""Parameters whose fresh values change no feature."""
 
 
 def start_fingerprint(run: str | None) -> dict[str, str]:
@@ -56,6 +60,7 @@ def matching(stored: Mapping[str, Any], fresh: Mapping[str, Any], source: str) -
     }
     left = sorted(fresh.keys() - taken.keys())
     missing = [name for name in left if name.startswith("params/encoder/")]
+    missing = [name for name in missing if not name.startswith(_HARMLESS)]
     spare = [name for name in stored if name.startswith("params/encoder/") and name not in fresh]
     if spare:
         raise InputError(
@@ -94,7 +99,8 @@ def with_measured_features(state: TrainState, encoder: Features, pool: Pool) -> 
 def _sample(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
     """The rows of a few labelled images from classes all over the pool, and their classes."""
     index = jax.tree.map(np.asarray, pool.index)
-    counts = np.minimum(index.labelled, _PER_CLASS)
-    classes = np.arange(0, len(counts), -(-counts.sum() // _MEASURED_IMAGES))
+    most, per_class = _VECTORS if pool.examples.ndim == 2 else _IMAGES
+    counts = np.minimum(index.labelled, per_class)
+    classes = np.arange(0, len(counts), -(-counts.sum() // most))
     rows = [index.rows[index.starts[one] : index.starts[one] + counts[one]] for one in classes]
     return np.concatenate(rows), np.repeat(classes, counts[classes])

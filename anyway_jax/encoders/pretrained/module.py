@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float
 from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING
 from anyway_jax.encoders.pretrained.files import PUBLISHED, locate, preprocessor_of
 from anyway_jax.encoders.pretrained.network import (
-    IMAGE_SIZE,
     Network,
     own_colours,
     own_size,
@@ -28,7 +27,7 @@ def pretrained(
     frozen: bool = True,
     lora_rank: int = 0,
     last_blocks: int | None = None,
-    image_size: int | None = IMAGE_SIZE,
+    image_size: int | None = None,
     preprocessor: bool = True,
 ) -> nn.Module:
     """A network with its published weights. It takes grey or colour images of any size.
@@ -62,8 +61,7 @@ def pretrained(
             with `frozen=False` in full, and then with the layers after them. What comes before
             stays frozen, and costs no backward pass.
         image_size: The side of the square that the whole frame is resized to. A transformer's
-            positions are resized to suit. None is the network's own size. In a run, give the
-            number, since the photos are read at it.
+            positions are resized to suit. None is the network's own size.
         preprocessor: Whether colours are normalised as the network's `preprocessor_config.json`
             says, if it has one. Otherwise it is as its config says, or as usual in its family.
 

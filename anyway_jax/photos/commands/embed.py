@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from anyway_jax import storage
-from anyway_jax.datasets.arrays import ARRAYS
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.encoder import Source, open_encoder
 from anyway_jax.photos.embedding.images import embed_images
 from anyway_jax.progress import notice
 from anyway_jax.runs.data import images_of, is_inverted
-from anyway_jax.runs.settings import Data, size_for_network
+from anyway_jax.runs.settings import Data, has_any_size
 
 _MARK = "encoder"
 """The array that names the encoder, by which an earlier file of features is known."""
@@ -26,8 +25,8 @@ def embed_data(data: Data, source: Source, out: Path) -> None:
     """Embeds all three splits. The sorter's cache keeps each image's features, so this resumes."""
     _require_replaceable(out)
     encoder = open_encoder(source)
-    size = data.image_size or size_for_network(data.name, encoder.input_shape[0])
-    data = data if data.name == ARRAYS else dataclasses.replace(data, image_size=size)
+    if has_any_size(data.name) and not data.image_size:
+        data = dataclasses.replace(data, image_size=encoder.input_shape[0])
     splits = [images_of(data, split) for split in SPLITS]
     columns = collections.defaultdict(list)
     for found in splits:
