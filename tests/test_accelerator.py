@@ -25,6 +25,8 @@ from anyway_jax.training.stepper import Execution, Stepper
 from benchmarks import accelerator_checks as checks
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 EPISODE = EpisodeShape(way=3, shot=2, queries=1, unlabelled=1)
 SCRIPT = Path(checks.__file__).with_name("accelerator.py")
 

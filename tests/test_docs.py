@@ -33,6 +33,7 @@ def public_objects(package=anyway_jax):
     return found
 
 
+@pytest.mark.slow
 def test_the_library_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -43,11 +44,13 @@ def test_the_library_examples_run(tmp_path, monkeypatch):
     assert names["outcome"].results[0]["accuracy"] > 0.5
 
 
+@pytest.mark.slow
 def test_the_clustering_example_runs():
     [(_, code)] = python_blocks("clustering.md")
     exec(code, {})
 
 
+@pytest.mark.slow
 def test_the_tutorials_sinusoid_learns_to_adapt(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code, names = dict(python_blocks("tutorial.md"))["sinusoid.py"], {}

@@ -55,6 +55,7 @@ def test_each_part_is_short():
     assert len(FILES) == 8 and max(len(code.splitlines()) for code in FILES.values()) < 30
 
 
+@pytest.mark.slow
 def test_a_head_trains_and_keeps_the_contract(tiny_data):
     assert 0 < abs(trained("matching.py", tiny_data).variables["params"]["head"]["scale"] - 5) < 0.1
     [code] = [code for name, code in python_blocks("add-a-head.md") if not name]
@@ -70,11 +71,13 @@ def test_a_transductive_head_is_tested_on_a_maml_run(tiny_run):
     assert float(shifted["mean"]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_step_rule_learns_its_rates(tiny_data):
     model = trained("learned_rates.py", tiny_data)
     assert model.variables["params"]["step_rule"]["heads"]["kernel"] != 0
 
 
+@pytest.mark.slow
 def test_the_tutorials_step_rule_clips_the_inner_step(tiny_data):
     from clipped import clipped
 
@@ -89,6 +92,7 @@ def test_an_augmentation_adds_its_noise():
     assert changed.std() == pytest.approx(0.02, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_source_gives_the_episodes_and_is_not_needed_to_load_the_run(tiny_data, tmp_path):
     model = trained("unequal.py", tiny_data, **{"source.most": 3})
     assert dict(model.config.source) | {"name": ""} == {"name": "", "way": 3, "most": 3}
@@ -100,6 +104,7 @@ def test_a_source_gives_the_episodes_and_is_not_needed_to_load_the_run(tiny_data
     assert anyway_jax.load("mine").digest == model.digest
 
 
+@pytest.mark.slow
 def test_an_nnx_encoder_trains_its_weights_and_its_statistics(tiny_data):
     model = trained("small_net.py", tiny_data, **{"encoder.colours": 3})
     start = jax.jit(lambda: model.learner.init(jax.random.key(0), model.spec))()
@@ -109,6 +114,7 @@ def test_an_nnx_encoder_trains_its_weights_and_its_statistics(tiny_data):
         assert np.abs(after - before).max() > 1e-4
 
 
+@pytest.mark.slow
 def test_signals_train_from_a_loader_and_from_a_file_alike():
     from waves import waves
 

@@ -6,12 +6,14 @@ import sys
 import jax
 import numpy as np
 import optax
+import pytest
 
 import anyway_jax
 from anyway_jax import evaluation
 from tests import tiny
 
 
+@pytest.mark.slow
 def test_a_plain_optax_loop_trains_on_its_own_arrays():
     pool = anyway_jax.make_pool(*tiny.arrays(classes=40))
     learner = anyway_jax.maml(tiny.Tiny(features=12), outputs=6, inner_rate=1.0)
@@ -53,6 +55,7 @@ def test_a_plain_optax_loop_trains_on_its_own_arrays():
     assert before["accuracy"] < 0.5 < 0.85 < after["accuracy"]
 
 
+@pytest.mark.slow
 def test_importing_every_public_name_changes_nothing_in_the_process():
     program = """
 import logging, os, signal, sys, jax

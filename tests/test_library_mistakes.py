@@ -21,6 +21,7 @@ def trace_loss(learner):
     return jax.eval_shape(lambda: learner.loss(learner.init(KEY, SPEC), KEY, episode))
 
 
+@pytest.mark.slow
 def test_the_learner_given_is_the_learner_scored():
     def always_the_first(variables, task, queries, mask=None):
         return from_logits(jnp.zeros((len(queries), 4)).at[:, 0].set(1))
@@ -39,6 +40,7 @@ def test_replacing_one_function_leaves_every_other_field():
         assert vars(replace(learner, loss=print)) == vars(learner) | {"loss": print}
 
 
+@pytest.mark.slow
 def test_an_overflow_never_swaps_in_the_learner_that_a_function_was_replaced_in():
     sound = anyway_jax.bande_head(threshold=0.0, capacity=1)
     mine = replace(sound, predict=lambda *arguments: sound.predict(*arguments))

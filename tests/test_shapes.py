@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from jaxtyping import Array, Float, jaxtyped
 
 from tests import shapes
@@ -23,6 +24,7 @@ def test_the_check_finds_a_wrong_annotation(monkeypatch):
     assert ["[3, 2] is no" in text for text in shapes.MISMATCHES.values()] == [True]
 
 
+@pytest.mark.slow
 def test_every_learner_and_encoder_has_the_shapes_that_it_declares():
     command = [sys.executable, "-c", "from tests import shapes; shapes.main()"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)

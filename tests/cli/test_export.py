@@ -21,6 +21,7 @@ np.savez("found.npz", **answer, features=features, platforms=classifier.platform
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "changes"), [("bande-omniglot", {}), (None, {}), (None, {"eval.head.name": "ridge"})]
 )

@@ -69,6 +69,7 @@ def test_a_notice_that_cannot_be_printed_ends_no_python_program(stream, monkeypa
         progress.notice("This does not.")
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_its_reader_has_left(tiny_data, tiny_run, tmp_path, monkeypatch):
     config = tiny.write_config(tmp_path / "config.py", tiny.config(tiny_data))
     with closed_pipe() as pipe, monkeypatch.context() as patch:

@@ -110,6 +110,7 @@ def test_help_and_the_list_of_presets(capsys):
     assert "fmaml:cars_1shot\n" in listed and "_10way" in listed
 
 
+@pytest.mark.slow
 def test_evaluate_prints_a_table_and_a_quick_start_says_what_it_is(tiny_run, tmp_path, capsys):
     words = ["evaluate", str(tiny_run.workdir), f"--out={tmp_path / 'out.json'}"]
     assert cli.main(words) == 0

@@ -84,6 +84,7 @@ def two_processes():
         return f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
 
 
+@pytest.mark.slow
 def test_ctrl_c_sigterm_and_a_kill_all_resume_bit_for_bit(start, tiny_data, tiny_run, tmp_path):
     folder = tmp_path / "run"
     words = arguments(tiny.config(tiny_data), folder)
@@ -99,6 +100,7 @@ def test_ctrl_c_sigterm_and_a_kill_all_resume_bit_for_bit(start, tiny_data, tiny
     assert (outcome.model.digest, outcome.results) == (tiny_run.model.digest, tiny_run.results)
 
 
+@pytest.mark.slow
 def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_data, tmp_path):
     """Six steps in two processes, one of which dies, and the rest on four devices."""
     config = tiny.config(
@@ -159,6 +161,7 @@ def test_hosts_and_devices_give_one_devices_run_and_survive_a_kill(start, tiny_d
     ]
 
 
+@pytest.mark.slow
 def test_two_hosts_share_one_episodes_images_and_make_one_devices_updates(
     start, tiny_data, tmp_path
 ):
@@ -192,6 +195,7 @@ for words in (*([name, "--help"] for name in cli.COMMANDS), *map(str.split, sys.
 """
 
 
+@pytest.mark.slow
 def test_a_plain_install_reports_fits_and_sorts(tiny_data, tiny_run, tmp_path):
     (tmp_path / "data").symlink_to(tiny_data)
     (tmp_path / "run").symlink_to(tiny_run.workdir)

@@ -20,6 +20,8 @@ from anyway_jax.reports.published import find_tables
 from anyway_jax.runs.plan import Plan, Table
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs" / "claims"
 TABLES = """

@@ -22,6 +22,7 @@ from tests.clustering import oracles
 from tests.clustering.cases import ROWS, WAY, assert_same, blobs, problems, thresholds, variances
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("assignment", "compare_with"),
     [("soft", "clusters"), ("hard", "clusters"), ("hard", "class-mean")],
@@ -42,6 +43,7 @@ def test_agrees_with_the_loop(assignment, compare_with, problem, threshold, labe
     assert_same(dp_means(points, labels, mask, capacity=ROWS, **options), expected, mask)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(problems(), st.sampled_from([0.1, 0.9]), variances, variances)
 def test_estimated_threshold_agrees_with_the_loop(problem, alpha, labelled, unlabelled):
@@ -51,6 +53,7 @@ def test_estimated_threshold_agrees_with_the_loop(problem, alpha, labelled, unla
     assert_same(dp_means(points, labels, mask, capacity=ROWS, **options), expected, mask)
 
 
+@pytest.mark.slow
 @given(problems(labels=(-1,)), st.sampled_from([0.7, 3.1, 8.3, np.inf]))
 def test_repeated_unsupervised_passes_agree_with_the_loop(problem, threshold):
     points, labels, mask = problem
@@ -61,6 +64,7 @@ def test_repeated_unsupervised_passes_agree_with_the_loop(problem, threshold):
     assert_same(clusters, expected, mask, tolerance=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
 def test_several_blocks_far_from_the_origin_agree_with_the_loop(assignment):
     points, which = blobs(2 * CHUNK_ROWS + 7, centres=9)
@@ -88,6 +92,7 @@ def test_a_prior_weighs_on_its_class_and_opens_nothing():
     np.testing.assert_allclose(np.asarray(clusters.means)[:3, 0], [3.0, 20.0, 50.0])
 
 
+@pytest.mark.slow
 def test_overflow_is_data_under_vmap_and_the_host_grows_past_it():
     points = 10 * np.eye(4, dtype=np.float32)
     seen = []
@@ -106,6 +111,7 @@ def test_overflow_is_data_under_vmap_and_the_host_grows_past_it():
         jax.eval_shape(lambda c: with_enough_capacity(lambda capacity: c), clusters)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_mean_is_each_points_share():
     points, which = blobs(CHUNK_ROWS + 3, centres=2, dimensions=2)
     labels = np.where(np.arange(len(which)) % 2, which, -1)
@@ -126,6 +132,7 @@ def _largest_array(jaxpr):
     return max([*sizes, *map(_largest_array, jax.extend.core.subjaxprs(jaxpr))], default=0)
 
 
+@pytest.mark.slow
 def test_no_array_grows_as_points_times_clusters_even_under_grad():
     def total(points, labels):
         return jnp.sum(dp_means(points, labels, way=10, capacity=2000).means)

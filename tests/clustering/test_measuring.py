@@ -29,6 +29,7 @@ def blobs(seed, count, dimensions, gap=25):
     return np.float32(points + 7), which
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", [dp_means, crp])
 @pytest.mark.parametrize("dimensions", [2, 32])
 @given(st.integers(0, 99), st.integers(2, 10), scales)
@@ -48,12 +49,14 @@ def test_neither_an_outlier_nor_a_far_group_of_blobs_joins_the_others():
     assert adjusted_rand_score(which, dp_means(points).assignments) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dimensions", [2, 32])
 def test_chance_seldom_divides_one_blob(dimensions):
     counts = [dp_means(blobs(seed, 1, dimensions)[0]).mask.sum() for seed in range(50)]
     assert counts.count(1) >= 45
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dimensions", [2, 32])
 @given(st.integers(0, 99))
 def test_near_duplicates_are_no_clusters_of_their_own(dimensions, seed):
@@ -68,6 +71,7 @@ def test_more_passes_at_a_given_threshold_leave_no_empty_cluster():
     assert found.mask.sum() == 8 and adjusted_rand_score(which, found.assignments) == 1
 
 
+@pytest.mark.slow
 def test_points_that_are_all_alike_are_one_cluster():
     for cluster, labels in itertools.product((dp_means, crp), (None, [0] * 6 + [-1])):
         found = cluster(np.full((7, 2), 0.3), labels, way=bool(labels) * 1)
@@ -84,6 +88,7 @@ def answers(head, support, queries):
     return jax.numpy.where(found.rejected, -1, found.log_probs.argmax(1)), found.log_probs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shot", [1, 5])
 @given(st.integers(0, 99), scales)
 def test_the_head_labels_known_blobs_and_rejects_the_others(shot, seed, scale):
@@ -111,6 +116,7 @@ def on_digits(head, way, kinds, shot, unlabelled=0, scale=1.0, episodes=60):
     return 100 * np.mean(right)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "kinds", "shot", "gain"), [(5, 1, 2, -1), (5, 1, 5, -1), (5, 1, 50, 0), (3, 3, 15, 8)]
 )
@@ -120,11 +126,13 @@ def test_the_head_keeps_up_with_class_means_and_gains_on_several_looks(way, kind
     assert found[0] >= on_digits(aj.protonet_head, way, kinds, shot) + gain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shot", [1, 5])
 def test_unlabelled_examples_of_other_classes_cost_less_than_a_point(shot):
     assert on_digits(aj.bande_head, 5, 1, shot, 5) > on_digits(aj.protonet_head, 5, 1, shot) - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [aj.bande_head, aj.soft_kmeans_head])
 def test_the_probabilities_do_not_depend_on_the_units(head):
     x, y = (array[:40] for array in load_digits(return_X_y=True))

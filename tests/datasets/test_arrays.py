@@ -116,6 +116,7 @@ def test_names_are_split_at_plus_signs_outside_paths():
     assert code_keys(config) == ["learner.name", "pretrain"]
 
 
+@pytest.mark.slow
 def test_a_mixture_keeps_each_episode_to_one_data_set_and_tests_each_apart(tiny_data, tmp_path):
     images, labels = tiny.arrays(classes=9)
     data = {"name": "folder+arrays", "dir": f"{tiny_data}{os.pathsep}{tmp_path / 'a.npz'}"}

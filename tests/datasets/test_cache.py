@@ -200,6 +200,7 @@ def test_of_two_runs_at_once_one_builds_and_the_other_waits(root, decoded, monke
     assert len(decoded) == 40
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_images(root, decoded, monkeypatch):
     monkeypatch.setattr(building, "_PICTURES_WORTH_PROCESSES", 1)
     monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 2)

@@ -226,6 +226,7 @@ def test_a_tree_that_is_too_deep_is_refused(tmp_path):
             read(tmp_path)
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("aAzé²٣猫 -.0129", max_size=5)))
 def test_classes_keep_the_order_that_fingerprints_were_made_in(names):
     def by_hand(name):

@@ -53,6 +53,7 @@ def test_cub_and_cars_equal_the_published_lists(published):
         assert list(classes) == published("cars")[split]
 
 
+@pytest.mark.slow
 def test_real_omniglot_is_inverted_resized_and_turned(real_data):
     val = load_split("omniglot", "val", directory=real_data("omniglot"))
     assert val.images.shape == (172 * 4 * 20, 28, 28, 1)

@@ -87,6 +87,7 @@ def expected_meta_gradient():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["matmul", "direct", "native"])
 def test_second_derivatives_match_a_plain_network_whatever_the_padding_holds(path, monkeypatch):
     # Three images to a chunk, so that five leave a ragged last one.

@@ -39,6 +39,7 @@ def test_pooling(pool, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_steps_follow_their_formulas_in_order():
     encoder = Features(Identity(), pool="windows", centre=True, whiten=2.0, length=3.0, mirror=True)
     labels, (_, running) = np.arange(6) % 2, initial(encoder, MAPS.shape[1:])

@@ -79,6 +79,7 @@ class Small(nnx.Module):
         return jnp.tanh(self.norm(self.linear(x)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [

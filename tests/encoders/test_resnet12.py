@@ -1,6 +1,7 @@
 import flax.linen as nn
 import jax
 import numpy as np
+import pytest
 
 from anyway_jax import ResNet12, chunks
 from anyway_jax.encoders.layers import drop_blocks
@@ -31,6 +32,7 @@ def by_loops(params, x):
     return x.mean((1, 2))
 
 
+@pytest.mark.slow
 def test_the_tuned_path_agrees_with_plain_loops_and_ignores_padding(monkeypatch):
     monkeypatch.setattr(chunks, "CACHE_BYTES", 2**17)  # The first block is pooled in chunks.
     encoder, random = ResNet12(channels=2, path="matmul"), np.random.default_rng(0)

@@ -52,6 +52,7 @@ def test_the_sizes_follow_the_papers_formulas():
     assert wrong == 0 and set(queries.tolist()) == {10}
 
 
+@pytest.mark.slow
 def test_episodes_have_a_uniform_way_and_use_no_image_twice():
     pool, ways, totals = numbered(), [], []
     source = anyway_jax.meta_dataset_source(pool)

@@ -113,6 +113,7 @@ def test_superclass_episodes(balanced):
     assert shots == {3} if balanced else min(shots) == 1 and max(shots) > 4
 
 
+@pytest.mark.slow
 def test_mixup_blends_two_tasks_label_by_label():
     pool, shape = numbered_pool([6] * 9), {"way": 3, "shot": 1, "queries": 2}
     plain, mixed = many(pool, 2000, **shape), many(pool, 2000, mixup=0.5, **shape)
@@ -191,6 +192,7 @@ def test_a_warp_is_affine_within_its_strength_and_the_same_in_every_colour():
     assert np.abs(warped).max() <= 1 + 1e-6
 
 
+@pytest.mark.slow
 def test_a_warp_keeps_edges_sharp_and_pixels_in_range():
     strokes = anyway_jax.datasets.load_split("glyphs", "val").images[:50] / np.float32(255)
     warped = np.asarray(warp(0.1)(KEY, strokes))
@@ -200,6 +202,7 @@ def test_a_warp_keeps_edges_sharp_and_pixels_in_range():
     np.testing.assert_allclose(warp(1e-6)(KEY, strokes), strokes, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_half_of_the_episodes_are_mirrored_whole_and_lose_their_class_ids():
     images = np.random.default_rng(0).random((12, 3, 4, 1), np.float32)
     pool = anyway_jax.make_pool(images, np.arange(12) % 3)

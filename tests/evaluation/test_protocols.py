@@ -61,6 +61,7 @@ def test_scores_match_a_numpy_loop_over_the_same_episodes():
     assert evaluation.episodic(evaluator, SHAPE, episodes=37, seed=6)["scores"] != row["scores"]
 
 
+@pytest.mark.slow
 def test_order_does_not_matter_and_nothing_grows_or_changes():
     evaluator = facing(anyway_jax.maml(tiny.Tiny(), outputs=6, transductive=True), *tiny.arrays())
     before = jax.tree.map(np.array, evaluator.variables)
@@ -143,6 +144,7 @@ def test_all_classes_and_many_shot():
         evaluation.many_shot(evaluator, anyway_jax.make_pool(support[:60], labels[:60]), seed=0)
 
 
+@pytest.mark.slow
 def test_discovery_reports_known_and_unknown_apart_and_grows_the_capacity():
     def sorted_by(head):
         row = evaluation.discovery(
@@ -162,6 +164,7 @@ def test_purity_and_nmi_of_a_case_worked_by_hand():
     assert quality == pytest.approx({"nmi": 0.34371, "purity": 0.75, "clusters": 2}, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_clustering_takes_its_threshold_from_the_validation_classes():
     points, labels = blobs()
     test, options = (

@@ -16,6 +16,7 @@ from tests import tiny
 from tests.evaluation.test_protocols import CENTROIDS, blobs, facing, nearest_mean
 
 
+@pytest.mark.slow
 def test_600_episodes_match_a_numpy_loop_and_compile_at_most_8_programs(caplog):
     points, labels = blobs(classes=55, size=6, spread=0.3)
     evaluator = facing(
@@ -48,6 +49,7 @@ def test_answers_are_counted_by_class():
     }
 
 
+@pytest.mark.slow
 def test_maml_trains_and_tests_on_such_episodes_and_the_report_has_its_classes(tmp_path, capsys):
     data = tiny.write_folder(tmp_path / "data", {"train": 8, "val": 5, "test": 8})
     for path in sorted((data / "test" / "test7").iterdir())[1:]:

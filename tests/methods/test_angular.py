@@ -67,6 +67,7 @@ def test_ldas_gradient_is_the_finite_difference():
     assert float(np.sum(loss(examples)[1] * step)) == pytest.approx(float(difference), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_burst_weighs_as_one_example_and_a_missing_class_adds_no_loss():
     examples = draws([0, 0, 1], 0)
     once = aj.make_support(examples, [0, 0, 1])
@@ -82,6 +83,7 @@ KINDS = np.array([0, 3, 1, 0, 4, 2, 3, 1, 4, 2, 0, 1])
 CLASS_OF_KIND = np.array([0, 1, 2, 0, 0])
 
 
+@pytest.mark.slow
 def test_each_look_gets_the_mean_direction_of_its_examples():
     labels, examples = CLASS_OF_KIND[KINDS], draws(KINDS, 0, noise=0.3)
     x, queries = normalize(examples), draws(np.arange(6), 1)
@@ -92,6 +94,7 @@ def test_each_look_gets_the_mean_direction_of_its_examples():
     assert_close(LOOKS.predict(FIXED, task, queries).log_probs, log_softmax(10 * best, 1))
 
 
+@pytest.mark.slow
 def test_looks_beyond_the_capacity_are_reported_and_found_by_growing():
     support = aj.make_support(draws(KINDS, 0, noise=0.3), CLASS_OF_KIND[KINDS])
     head = aj.refined_head(aj.looks_head(capacity=1))

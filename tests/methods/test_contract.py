@@ -41,6 +41,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=[name for name, _ in VARIANTS])
 def test_learner_keeps_the_contract(name, settings):
     check_learner(tiny.learner(name, **settings), input_shape=tiny.SHAPE)
@@ -115,6 +116,7 @@ def test_a_broken_learner_is_caught(spoil, promise):
         check_learner(spoil(anyway_jax.protonet_head(learn_temperature=True)), input_shape=(5,))
 
 
+@pytest.mark.slow
 def test_maml_behind_fixed_blocks_keeps_the_contract_with_every_feature_step():
     network = anyway_jax.Conv4(channels=2, blocks=2, growth=2, path="native")
     steps = {"pool": "windows", "centre": True, "whiten": 1.0, "length": 2.0, "mirror": True}

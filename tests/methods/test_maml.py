@@ -70,6 +70,7 @@ def as_printed(variables, episode, blocks, *, steps, rate, reduce):
     return loss, sum(logits[:, block] for block in blocks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outputs", "reduce"), [(3, "sum"), (8, "sum"), (11, "mean")])
 def test_gathering_columns_is_the_papers_method(outputs, reduce):
     layers = [functools.partial(jax.lax.collapse, start_dimension=1), nn.Dense(6, use_bias=False)]
@@ -98,6 +99,7 @@ def test_the_support_loss_is_logged_per_assignment_before_and_after_the_inner_lo
         assert metrics[name] == pytest.approx(loss / (3 if reduce == "sum" else 1), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_meta_gradient_matches_finite_differences_and_first_order_does_not():
     settings = {"outputs": 7, "inner_steps": 2, "head_start": "prototypes"}
     (learner, variables), episode = started(**settings), tiny.episode()
@@ -152,6 +154,7 @@ def test_the_three_ensembles_can_each_pick_another_class():
     assert winners == {"logits": 1, "softmax": 2, "max": 0}
 
 
+@pytest.mark.slow
 def test_ensemble_size_reads_out_fewer_assignments_or_repeats_the_inner_loop():
     (_, variables), episode = started(outputs=7), tiny.episode()
     learners = {
@@ -167,6 +170,7 @@ def test_ensemble_size_reads_out_fewer_assignments_or_repeats_the_inner_loop():
     assert len(jax.eval_shape(learners[5].adapt, variables, KEY, episode.support)) == 3
 
 
+@pytest.mark.slow
 def test_a_fixed_way_model_at_a_smaller_way_loses_queries_only_to_kept_outputs():
     settings = {"outputs": 6, "assignments": 1, "inner_rate": 0.0}
     (sliced, variables), episode = started(**settings), tiny.episode()
@@ -177,6 +181,7 @@ def test_a_fixed_way_model_at_a_smaller_way_loses_queries_only_to_kept_outputs()
     assert predictions(kept, variables, episode).rejected.all()
 
 
+@pytest.mark.slow
 def test_a_heads_step_scales_with_the_way_and_batch_norm_can_stay_fixed():
     episode = tiny.episode()
 
@@ -191,6 +196,7 @@ def test_a_heads_step_scales_with_the_way_and_batch_norm_can_stay_fixed():
     assert np.all(plain.encoder["BatchNorm_0"]["scale"] != 1)
 
 
+@pytest.mark.slow
 def test_a_random_head_ignores_the_learned_one():
     _, gradient = loss_and_gradient(*started(outputs=6, head_start="random"), tiny.episode())
     assert not np.any(gradient["head"]["kernel"])
@@ -212,6 +218,7 @@ def test_inner_loop_on_a_parabola(options, expected):
     assert [float(x) for x in jax.jit(end)(1.0)] == pytest.approx([expected, expected])
 
 
+@pytest.mark.slow
 def test_semantic_gradient_reaches_the_encoder_through_queries_alone():
     (learner, variables), episode = started(outputs=6, semantic_weight=0.5), tiny.episode()
 

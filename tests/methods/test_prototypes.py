@@ -171,6 +171,7 @@ def test_a_class_without_examples_is_never_predicted(name):
     assert not np.exp(prediction.log_probs[:, 0]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clustering", ["hard-soft", "hard-hard", "soft-soft"])
 def test_no_class_swallows_the_unlabelled_embeddings_of_an_untrained_encoder(clustering):
     """They are wide, off the origin, and close together beside σ."""
@@ -224,6 +225,7 @@ def test_without_a_variance_of_their_own_unlabelled_clusters_take_the_learned_on
     np.testing.assert_allclose(clusters.variances[clusters.mask], 0.7, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_bande_without_a_threshold_or_unlabelled_data_is_protonet():
     head = bande_head(threshold=np.inf, variance=1.5)
     episodes = [random_episode(seed, unlabelled=0) for seed in range(4)]
@@ -246,6 +248,7 @@ def test_unlabelled_rows_that_are_all_padding_count_as_none(name):
     assert_close(task.means[task.mask], np.array([c.mean for c in wanted]))
 
 
+@pytest.mark.slow
 def test_overflow_is_reported_until_the_head_has_grown():
     strangers = [[100, 0], [200, 0]]
     episode = episode_of([0, 0], [0], strangers, [0, 0], strangers, way=1, ids=[0])

@@ -82,6 +82,7 @@ def test_unicorn_starts_every_class_from_one_output(capsys):
     assert "Warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_keeps_the_contract_with_any_way_assignments(name):
     learner = anyway_jax.maml(tiny.Tiny(), outputs=7, step_rule=RULES[name])

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
 RESULTS = {"table": "out.csv", "folders": "sorted"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", ["label", "fit", "moved", "copied"])
 def test_a_folder_counts_once(page, command, again):
     page("labelled").do("remove", "Dog").label("0-0", None).do("rename", "2", name="two")
@@ -42,6 +43,7 @@ def test_a_folder_counts_once(page, command, again):
     assert "Dog" not in page().classes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.csv", "copy.csv"])
 def test_a_table_that_is_read_again_leaves_newer_answers_alone(page, command, name):
     command(FIT)
@@ -104,6 +106,7 @@ def test_a_table_with_notes_of_the_users_is_never_replaced(command, column):
     assert command("fit out.csv --model=m")[0] == 0 and command(PREDICT)[0] == 2
 
 
+@pytest.mark.slow
 def test_a_name_that_was_given_up_before_a_table_was_written_starts_a_class(page, command):
     opened = page("labelled")
     opened.do("merge", "Dog", into=opened.classes["2"])
@@ -113,6 +116,7 @@ def test_a_name_that_was_given_up_before_a_table_was_written_starts_a_class(page
     assert counts() == {"2": 14, CLASSES[1]: 7, "Dog": 1}
 
 
+@pytest.mark.slow
 def test_fit_drops_no_answer_unless_told_to_start_afresh(page, command):
     page("labelled").do("label", rows=list(range(18, 24)), name="fox").do("rate", rate=0.2)
     command(PREDICT)
@@ -125,6 +129,7 @@ def test_fit_drops_no_answer_unless_told_to_start_afresh(page, command):
     assert counts() == {"2": 6, CLASSES[1]: 7, "Dog": 8}
 
 
+@pytest.mark.slow
 def test_another_encoder_keeps_the_answers_or_is_refused(page, command):
     page("labelled").label("3-20", "fox")
     before, line = counts(), "fit labelled --encoder=other --model=m"
@@ -136,6 +141,7 @@ def test_another_encoder_keeps_the_answers_or_is_refused(page, command):
     assert album().photos.features.shape[1] == 32
 
 
+@pytest.mark.slow
 def test_undo_survives_a_restart_and_spares_what_a_table_has_said_since(page, command):
     before = page("labelled").classes
     page().do("label", rows=[18, 19], name="fox").do("rate", rate=0.3).do("remove", "Dog")
@@ -149,6 +155,7 @@ def test_undo_survives_a_restart_and_spares_what_a_table_has_said_since(page, co
     assert page().change({"do": "undo"}) == {0: "There is nothing to undo."}
 
 
+@pytest.mark.slow
 def test_undo_brings_a_photo_back_to_a_class_that_a_table_has_emptied(page, command):
     def tell(**labels):
         rows = "".join(f"{PILE}/3-{name[1:]}.PNG,{y}\n" for name, y in labels.items())
@@ -170,6 +177,7 @@ def edit_metadata(path, orientation):
         image.copy().save(path, "PNG", pnginfo=notes, exif=exif)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", [1, 6], ids=["rated", "turned"])
 def test_a_change_of_metadata_alone_keeps_the_label(page, command, orientation):
     page("labelled").label("0-20", "Dog").label("0-21", "Dog").label("0-0", None)
@@ -186,6 +194,7 @@ def test_a_change_of_metadata_alone_keeps_the_label(page, command, orientation):
     assert counts() == dict.fromkeys(CLASSES, 7)
 
 
+@pytest.mark.slow
 def test_two_files_of_one_photo_never_have_two_labels(page, command):
     command("fit labelled --encoder=NETWORK --model=m")
     command(PREDICT)
@@ -198,6 +207,7 @@ def test_two_files_of_one_photo_never_have_two_labels(page, command):
     assert set(album().log.labels().values()) == {*CLASSES, "page"}
 
 
+@pytest.mark.slow
 def test_our_own_copies_are_never_read_as_labels(page, command):
     page("labelled").do("rate", rate=0.02).finish(folders="labelled")
     assert list(page("labelled").classes) == CLASSES
@@ -217,6 +227,7 @@ def test_a_moved_model_is_not_made_again(serve):
         assert opened.change({"do": "add", "name": name}) == {}
 
 
+@pytest.mark.slow
 def test_a_class_outlasts_its_name_and_one_refusal_loses_no_other_action(page):
     opened = page("labelled")
     dog, two = opened.classes["Dog"], opened.classes["2"]
@@ -236,6 +247,7 @@ def test_a_class_outlasts_its_name_and_one_refusal_loses_no_other_action(page):
     assert "fox" in opened.label("3-20", None).classes and "fox" in page().classes
 
 
+@pytest.mark.slow
 def test_a_broken_file_neither_keeps_a_conflict_nor_revives_its_label(page, command):
     page("labelled").label("0-1", "Dog")
     broken = Path("labelled/2/0-1.png")
@@ -249,6 +261,7 @@ def test_a_broken_file_neither_keeps_a_conflict_nor_revives_its_label(page, comm
     assert command(FIT)[0] == 0 and label(broken) == "Dog"
 
 
+@pytest.mark.slow
 def test_a_label_that_is_typed_over_and_back_is_the_original_again(page, command):
     command(FIT)
     command(PREDICT)
@@ -259,6 +272,7 @@ def test_a_label_that_is_typed_over_and_back_is_the_original_again(page, command
     assert command("fit out.csv --model=m")[0] == 0 and label("0-20") == "fox"
 
 
+@pytest.mark.slow
 def test_the_page_starts_again_from_a_table_that_its_finish_has_refreshed(page, command):
     page("labelled").finish(**RESULTS)
     correct("out.csv", {"3-20": "fox"})

@@ -389,6 +389,7 @@ class Story(stateful.RuleBasedStateMachine):
         assert sorted(stored) == sorted(self.labels().items())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Too few labels")
 def test_no_order_of_events_loses_an_answer_or_a_file(command, in_a_folder, tmp_path):
     stories = int(os.environ.get("ANYWAY_STORIES", "30"))

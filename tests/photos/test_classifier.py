@@ -31,6 +31,7 @@ def fit(x, y, pile=None, **settings):
     return FewShotClassifier(None, **settings).fit(x, y)
 
 
+@pytest.mark.slow
 def test_it_passes_scikit_learns_checks_but_the_one_with_minus_one_as_a_class():
     results = check_estimator(FewShotClassifier(None), on_fail=None, on_skip=None)
     failed = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
@@ -82,6 +83,7 @@ def test_lda_is_chosen_where_a_nuisance_hides_the_classes():
     assert chosen.score(*data(50, 1)) > plain.score(*data(50, 1)) + 0.1
 
 
+@pytest.mark.slow
 def test_a_pile_helps_one_shot_and_a_pile_of_strangers_does_not_take_over():
     kinds = range(8)
     shots, test = (
@@ -170,6 +172,7 @@ def test_a_saved_model_judges_a_row_alone_exactly_as_in_a_batch(head, tmp_path):
         np.testing.assert_array_equal(alone, getattr(fitted, method)(np.asfortranarray(x))[::7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HEADS)
 def test_the_stored_head_scores_as_the_librarys_does_without_padding(name):
     x, kinds = blobs([0, 1, 2, 3], 4, noise=0.5, width=40)

@@ -13,6 +13,7 @@ from tests.photos.commands import CLASSES, FIT, PILE, PREDICT, correct, label, r
 from tests.photos.pictures import picture, save_pictures
 
 
+@pytest.mark.slow
 def test_fit_reports_what_is_wrong_with_the_labels(command):
     dog, two = Path("labelled", "Dog"), Path("labelled", "2")
     for clutter in (".DS_Store", "._2-0.png", "Thumbs.db", "notes.txt", "broken.jpg"):
@@ -122,6 +123,7 @@ def test_nan_is_a_name_and_no_number(command):
     assert "Labels taken back: 7" in command(f"{FIT} --forget-class=nan")[1]
 
 
+@pytest.mark.slow
 def test_predict_repeats_the_warning_that_the_threshold_is_a_guess(command):
     for rate, warns in ((0.2, False), (0.01, True)):
         command(f"{FIT} --reject-rate={rate}")
@@ -136,6 +138,7 @@ def test_many_sidecars_share_a_line_and_do_not_bury_a_broken_image(command):
     assert "notes.txt" in text and "broken.jpg" in text and "1.xmp" not in text
 
 
+@pytest.mark.slow
 def test_corrections_typed_while_predict_runs_are_kept(command, monkeypatch):
     command(FIT)
     command(PREDICT)

@@ -49,6 +49,7 @@ def test_a_heads_older_name_means_the_same_head(command, old, new):
     assert loaded.head == loaded.head_ == new and command("fit labelled --model=m")[0] == 0
 
 
+@pytest.mark.slow
 def test_an_older_model_keeps_the_shipped_weights_that_it_was_made_with(command):
     command("fit labelled --encoder=variadic-omniglot-small --head=centroid --model=m")
     expected = FewShotClassifier.load("m").score_samples([picture(0, 30)])
@@ -70,6 +71,7 @@ def test_an_older_model_of_embeddings_keeps_its_labels():
     assert grown.score(*blobs([0, 1, 2], 5, seed=1)) == 1
 
 
+@pytest.mark.slow
 def test_an_older_model_keeps_what_its_page_had_overruled(page, command):
     command(FIT)
     command(PREDICT)
@@ -86,6 +88,7 @@ def test_an_older_model_keeps_what_its_page_had_overruled(page, command):
     assert "empty" in again.classes and again.state()["check"]["rows"] == [0]
 
 
+@pytest.mark.slow
 def test_an_older_model_names_a_class_that_its_page_may_have_removed(page, command):
     Path("labelled/Dog").rename("Dog")  # That page kept nothing of a removed class.
     page("labelled")

@@ -64,6 +64,7 @@ def test_files_that_change_during_the_run_are_left_alone():
     assert files("out/dog") == {"a.jpg": b"a.jpg", "b.jpg": b"mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("link", "last"), [(False, "cat"), (False, "bird"), (True, "dog")])
 def test_a_kill_at_any_step_ends_as_without_it(link, last, monkeypatch, tmp_path):
     def outcome(step):

@@ -11,6 +11,8 @@ from tests.photos.commands import labels, rows_of
 from tests.photos.pictures import save_pictures
 from tests.photos.tab import NAMES, Tab
 
+pytestmark = pytest.mark.slow
+
 LAYSAN, MARKUP, BLACK, ZEBRA = NAMES
 
 

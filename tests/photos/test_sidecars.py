@@ -62,6 +62,7 @@ def test_a_photo_and_its_raw_file_get_the_keyword_under_each_name_that_is_read()
 QUALIFIED = '<rdf:li rdf:parseType="Resource"><rdf:value>holiday</rdf:value></rdf:li>'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [

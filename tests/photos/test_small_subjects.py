@@ -101,6 +101,7 @@ def test_a_square_stays_inside_the_photo(boxes_in, network):
         boxes_in("path,x,y,w,h\na.jpg,300,0,10,10\n")
 
 
+@pytest.mark.slow
 def test_boxes_find_small_subjects_and_corrections_keep_their_crop(command):
     lines, random = ["path,label,x,y,width,height"], np.random.default_rng(0)
     Path("trap").mkdir()
@@ -128,6 +129,7 @@ def test_boxes_find_small_subjects_and_corrections_keep_their_crop(command):
     assert "was fitted on crops" in command("predict trap --model=m --out=whole.csv")[1]
 
 
+@pytest.mark.slow
 def test_tiles_are_part_of_the_model(network, tmp_path):
     images = [picture(kind, number) for kind in (0, 1) for number in range(2)]
     FewShotClassifier(network, tiles=2, reject_rate=0).fit(images, [0, 0, 1, 1]).save(

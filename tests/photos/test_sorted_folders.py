@@ -136,6 +136,7 @@ def test_a_deleted_copy_is_not_found_in_a_bin_or_in_the_pile(other):
     assert "1 copied" in sort(photos) and "van/a.jpg" in files()
 
 
+@pytest.mark.slow
 def test_a_move_becomes_a_label_as_the_plan_says(command):
     command(FIT)
     line = "predict pile --model=m --folders=sorted"
@@ -274,6 +275,7 @@ def test_a_network_drives_bins_are_no_part_of_a_pile(name, command, any_model):
     assert pile_in(command, "drive") == [Path("drive/recycled/a.jpg")]
 
 
+@pytest.mark.slow
 def test_predict_shows_its_plan_and_accounts_for_every_file(command):
     command(FIT)
     others = ["broken.jpg", "alone.CR2", *(f"video {number}.mp4" for number in range(12))]

@@ -27,6 +27,7 @@ def commit(request, tmp_path, monkeypatch):
         monkeypatch.setattr(f"anyway_jax.cli.{name}.start_devices", lambda flags: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["maml", "bande"])
 def test_a_run_scores_as_it_did_and_resumes_as_it_would_have(run):
     (stored,) = json.loads(Path(run, "results.json").read_bytes())["results"]

@@ -56,6 +56,7 @@ def test_the_three_tables_give_the_same_figures_and_keep_names_as_text(tmp_path,
     assert [float(second[key]) for key in ("mean", "difference")] == pytest.approx([0.75, 0.15])
 
 
+@pytest.mark.slow
 def test_a_real_run_gets_its_pictures_and_is_left_unchanged(tiny_data, tmp_path):
     small = {"encoder__name": "conv4", "encoder__blocks": 1, "encoder__channels": 4}
     config = tiny.config(tiny_data, train__steps=5, eval__ways=(2, 3), **small).to_dict()
@@ -270,6 +271,7 @@ def test_a_full_disk_leaves_the_earlier_report(tmp_path, monkeypatch, capsys):
     assert tiny.contents(tmp_path / "out") == before
 
 
+@pytest.mark.slow
 def test_runs_that_started_from_other_weights_are_not_seeds_of_one(tiny_data, tmp_path):
     for seed in (0, 1):
         shutil.rmtree(tmp_path / "source", ignore_errors=True)

@@ -214,6 +214,7 @@ def trace_step(settings, learner, curriculum):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets.shipped_files())
 def test_every_preset_builds_and_its_training_step_traces(name):
     traced = set()

@@ -16,6 +16,7 @@ KEY = jax.random.key(0)
 RELEASED = Path(__file__).parents[1] / "released"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["maml", "reptile"])
 def test_a_query_is_scored_alone_or_refused(name):
     episode, spec = tiny.episode(), aj.Spec(input_shape=tiny.SHAPE)
@@ -91,6 +92,7 @@ def test_published_weights_get_their_own_size_and_rate():
     assert settings(optimizer=own).optimizer.part_rates == (1e-4,)
 
 
+@pytest.mark.slow
 def test_the_starting_weights_win_if_training_harms_them(tiny_data, tiny_run, tmp_path):
     harmful = {"optimizer__learning_rate": 30.0, "train__steps": 2}
     config = tiny.config(tiny_data, train__init_from=str(tiny_run.workdir), **harmful)
@@ -105,6 +107,7 @@ def test_a_run_with_nothing_to_train_says_so_and_tests(tiny_data, tmp_path, caps
     assert outcome.results[0]["step"] == 0 and not tiny.history(tmp_path)
 
 
+@pytest.mark.slow
 def test_laplacian_shot_does_not_depend_on_the_origin():
     (examples, queries), head = np.random.default_rng(0).random((2, 6, 4)), aj.laplacian_shot_head()
     variables = head.init(KEY, aj.Spec(input_shape=(4,)))
@@ -119,6 +122,7 @@ def test_laplacian_shot_does_not_depend_on_the_origin():
     np.testing.assert_allclose(near, far, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", ["78ef2d9", "4c126d1"])
 @pytest.mark.parametrize("run", ["maml", "bande"])
 def test_the_same_command_resumes_a_run_under_the_defaults_that_it_began_with(
@@ -143,6 +147,7 @@ def test_the_same_command_resumes_a_run_under_the_defaults_that_it_began_with(
     assert json.loads((folder / "config.json").read_bytes())["format"] == 2
 
 
+@pytest.mark.slow
 def test_a_new_run_is_not_resumed_under_another_setting(tiny_data, tmp_path):
     aj.train(tiny.config(tiny_data, learner__transductive=True, train__steps=1), tmp_path)
     with pytest.raises(aj.InputError, match="transductive is True there and False now"):

@@ -32,6 +32,7 @@ def statistics(model):
     return model.variables["state"]["encoder"]["BatchNorm_0"]
 
 
+@pytest.mark.slow
 def test_statistics_that_came_with_the_weights_move_by_the_momentum_or_stay_if_frozen(
     tiny_run, tiny_data, tmp_path, monkeypatch
 ):
@@ -58,6 +59,7 @@ def test_a_deeper_encoder_does_not_fit_into_a_shallower_one():
         warm_started(state, "bande-omniglot")
 
 
+@pytest.mark.slow
 def test_one_command_pretrains_fine_tunes_and_resumes(tiny_data, tmp_path, monkeypatch, capsys):
     (tmp_path / "mine.py").write_text(OWN_AUGMENTATION)
     config = tiny.config(

@@ -48,6 +48,7 @@ def test_files_are_prepared_as_the_runs_data_was(tiny_run, tiny_data):
     np.testing.assert_allclose(found, test.images[: len(paths)] / 255, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_pixels_to_255_are_read_under_jit_and_another_size_is_refused(model, glyphs):
     def probabilities(images):
         task = jax.jit(model.learner.adapt)(

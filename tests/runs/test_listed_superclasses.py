@@ -6,6 +6,7 @@ import anyway_jax
 from tests import tiny
 
 
+@pytest.mark.slow
 def test_only_a_run_that_uses_them_minds_their_change(tmp_path):
     data = tiny.write_folder(tmp_path / "all", {"train": 6, "val": 6, "test": 6})
 

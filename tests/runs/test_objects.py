@@ -28,6 +28,7 @@ def opaque():
     return dataclasses.replace(sound, loss=lambda *inputs: sound.loss(*inputs))
 
 
+@pytest.mark.slow
 def test_objects_train_as_the_config_that_describes_them(tiny_run, tiny_data, tmp_path):
     images = {
         split: anyway_jax.datasets.load_split("folder", split, directory=tiny_data, image_size=4)
@@ -53,6 +54,7 @@ def test_objects_train_as_the_config_that_describes_them(tiny_run, tiny_data, tm
     )
 
 
+@pytest.mark.slow
 def test_a_run_of_objects_resumes_exactly_and_says_what_it_needs(pools, tmp_path, capsys):
     def train(folder, steps, data=pools):
         noisy = optax.chain(optax.add_noise(0.01, 0.5, jax.random.key(3)), optax.lion(0.01))

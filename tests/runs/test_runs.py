@@ -34,6 +34,7 @@ def edit(path, change):
     path.write_text(json.dumps(document))
 
 
+@pytest.mark.slow
 def test_a_run_folder_holds_what_the_docs_promise(tiny_run):
     folder = tiny_run.workdir
     [row] = results(folder / "results.json")["results"]
@@ -68,6 +69,7 @@ def test_a_run_folder_holds_what_the_docs_promise(tiny_run):
     assert not learner.transductive
 
 
+@pytest.mark.slow
 def test_a_longer_run_continues_exactly_past_a_half_written_and_a_damaged_checkpoint(
     tiny_run, tiny_data, tmp_path
 ):
@@ -87,6 +89,7 @@ def test_a_longer_run_continues_exactly_past_a_half_written_and_a_damaged_checkp
     assert first_results[0] in document["earlier"] + document["results"]
 
 
+@pytest.mark.slow
 def test_best_weights_are_those_of_an_early_peak(tiny_data, tmp_path):
     # The rate leaps at step 10, which wrecks what was learned.
     leap = {"schedule": "steps", "decay_at": (10,), "decay_factor": 500.0}
@@ -160,6 +163,7 @@ def test_a_failed_save_stops_the_run_and_keeps_the_last_checkpoint(run, tiny_dat
     assert Checkpoints(run / "checkpoints").steps() == [20]
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_names_its_step_and_leaves_good_weights(tiny_data, tmp_path):
     leap = {"schedule": "steps", "decay_at": (7,), "decay_factor": float("inf")}
     with pytest.raises(RunError, match="not finite at step 8"):
@@ -170,6 +174,7 @@ def test_a_non_finite_loss_names_its_step_and_leaves_good_weights(tiny_data, tmp
     )
 
 
+@pytest.mark.slow
 def test_evaluation_never_destroys_earlier_results(run, tiny_run, tmp_path):
     weights, out = (run / "weights.safetensors").read_bytes(), tmp_path / "new folder/scores.json"
     longer = anyway_jax.evaluate(run, {"eval.learner.inner_steps": 0})
@@ -186,6 +191,7 @@ def test_evaluation_never_destroys_earlier_results(run, tiny_run, tmp_path):
     assert (run / "weights.safetensors").read_bytes() == weights
 
 
+@pytest.mark.slow
 def test_a_new_head_is_trained_on_a_frozen_encoder_in_a_derived_folder(
     tiny_run, tiny_data, tmp_path, monkeypatch
 ):
@@ -221,6 +227,7 @@ def test_keys_added_later_are_filled_and_newer_or_damaged_files_are_named(run, t
         anyway_jax.load(run)
 
 
+@pytest.mark.slow
 def test_every_protocol_runs_from_a_config(tmp_path, tiny_data):
     names = ("episodic", "all_classes", "many_shot", "clustering", "discovery")
     config = tiny.config(
@@ -242,6 +249,7 @@ def test_every_protocol_runs_from_a_config(tmp_path, tiny_data):
         anyway_jax.train(tiny.config(tiny_data, eval__protocols="many_shot"), tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_another_test_of_a_finished_run_leaves_its_model_as_it_was(run, tiny_data):
     changes = {"split": "all", "ways": (19,), "episodes": 1, "learner": {"inner_steps": 0}}
     outcome = anyway_jax.train(tiny.config(tiny_data, eval=changes | {"keep_seen": True}), run)
@@ -250,6 +258,7 @@ def test_another_test_of_a_finished_run_leaves_its_model_as_it_was(run, tiny_dat
     assert anyway_jax.load(run).config.eval == tiny.config(tiny_data).eval
 
 
+@pytest.mark.slow
 def test_an_own_encoder_is_noticed_when_edited_and_found_when_moved(tiny_data, tmp_path, capsys):
     source = (
         Path(tiny.__file__).read_text().replace("use_bias=False", "use_bias=False, name='layer1.0'")

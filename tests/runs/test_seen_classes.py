@@ -33,6 +33,7 @@ def classes(data, split, seed=0):
     return set(load_split("arrays", split, directory=data, split_seed=seed).class_names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "the bird "])
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_grandparents_classes_stay_out_of_the_test(tmp_path, prefix, recorded):
@@ -59,6 +60,7 @@ def read_report(outcome, folder):
     return (folder / "report" / "report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_same_numbers_for_other_classes_are_no_leak(tmp_path):
     first = train(tmp_path / "first", save(tmp_path / "a.npz", 0)).workdir
     other = save(tmp_path / "b.npz", 1)
@@ -101,6 +103,7 @@ def test_a_mixture_leaves_out_what_its_other_part_trains_on(tiny_data, tmp_path)
         aj.train(config, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_name_is_the_same_in_another_spelling_or_super_class(tmp_path):
     homes = {"train": ("photo/Sea lion", "photo/A"), "val": ("photo/ant", "photo/bee")}
     homes["test"] = ("sketch/sea_lion", "sketch/a", "sketch/b")

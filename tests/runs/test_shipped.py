@@ -22,6 +22,7 @@ def recorded(name):
     return json.loads((WEIGHTS / name / "results.json").read_bytes())["results"]
 
 
+@pytest.mark.slow
 def test_the_docs_tables_are_those_of_the_records():
     check = subprocess.run([sys.executable, RESULTS / "publish.py", "--check"], capture_output=True)
     assert check.returncode == 0, check.stderr.decode()
@@ -33,6 +34,7 @@ def test_a_shipped_model_is_the_one_that_was_measured(name):
     assert (WEIGHTS / name / "weights.safetensors").stat().st_size < 2_000_000
 
 
+@pytest.mark.slow
 def test_a_shipped_model_repeats_its_recorded_scores(real_data, optimised_children, tmp_path):
     record = recorded("bande-omniglot")[0]
     command = [Path(sys.executable).with_name("anyway-jax"), "evaluate", "bande-omniglot"]
@@ -43,6 +45,7 @@ def test_a_shipped_model_repeats_its_recorded_scores(real_data, optimised_childr
     np.testing.assert_allclose(row["scores"], record["scores"][:40], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_recommended_model_finds_unknown_classes_as_it_was_trained():
     glyphs = anyway_jax.datasets.load_split("glyphs", "test", image_size=32)
     pool = anyway_jax.make_pool(glyphs.images[:400], glyphs.labels[:400])
@@ -52,6 +55,7 @@ def test_the_recommended_model_finds_unknown_classes_as_it_was_trained():
     assert min(row["known_accuracy"], row["unknown_accuracy"]) > 0.6
 
 
+@pytest.mark.slow
 def test_evaluating_by_name_leaves_the_package_alone(tiny_data, tmp_path, capsys):
     before = tiny.contents(WEIGHTS)
     changes = {"data.name": "folder", "data.dir": tiny_data, "ways": 3, "shots": 1, "queries": 2}

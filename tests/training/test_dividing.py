@@ -59,6 +59,7 @@ def updates():
     return pickle.loads(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_several_devices_make_the_update_of_one(updates, name):
     _, tasks, counts = CASES[name]

@@ -73,6 +73,7 @@ def one_at_a_time():
     return trained(MAML, MIXED, 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "execution",
     [{"tasks_at_once": 3, "steps_per_dispatch": 4}, {"tasks_at_once": 2, "stream": True}],
@@ -83,6 +84,7 @@ def test_layouts_agree(one_at_a_time, execution):
     assert_close(trained(MAML, MIXED, 7, **execution), one_at_a_time)
 
 
+@pytest.mark.slow
 def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
     curriculum = curriculum_of((2,), (4, 3), 3)
     shape, pool = curriculum.source.shapes[0], anyway_jax.make_pool(*tiny.arrays())
@@ -117,6 +119,7 @@ def test_an_update_is_the_mean_gradient_of_its_episodes_at_their_true_shot():
     assert rows[0]["accuracy"] == pytest.approx(aux.metrics["accuracy"] / 3)
 
 
+@pytest.mark.slow
 def test_ways_and_shots_are_drawn_evenly_with_few_programs():
     curriculum = curriculum_of((3, 5), tuple(range(1, 17)), 1)
     assert [shape.shot for shape in curriculum.source.shapes] == [1, 2, 4, 8, 16] * 2
@@ -143,6 +146,7 @@ def test_unlabelled_examples_come_by_chance_whatever_the_way_and_shot():
             curriculum_of((2,), (1,), 1, shape, chance)
 
 
+@pytest.mark.slow
 def test_layouts_agree_when_only_some_updates_have_unlabelled_examples():
     shape = dataclasses.replace(SHAPE, unlabelled=1, distractors=1)
     some = curriculum_of((2,), (1,), 1, shape, 0.5)
@@ -159,6 +163,7 @@ def test_a_non_finite_update_is_withheld_even_if_the_host_looks_late():
     assert_close(state.variables, trained(learner, SINGLE, 2, explodes)[0].variables)
 
 
+@pytest.mark.slow
 def test_an_overflow_grows_the_capacity_and_changes_no_result():
     def run(capacity):
         return trained(anyway_jax.bande(tiny.Tiny(), threshold=0.01, capacity=capacity), SINGLE, 3)
@@ -166,6 +171,7 @@ def test_an_overflow_grows_the_capacity_and_changes_no_result():
     assert_close(run(3), run(6))
 
 
+@pytest.mark.slow
 def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch):
     sizes, needed = [], compiling.needed_memory
     monkeypatch.setattr(

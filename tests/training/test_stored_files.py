@@ -90,6 +90,7 @@ assert status_of(lambda: Checkpoints(folder).save(snapshot(2), [])) == 1
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
 def test_a_damaged_checkpoint_and_a_failed_save_are_one_line_each(tmp_path):
     command = [sys.executable, "-c", FAILING, tmp_path]

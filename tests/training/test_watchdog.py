@@ -43,6 +43,7 @@ def test_validation_that_stays_at_chance_is_named(accuracies, steps, capsys):
     assert warned_at(capsys) == steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "warns"), [(0.1, False), (300.0, True)])
 def test_a_run_logs_its_support_loss_and_names_the_key(rate, warns, tiny_data, tmp_path, capsys):
     changes = {"learner__inner_rate": rate, "optimizer__learning_rate": 0.0, "train__shots": 3}
@@ -52,6 +53,7 @@ def test_a_run_logs_its_support_loss_and_names_the_key(rate, warns, tiny_data, t
     assert ("Lower learner.inner_rate" in capsys.readouterr().err) == warns
 
 
+@pytest.mark.slow
 def test_a_run_at_chance_is_named_before_its_first_validation_is_due(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("anyway_jax.training.loop.Loop._save", lambda loop: None)
     noise = np.random.default_rng(0).random((400, *tiny.SHAPE), np.float32)
@@ -69,6 +71,7 @@ def test_a_run_at_chance_is_named_before_its_first_validation_is_due(tmp_path, c
     assert [row["step"] for row in tiny.history(tmp_path) if row["split"] == "val"] == [110]
 
 
+@pytest.mark.slow
 def test_a_run_that_logged_no_support_loss_resumes_between_two_log_lines(
     tiny_data, tmp_path, monkeypatch
 ):

@@ -37,6 +37,7 @@ def settings_of(changes):
     return settings_from(complete(anyway_jax.load_config("amaml"), changes))
 
 
+@pytest.mark.slow
 def test_one_program_makes_the_updates_of_every_way():
     learner, sgd = anyway_jax.maml(CONV, outputs=7, inner_rate=0.1), optax.sgd(0.1)
     episodes = curriculum((2, 3))
@@ -53,6 +54,7 @@ def test_one_program_makes_the_updates_of_every_way():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -103,6 +105,7 @@ def test_only_a_short_run_is_padded():
     assert not padding.training_rooms(settings_of({"train.steps": 10_000}), *sizes)
 
 
+@pytest.mark.slow
 def test_tests_of_several_ways_share_a_program_and_score_as_before():
     learner = anyway_jax.maml(CONV, outputs=7, inner_rate=0.1)
     variables = jax.jit(learner.init, static_argnums=1)(
@@ -143,6 +146,7 @@ def test_only_what_padding_cannot_change_is_padded():
     assert not padding.may_pad(dataclasses.replace(settings, learner={"name": "<object>"}))
 
 
+@pytest.mark.slow
 def test_other_work_is_done_once_while_the_first_update_compiles():
     learner, sgd, done = anyway_jax.protonet(CONV), optax.sgd(0.1), []
     stepper = Stepper(learner, sgd, curriculum((2,)), POOL, seed=1)
