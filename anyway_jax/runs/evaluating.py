@@ -251,7 +251,7 @@ def evaluate(
         >>> glyphs = datasets.load_split("glyphs", "test")
         >>> pool = make_pool(glyphs.images[:100:5], glyphs.labels[:100:5])
         >>> test = {"head.name": "cosine", "ways": 5, "shots": 1, "queries": 2, "episodes": 4}
-        >>> [row] = evaluate("bande-omniglot", {"eval": test}, data={"test": pool})
+        >>> [row] = evaluate("amaml-omniglot", {"eval": test}, data={"test": pool})
         >>> row["settings"]["head"], row["accuracy"] > 0.5
         ('cosine', True)
     """
