@@ -7,10 +7,10 @@ FEATURES: Piece = {
     "data.name": "arrays",
     "encoder.name": "identity",
     # The whitening is a closed form. What training makes of it is kept if it validates better.
-    "features": {"centre": True, "whiten": 0.5, "learn_metric": True, "length": 1.0},
+    "features": {"centre": True, "whiten": 1.5, "learn_metric": True, "length": 1.0},
     "train": {"steps": 600, "meta_batch": 4, "queries": 4, "log_every": 50},
     "optimizer": {"learning_rate": 1e-3, "schedule": "cosine", "warmup_steps": 20},
-    "val": {"every": 50, "ways": (5,), "shots": (1, 5), "queries": 10, "episodes": 200},
+    "val": {"every": 100, "shots": (1, 5), "queries": 10, "episodes": 200},
     "eval": {"shots": (1, 5), "queries": 15, "episodes": 2000, "fit_to_data": True},
 }
 """For the features that `anyway-jax embed` writes."""

@@ -128,7 +128,7 @@ PRESETS = Presets(
             *(ANY_WAY, ONE_STEP, pretrain.fine_tuning("mini_imagenet")),
             *(PRETRAINED, ON_MINI),
         ),
-        "features": (ANY_WAY, FEATURES, ON_FEATURES, {"eval.ways": (5,)}),
+        "features": (ANY_WAY, FEATURES, ON_FEATURES, {"val.ways": (5,), "eval.ways": (5,)}),
         "mini_imagenet_plain": rivals.on_mini_imagenet(rivals.ANY_WAY, {}, 0.003),
     },
     changes={

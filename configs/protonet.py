@@ -11,7 +11,8 @@ from functools import partial
 
 from ml_collections import ConfigDict
 
-from anyway_jax.configs import amaml, bande
+from anyway_jax.configs import amaml, bande, variadic
+from anyway_jax.configs._pieces import FEATURES
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 PROTONET: Piece = {"learner.name": "protonet"}
@@ -31,6 +32,7 @@ def accumulated(shot: int, classes: int, way: int) -> Recipe:
 PRESETS = Presets(
     recipes={
         "": (PROTONET, bande.RMSPROP, bande.QUICK),
+        "features": (FEATURES, variadic.ON_FEATURES, PROTONET, {"learner.temperature": 0.2}),
         **bande.experiments(PROTONET),
         "omniglot_1shot_batch20_episode5": accumulated,
         **{

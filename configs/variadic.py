@@ -90,6 +90,7 @@ ON_ARRAYS: Piece = {
 ON_FEATURES: Piece = {
     "learner": {"name": "bande", "variance": 0.1},
     "train": {"ways": (20,), "shots": (1,), "meta_batch": 1},
+    "val.ways": (5,),
 }
 
 

@@ -13,10 +13,12 @@ from anyway_jax.cli.devices import define_device_flags, start_devices
 from anyway_jax.cli.train import split_overrides
 from anyway_jax.datasets.loading import whereabouts
 from anyway_jax.errors import InputError, RunError
+from anyway_jax.photos.commands.embed import embed_data
 from anyway_jax.progress import notice
 from anyway_jax.reports import pages, published
 from anyway_jax.runs.jobs import seconds_left
 from anyway_jax.runs.plan import Lookup, Plan
+from anyway_jax.runs.settings import Data
 
 SUMMARY = """Trains and tests what a table of a paper needs, and writes it with our figures in it.
 
@@ -117,6 +119,9 @@ def finish_here(plan: Plan, flags: absl_flags.FlagValues, *also: type[Exception]
     """Does all of the plan, or one element of its array. `also` is as for `Plan.finish`."""
     start_devices(flags)
     for chain in plan.chains if flags.element is None else [plan.chains[flags.element]]:
+        for job in chain:
+            if (source := job.features_to_make()) and not job.lacks():
+                embed_data(Data(name=source[0]), source[1], Path(job.config["data.dir"]))
         plan.finish(chain, also)
 
 
@@ -157,6 +162,8 @@ def _print_estimate(plan: Plan) -> None:
         notes = dict.fromkeys(f"no {name} data" for name in map(job.lacks, job.tests) if name)
         if not job.config["data.dir"] and whereabouts(data) == "download":
             notes[f"downloads {data}"] = None
+        if source := job.features_to_make():
+            notes[f"embeds {source[0]} first"] = None
         done = f"{record.updates if record and record.metrics else 0:,}"
         tests = f"{len(record.tests) if record else 0} of {len(job.tests)}"
         seconds = seconds_left(job, record)

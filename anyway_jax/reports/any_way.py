@@ -237,6 +237,42 @@ def figure3() -> Table:
     )
 
 
+# The same comparison on a pretrained network's features, which the paper does not make.
+
+_FEATURE_WAYS = (3, 5, 10, 20)
+
+
+def _on_features(method: str, way: int, variant: str = "") -> Entry:
+    is_fixed = method == "fmaml"
+    preset = f"{method}:features{f'_{way}way' * is_fixed}{variant}"
+    test = {"eval.ways": (way,) if is_fixed else _FEATURE_WAYS, "eval.shots": (1,)}
+    changes = test | {"eval.episodes": 600, "val.shots": (1,)}
+    run = PlannedRun(preset, changes, records=RECORDS, embeds=("cars", "dinov2-small"))
+    return Entry(run, way=way)
+
+
+def features() -> Table:
+    methods = {
+        "a-MAML": ("amaml", ""),
+        "a-MAML + semantic": ("amaml", "_semantic"),
+        "f-MAML, a model for each way": ("fmaml", ""),
+        "f-MAML + semantic": ("fmaml", "_semantic"),
+        "BANDE": ("variadic", ""),
+        "ProtoNet": ("protonet", ""),
+    }
+    return Table(
+        title="On DINOv2-small's features of Cars, at 1 shot",
+        headers=["Method at so many ways", *map(str, _FEATURE_WAYS)],
+        lines=[
+            (label, [_on_features(method, way, variant) for way in _FEATURE_WAYS])
+            for label, (method, variant) in methods.items()
+        ],
+        note="This is no setting of the paper's. All start from the same whitening, and both MAMLs "
+        "start their heads from prototypes. a-MAML trains at 3 to 9 ways, and BANDE and ProtoNet "
+        "at 20. With several seeds, ± is the standard deviation over them.",
+    )
+
+
 # What the paper says in words, and the cells that test it.
 
 _MATCHES = -1.0
@@ -348,7 +384,8 @@ def claims() -> Scoreboard:
             _helps("Both together help ProtoNet (Table 4)", "_mixup", "protonet"),
         ],
         note="Where a row names nothing else, it is on Cars, at 5 ways and 1 shot.",
+        tables=[features()],
     )
 
 
-TABLES = (table1, table2, table3, table4, table5, table6, table7, figure3, claims)
+TABLES = (table1, table2, table3, table4, table5, table6, table7, figure3, features, claims)

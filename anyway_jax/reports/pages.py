@@ -70,8 +70,11 @@ def write_page(name: str, table: Page, lookup: Lookup) -> str:
         if table.axis and (figure := _plot(table, lookup)):
             parts.append(f"![{table.title}]({stem.name}.png)")
     markdown = tabulate(rows, headers, "github", disable_numparse=True)
-    schedules = _schedules(lookup)
-    parts += filter(None, [markdown, f"{legend} {table.note}".strip(), *schedules])
+    parts += filter(None, [markdown, f"{legend} {table.note}".strip()])
+    for own in table.tables if isinstance(table, scoreboard.Scoreboard) else ():
+        cells = tabulate(table_rows(own, lookup), own.headers, "github", disable_numparse=True)
+        parts += [f"## {own.title}", cells, own.note]
+    parts += (schedules := _schedules(lookup))
     latex = tabulate(rows, headers, "latex_booktabs", disable_numparse=True)
     for sign, command in _IN_LATEX.items():
         latex = latex.replace(sign, f"${command}$")
@@ -121,11 +124,21 @@ def _schedules(lookup: Lookup) -> list[str]:
         kind = f"differ from the plan in {changes}" if changes else "are as planned"
         paragraphs.append(f"The runs in this folder {kind}. Their updates number {lengths}.")
     for record, job in records.items():
-        recorded[_schedule(record, job.config)].append(f"`{record.folder.name}`")
+        recorded[_schedule(record, job.config)].append(record.folder.name)
     if recorded:
-        lines = [f"- {schedule}: {', '.join(names)}" for schedule, names in recorded.items()]
+        lines = [f"- {schedule}: {_listed(names)}" for schedule, names in recorded.items()]
         paragraphs += ["The runs behind the recorded figures had:", "\n".join(lines)]
     return paragraphs
+
+
+def _listed(folders: Sequence[str]) -> str:
+    """A run of several seeds is named once."""
+    runs = [name.rpartition("-seed")[0] or name for name in folders]
+    shown = (
+        f"`{name}`" if runs.count(run) == 1 else f"`{run}` ({runs.count(run)} seeds)"
+        for name, run in zip(folders, runs, strict=True)
+    )
+    return ", ".join(dict.fromkeys(shown))
 
 
 def _schedule(record: Record, planned: Flat) -> str:

@@ -67,7 +67,16 @@ _VARIES_THE_BATCH = "BANDE, Table 6"
 _MUST_EQUAL = {
     "data": ("name", "image_size", "split_by"),
     "encoder": ("name", "channels", "blocks", "strided", "pool", "growth", "depth", "width"),
-    "features": ("pool", "unit_cells", "centre", "whiten", "length", "mirror", "frozen_statistics"),
+    "features": (
+        "pool",
+        "unit_cells",
+        "centre",
+        "whiten",
+        "length",
+        "mirror",
+        "frozen_statistics",
+        "learn_metric",
+    ),
     "learner": (
         *("name", "head", "temperature", "clustering", "threshold", "cumulative", "distractor"),
         *("outputs", "head_start", "transductive", "first_order", "fixed_blocks"),

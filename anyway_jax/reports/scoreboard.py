@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from anyway_jax.evaluation.protocols import Result
 from anyway_jax.reports.comparison import difference, interval, seed_interval
-from anyway_jax.runs.plan import Entry, Lookup
+from anyway_jax.runs.plan import Entry, Lookup, Table
 
 HOLDS, FAILS, CLOSE, NOT_RUN = "holds", "does not hold", "too close to tell", "not run"
 HEADERS = ("Claim", "Published", "Ours, and the lead", "Lead needed", "Verdict")
@@ -45,15 +45,16 @@ class Claim:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scoreboard:
-    """All of a paper's claims. `note` is what a reader must know to weigh the verdicts."""
+    """All of a paper's claims, what a reader must know to weigh them, and tables of our own."""
 
     title: str
     claims: Sequence[Claim]
     note: str = ""
+    tables: Sequence[Table] = ()
 
     def entries(self) -> Iterator[Entry]:
-        """The cells of every claim."""
-        return (entry for claim in self.claims for entry in claim.entries())
+        """The cells of every claim and table."""
+        return (entry for part in (*self.claims, *self.tables) for entry in part.entries())
 
 
 class Lead(NamedTuple):

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from anyway_jax.datasets.arrays import ARRAYS
 from anyway_jax.datasets.loading import example_shape, whereabouts
 from anyway_jax.encoders.calling import encode_each, init_encoder
 from anyway_jax.encoders.kernels.convolution import plain_convolutions
@@ -46,6 +47,7 @@ class Job:
         tests: Each as its changes to `eval.*`.
         last_word: Changes to `eval.*` that hold in every test, whatever its own are.
         starts_from: The job whose weights it starts from, or whose run is its pre-training.
+        embeds: The data set and the network from which its `data.dir` is to be made.
     """
 
     preset: str
@@ -55,6 +57,7 @@ class Job:
     tests: Sequence[Changes]
     last_word: Changes
     starts_from: "Job | None"
+    embeds: tuple[str, str] | None
 
     @functools.cached_property
     def config(self) -> Flat:
@@ -62,6 +65,10 @@ class Job:
         if self.starts_from and config["train.init_from"]:
             config["train.init_from"] = str(self.starts_from.folder.absolute())
         return config | run_folder.kept_values(self.folder, config)
+
+    def features_to_make(self) -> tuple[str, str] | None:
+        """`embeds`, while that file is not there."""
+        return self.embeds if self.embeds and not Path(self.config["data.dir"]).exists() else None
 
     def test_config(self, test: Changes) -> Flat:
         """The whole config of one test."""
@@ -71,6 +78,8 @@ class Job:
         """The data set that training, or this test, needs and cannot get."""
         config = self.test_config(test or {})
         needed = [(config["data.name"], config["data.dir"])]
+        if source := self.features_to_make():
+            needed.append((source[0], None))
         if test is not None and config["eval.data.name"]:
             needed.append((config["eval.data.name"], config["eval.data.dir"]))
         absent = (name for name, place in needed if not place and whereabouts(name) == "missing")
@@ -169,6 +178,7 @@ _SHARE = 0.55
 """Of the rate of large matrix products, what training reaches in docs/performance.md."""
 
 _COMPILING_SECONDS, _TEST_IMAGES, _USUAL_SHAPE = 30, 12_000, (84, 84, 3)
+_USUAL_FEATURES = (384,)
 _FORWARD: dict[str, float] = {}
 
 
@@ -216,7 +226,8 @@ def _test_passes(settings: Settings, shapes: list[EpisodeShape], episodes: int) 
 
 
 def _forward_operations(config: Flat, settings: Settings) -> float:
-    shape = example_shape(config["data.name"], config["data.image_size"]) or _USUAL_SHAPE
+    usual = _USUAL_FEATURES if config["data.name"] == ARRAYS else _USUAL_SHAPE
+    shape = example_shape(config["data.name"], config["data.image_size"]) or usual
     if (name := repr((settings.encoder, shape))) not in _FORWARD:
         encoder, image = building.build_encoder(settings), np.zeros((1, *shape), np.float32)
         with plain_convolutions():

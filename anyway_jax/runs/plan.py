@@ -33,6 +33,7 @@ class PlannedRun:
         name: Of its folders and its record. By default, the preset's.
         starts_from: The run whose weights it starts from, or which is its pre-training.
         records: The folder that keeps our own record of it.
+        embeds: The data set and the published network whose features it trains on.
     """
 
     preset: str
@@ -40,6 +41,7 @@ class PlannedRun:
     name: str = ""
     starts_from: "PlannedRun | None" = None
     records: Path | None = None
+    embeds: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or Path(self.preset.replace(":", "-")).name)
@@ -155,9 +157,12 @@ class Plan:
         self.jobs: dict[str, list[Job]] = {name: [] for name in self._runs}
         for seed in seeds:
             for name, run in self._runs.items():
+                features = workdir.absolute() / "features" / f"{'-'.join(run.embeds or ())}.npz"
+                data = {"data.dir": str(features)} if run.embeds else {}
                 job = Job(
                     preset=run.preset,
-                    changes={**run.changes, **changes, "seed": seed},
+                    changes={**run.changes, **data, **changes, "seed": seed},
+                    embeds=None if "data.dir" in changes else run.embeds,
                     folder=workdir / folders.format(name=name, seed=seed),
                     aside=workdir / "earlier_runs",
                     tests=tests[name],
