@@ -55,6 +55,7 @@ nav:
           - your-data.md
           - pretraining.md
           - pretrained-encoders.md
+          - features.md
           - evaluation.md
           - reports.md
           - reproducing.md

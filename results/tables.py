@@ -461,8 +461,28 @@ def baselines() -> Table:
     return Table(title="Short runs of the BANDE paper's baselines", headers=headers, lines=lines)
 
 
+def features() -> Table:
+    on_cars = functools.partial(run, embeds=("cars", "dinov2-small"))
+    closed = on_cars("features-closed-form", "protonet:features", keys(train__steps=0))
+    plain = keys(train__steps=0, features__whiten=None, features__centre=False)
+    untrained = on_cars("features-untrained", "protonet:features", plain)
+    heads = ("cosine", "lda", "ridge", "tim", "pt_map")
+    rows = [(f"Untrained, with `{head}`", untrained, {"head__name": head}) for head in heads]
+    rows += [("The closed form", closed, {})]
+    for method in ("variadic", "protonet", "amaml", "fmaml"):
+        rows += [(f"`{method}:features`", on_cars(f"features-{method}", f"{method}:features"), {})]
+    return Table(
+        title="Meta-learning on DINOv2-small's features",
+        headers=["Stanford Cars, 5 ways", "1 shot", "5 shots"],
+        lines=[
+            (label, [measured(at(one, 5, shot, **test)) for shot in (1, 5)])
+            for label, one, test in rows
+        ],
+    )
+
+
 TABLES = (
     *(headlines, photographs, cars, stages, many_ways, heads, rivals),
     *(variadic, ways, recipe, bande_losses, many_shot, clustering, discovery, thresholds),
-    *(any_way, tuning, ensembles, semantic, baselines),
+    *(any_way, tuning, ensembles, semantic, baselines, features),
 )

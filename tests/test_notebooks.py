@@ -95,3 +95,9 @@ def test_your_own_learner(execute):
     assert "Resuming" not in first
     assert "Resuming at step 10" in second
     assert float(re.search(r"1-shot: ([\d.]+)%", second)[1]) > 30
+
+
+def test_pretrained_features(execute, optimised_children):
+    [(text, pictures)] = execute("pretrained_features", {"METHOD": "protonet", "STEPS": 4})
+    assert pictures == 1
+    assert "Step 0, validation" in text and "95% interval" in text

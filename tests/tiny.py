@@ -51,11 +51,11 @@ def episode(way=3, shot=2, queries=2, seed=0):
     )
 
 
-def write_folder(root, sizes=None, size=8):
+def write_folder(root, sizes=None, size=8, noise=0.05):
     """A tree of train, val and test class folders."""
     for seed, (split, classes) in enumerate((sizes or {"train": 8, "val": 5, "test": 6}).items()):
         for row, (image, label) in enumerate(
-            zip(*arrays(classes, size, seed, noise=0.05), strict=True)
+            zip(*arrays(classes, size, seed, noise=noise), strict=True)
         ):
             folder = root / split / f"{split}{label}"
             folder.mkdir(parents=True, exist_ok=True)

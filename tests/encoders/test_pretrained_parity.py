@@ -13,6 +13,7 @@ from tests.encoders.passes import in_testing, initial
 from tests.encoders.pytorch_reference import CASES, STORED, image
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_features_are_pytorchs(name, tmp_path):
     write, side = CASES[name]

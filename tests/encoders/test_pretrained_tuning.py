@@ -144,6 +144,7 @@ def test_the_two_parts_of_a_split_network_make_the_whole(tmp_path, kind, blocks)
     np.testing.assert_allclose(*both(KEY), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_trains_the_low_rank_terms_alone(tiny_data, tmp_path, monkeypatch):
     keys = {"source": str(NETWORKS / "siglip"), "image_size": 8, "lora_rank": 2, "last_blocks": 1}
     config = tiny.config(

@@ -1,0 +1,142 @@
+"""Published networks: tested as runs, referred to by runs, and embedded once."""
+
+import json
+import shutil
+
+import chex
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import anyway_jax
+from anyway_jax import InputError, cli
+from tests import tiny
+from tests.encoders.tiny_networks import write_dinov2
+
+SMALL = {"ways": (3,), "shots": (1,), "queries": 2, "episodes": 4}
+
+
+@pytest.fixture
+def network(tmp_path):
+    folder = write_dinov2(tmp_path / "network", patch=8, grid=2, width=64)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16}))
+    return folder
+
+
+def lora(network, data, **changes):
+    encoder = {"name": "pretrained", "source": str(network), "lora_rank": 2}
+    own = {"learner__name": "protonet", "train__steps": 2, "val__every": 1}
+    return tiny.config(data, encoder=encoder, **own | changes)
+
+
+def embed(*words):
+    return cli.main(["embed", *map(str, words)])
+
+
+@pytest.mark.slow
+def test_a_network_scores_on_a_folder_as_its_features_do(network, tmp_path):
+    folder = tiny.write_folder(tmp_path / "data", noise=0.4)
+    out = tmp_path / "features.npz"
+    assert embed(folder, f"--encoder={network}", f"--out={out}") == 0
+    for split in ("train", "val", "test"):
+        images = anyway_jax.datasets.load_split("folder", split, directory=folder)
+        rows = anyway_jax.datasets.load_split("arrays", split, directory=out)
+        assert (rows.class_names, rows.labels.tolist()) == (
+            images.class_names,
+            images.labels.tolist(),
+        )
+
+    test = {**SMALL, "episodes": 20, "head.name": "protonet"}
+    data = {"data.name": "folder", "data.dir": str(folder)}
+    before = tiny.contents(network)
+    [direct] = anyway_jax.evaluate(network, {"eval": test | data})
+    plain = {"features": {"whiten": None, "centre": False, "length": None}, "train.steps": 0}
+    config = anyway_jax.load_config("protonet:features", plain, {"data.dir": out, "eval": test})
+    [embedded] = anyway_jax.train(config, tmp_path / "run").results
+    assert direct["scores"] == embedded["scores"] and len(set(direct["scores"])) > 1
+    assert direct["encoder"] == str(network) and tiny.contents(network) == before
+
+
+def test_embedding_again_computes_nothing_and_replaces_only_its_own_file(
+    network, tiny_data, tmp_path, monkeypatch, capsys
+):
+    out, mine = tmp_path / "features.npz", tmp_path / "mine.npz"
+    assert embed(tiny_data, f"--encoder={network}", f"--out={out}") == 0
+    first = dict(np.load(out))
+    monkeypatch.delattr("anyway_jax.photos.embedding.encoder.Encoder.function")
+    assert embed(tiny_data, f"--encoder={network}", f"--out={out}") == 0
+    assert all(np.array_equal(array, np.load(out)[name]) for name, array in first.items())
+
+    np.savez(mine, examples=np.eye(2), labels=[0, 1])
+    assert embed(tiny_data, f"--encoder={network}", f"--out={mine}") == 2
+    assert "would be lost" in capsys.readouterr().err and len(np.load(mine)["labels"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["glyphs"], "Name one data set or folder, and --out"),
+        (["nowhere", "--out=x.npz"], "There is no folder nowhere"),
+        (["glyphs", "--out=x.npy"], "must name a .npz file"),
+        (["glyphs", "--out=x.npz", "--config.seed=1"], "only data.* keys"),
+        (["glyphs", "--out=x.npz", "--encoder=dinov2-smal"], "Did you mean dinov2-small"),
+    ],
+)
+def test_a_mistake_in_embed_is_named(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert embed(*words) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_a_mistyped_run_is_not_taken_for_a_repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="There is no run folder runs/frist"):
+        anyway_jax.evaluate("runs/frist")
+
+
+@pytest.mark.slow
+def test_a_run_refers_to_frozen_weights_and_resumes_exactly(network, tiny_data, tmp_path):
+    whole = anyway_jax.train(lora(network, tiny_data), tmp_path / "whole").model
+    anyway_jax.train(lora(network, tiny_data, train__steps=1), run := tmp_path / "parts")
+    assert anyway_jax.train(lora(network, tiny_data), run).model.digest == whole.digest
+    chex.assert_trees_all_equal(anyway_jax.load(run).variables, whole.variables)
+    assert all("lora" in name for name in safetensors.numpy.load_file(run / "weights.safetensors"))
+    stored = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
+    assert stored < (network / "model.safetensors").stat().st_size / 2
+
+    write_dinov2(network, patch=8, grid=2, width=64, seed=1)
+    with pytest.raises(InputError, match="has changed"):
+        anyway_jax.load(run)
+    with pytest.raises(InputError, match="now has other weights"):
+        anyway_jax.train(lora(network, tiny_data), run)
+
+
+@pytest.mark.slow
+def test_frozen_weights_that_came_from_another_network_are_kept(network, tiny_data, tmp_path):
+    first = anyway_jax.train(lora(network, tiny_data, train__steps=0), tmp_path / "first")
+    other = write_dinov2(
+        shutil.copytree(network, tmp_path / "b"), patch=8, grid=2, width=64, seed=1
+    )
+    config = lora(other, tiny_data, train__steps=0, train__init_from=first.workdir)
+    second = anyway_jax.load(anyway_jax.train(config, tmp_path / "second").workdir)
+    chex.assert_trees_all_equal(second.variables, first.model.variables)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["amaml", "fmaml", "variadic"])
+def test_a_preset_for_features_starts_from_their_whitening(method, tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(1200) // 30
+    centres, noise = random.normal(size=(40, 16)), random.normal(size=(1200, 16))
+    noise *= np.where(np.arange(16) < 2, 10, 0.3)[None]  # Two directions swamp the classes.
+    np.savez(tmp_path / "x.npz", examples=centres[labels] + noise, labels=labels)
+    short = {"train.steps": 2, "val": {"episodes": 20, "shots": (1,)}, "eval.protocols": ()}
+
+    def at_the_start(**features):
+        changes = short | {"data.dir": tmp_path / "x.npz", "features": features}
+        config = anyway_jax.load_config(f"{method}:features", changes)
+        log = anyway_jax.train(config, tmp_path / str(len(features))).workdir / "metrics.jsonl"
+        return json.loads(log.read_text().splitlines()[0])
+
+    whitened, barely = at_the_start(), at_the_start(whiten=1e6)
+    assert (whitened["step"], whitened["split"]) == (0, "val")
+    assert whitened["score"] > barely["score"] + 0.2
