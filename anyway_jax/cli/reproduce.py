@@ -16,7 +16,7 @@ from anyway_jax.errors import InputError, RunError
 from anyway_jax.photos.commands.embed import embed_data
 from anyway_jax.progress import notice
 from anyway_jax.reports import pages, published
-from anyway_jax.runs.jobs import seconds_left
+from anyway_jax.runs.jobs import Job, seconds_left
 from anyway_jax.runs.plan import Lookup, Plan
 from anyway_jax.runs.settings import Data
 
@@ -119,10 +119,19 @@ def finish_here(plan: Plan, flags: absl_flags.FlagValues, *also: type[Exception]
     """Does all of the plan, or one element of its array. `also` is as for `Plan.finish`."""
     start_devices(flags)
     for chain in plan.chains if flags.element is None else [plan.chains[flags.element]]:
-        for job in chain:
-            if (source := job.features_to_make()) and not job.lacks():
-                embed_data(Data(name=source[0]), source[1], Path(job.config["data.dir"]))
-        plan.finish(chain, also)
+        if all(_has_features(job, plan) for job in chain):
+            plan.finish(chain, also)
+
+
+def _has_features(job: Job, plan: Plan) -> bool:
+    """Embeds the data of a job on features. Where that fails, as offline, the other jobs go on."""
+    if (source := job.features_to_make()) and not job.lacks():
+        try:
+            embed_data(Data(name=source[0]), source[1], Path(job.config["data.dir"]))
+        except InputError as error:
+            notice(f"Error: {error}")
+            plan.failures.append(job)
+    return job not in plan.failures
 
 
 def require_no_failures(plan: Plan) -> None:

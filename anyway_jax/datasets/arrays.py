@@ -1,6 +1,7 @@
 """Data that is already in arrays: feature vectors, signals or pixels."""
 
 import collections
+import contextlib
 import zipfile
 import zlib
 from pathlib import Path
@@ -36,6 +37,14 @@ def load_arrays(path: Path, split: str, split_by: str, seed: int) -> ImageSet:
     rows = [row for group in divide(request, parts, str) for row in group.items]
     superclasses = columns["superclasses"][rows] if "superclasses" in columns else None
     return image_set(ARRAYS, split, examples[rows], labels[rows], superclasses)
+
+
+def encoder_in(path: Path) -> str:
+    """The encoder that `anyway-jax embed` made the file with. Empty for any other file."""
+    unreadable = contextlib.suppress(OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError)
+    with unreadable, path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        return str(archive["encoder"])
+    return ""
 
 
 def image_set(

@@ -54,7 +54,8 @@ class Scoreboard:
 
     def entries(self) -> Iterator[Entry]:
         """The cells of every claim and table."""
-        return (entry for part in (*self.claims, *self.tables) for entry in part.entries())
+        parts: list[Claim | Table] = [*self.claims, *self.tables]
+        return (entry for part in parts for entry in part.entries())
 
 
 class Lead(NamedTuple):

@@ -4,13 +4,14 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jax
 import numpy as np
 
 from anyway_jax import datasets
-from anyway_jax.datasets.arrays import ARRAYS, image_set
+from anyway_jax.datasets.arrays import ARRAYS, encoder_in, image_set
 from anyway_jax.datasets.image_set import ImageSet, joined, with_classes, without_small_classes
 from anyway_jax.datasets.loading import inverts, recipe_of
 from anyway_jax.datasets.splitting import SPLITS
@@ -119,6 +120,23 @@ def members(data: Data) -> list[Data]:
         )
     pairs = zip(names, folders, strict=True)
     return [dataclasses.replace(data, name=name, dir=folder or None) for name, folder in pairs]
+
+
+def embedded_by(data: Data) -> str:
+    """For features from `anyway-jax embed`, their encoder's name without any folders."""
+    return PureWindowsPath(
+        encoder_in(Path(data.dir)) if data.name == ARRAYS and data.dir else ""
+    ).name
+
+
+def require_same_features(trained_on: str, settings: Settings) -> None:
+    """Refuses a test on another encoder's features, which may well have the same width."""
+    for data in members(evaluation_data(settings)):
+        if trained_on and (other := embedded_by(data)) not in ("", trained_on):
+            raise InputError(
+                f"{data.dir} holds features of {other}, but this run takes those of {trained_on}. "
+                f"Embed the test data with --encoder={trained_on}."
+            )
 
 
 def is_inverted(data: Data) -> bool:

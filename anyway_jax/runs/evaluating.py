@@ -32,7 +32,14 @@ from anyway_jax.progress import notice
 from anyway_jax.runs import published, results, run_folder, shipped
 from anyway_jax.runs.building import evaluation_shapes, fitted, naming_keys
 from anyway_jax.runs.config import ConfigLike, flattened
-from anyway_jax.runs.data import Pools, Split, evaluation_data, load_split, members
+from anyway_jax.runs.data import (
+    Pools,
+    Split,
+    evaluation_data,
+    load_split,
+    members,
+    require_same_features,
+)
 from anyway_jax.runs.factories import OBJECT, find_factory, settings_of, short
 from anyway_jax.runs.loading import Model, Run, find_run, open_run
 from anyway_jax.runs.objects import MODEL_KEYS, with_objects
@@ -281,6 +288,12 @@ def evaluate(
             "eval.learner.* or eval.head.*, or use load and anyway_jax.evaluation."
         )
     model, settings = open_run(run, _with_own_folder(changes), learner)
+    if folder is None and not settings.eval_data.name:
+        raise InputError(
+            f"Name the data to test {run} on, as in --config.eval.data.name=cars. For class "
+            "folders, give --config.eval.data.name=folder --config.eval.data.dir=FOLDER."
+        )
+    require_same_features(trained_with.get(run_folder.FEATURES_OF, ""), settings)
     own = folder / run_folder.RESULTS if folder and not shipped.folder_of(run) else None
     path = (Path(out).expanduser() if out is not None else own) if parallel.is_leader() else None
     if path:

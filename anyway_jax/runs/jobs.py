@@ -21,7 +21,7 @@ from anyway_jax.encoders.calling import encode_each, init_encoder
 from anyway_jax.encoders.kernels.convolution import plain_convolutions
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.progress import notice
-from anyway_jax.runs import building, results, run_folder
+from anyway_jax.runs import building, published, results, run_folder
 from anyway_jax.runs.config import PRETRAIN, Flat, complete, settings_from
 from anyway_jax.runs.data import evaluation_data, load_split, load_splits, members
 from anyway_jax.runs.presets import load_config
@@ -64,7 +64,7 @@ class Job:
         config = complete(load_config(self.preset, self.changes))
         if self.starts_from and config["train.init_from"]:
             config["train.init_from"] = str(self.starts_from.folder.absolute())
-        return config | run_folder.kept_values(self.folder, config)
+        return published.pinned(config) | run_folder.kept_values(self.folder, config)
 
     def features_to_make(self) -> tuple[str, str] | None:
         """`embeds`, while that file is not there."""

@@ -12,6 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from anyway_jax import parallel, storage
+from anyway_jax.encoders.pretrained.files import PUBLISHED
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.metric import with_head
@@ -200,7 +201,8 @@ def find_run(run: Run) -> Path:
     if not visible(folder).is_dir():
         raise InputError(
             f"There is no run folder {folder}. Give the folder that training printed, "
-            f"or a shipped model: {', '.join(shipped.names())}."
+            f"or a shipped model: {', '.join(shipped.names())}. The published networks are "
+            f"{', '.join(PUBLISHED)}, and any that `anyway-jax download owner/name` has fetched."
         )
     if not visible(folder / run_folder.CONFIG).exists():
         raise InputError(f"{folder} is not a run folder: it has no {run_folder.CONFIG}.")

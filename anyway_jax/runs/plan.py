@@ -157,12 +157,11 @@ class Plan:
         self.jobs: dict[str, list[Job]] = {name: [] for name in self._runs}
         for seed in seeds:
             for name, run in self._runs.items():
-                features = workdir.absolute() / "features" / f"{'-'.join(run.embeds or ())}.npz"
-                data = {"data.dir": str(features)} if run.embeds else {}
+                own = _for_features(run.embeds, workdir, changes) if run.embeds else changes
                 job = Job(
                     preset=run.preset,
-                    changes={**run.changes, **data, **changes, "seed": seed},
-                    embeds=None if "data.dir" in changes else run.embeds,
+                    changes={**run.changes, **own, "seed": seed},
+                    embeds=run.embeds,
                     folder=workdir / folders.format(name=name, seed=seed),
                     aside=workdir / "earlier_runs",
                     tests=tests[name],
@@ -209,6 +208,12 @@ class Plan:
                 if job in self._chosen and (record := job.record()) and record.tests:
                     target = folder / (name if ships else job.folder.name)
                     write_record(job.folder, target, ships=ships)
+
+
+def _for_features(embeds: tuple[str, str], workdir: Path, changes: Changes) -> Changes:
+    """The user's changes without those that are about images, and the file of the features."""
+    kept = {k: value for k, value in changes.items() if not k.startswith(("data.", "encoder."))}
+    return kept | {"data.dir": str(workdir.absolute() / "features" / f"{'-'.join(embeds)}.npz")}
 
 
 def _lineage(run: PlannedRun | Job | None) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anyway_jax.encoders.pretrained.files import PUBLISHED, REPOSITORY, WEIGHTS, locate
+from anyway_jax.encoders.pretrained.files import WEIGHTS, is_known, locate
 from anyway_jax.methods.learner import Variables
 from anyway_jax.runs import run_folder
 from anyway_jax.runs.config import ConfigLike, Flat, complete
@@ -34,9 +34,7 @@ def is_network(run: str | os.PathLike[str]) -> bool:
     folder = Path(run).expanduser()
     if visible(folder).is_dir():
         return (folder / WEIGHTS).exists()
-    # Not a mistyped run folder, whose name should not be sent to the hub.
-    is_remote = REPOSITORY.fullmatch(str(run)) and not folder.parent.is_dir()
-    return isinstance(run, str) and (run in PUBLISHED or bool(is_remote and run[:5] != "runs/"))
+    return isinstance(run, str) and is_known(run)  # A mistyped path is never sent to the hub.
 
 
 def untrained_config(source: str | os.PathLike[str], overrides: ConfigLike) -> Flat:
@@ -45,6 +43,14 @@ def untrained_config(source: str | os.PathLike[str], overrides: ConfigLike) -> F
     if has_any_size(config["eval.data.name"] or OBJECT) and not config["data.image_size"]:
         config["data.image_size"] = side_of_network(config)
     return config
+
+
+def pinned(config: Flat) -> Flat:
+    """The config as a run stores it: with its network's size, and a folder's absolute path."""
+    if config["encoder.name"] != "pretrained":
+        return config
+    source = locate(config["encoder.source"], config["encoder.revision"]).source
+    return config | {"encoder.source": source, "encoder.image_size": side_of_network(config)}
 
 
 def fingerprint(config: Flat) -> dict[str, str]:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from anyway_jax import migrations, storage
@@ -25,6 +25,9 @@ START = "start"
 
 PUBLISHED = "published"
 """Among them, the revision of a published network whose frozen weights the run refers to."""
+
+FEATURES_OF = "features_of"
+"""Among them, the encoder that `embed` made the training data with."""
 
 RESCHEDULED = "rescheduled"
 """Among them too, where a change of `train.steps` has stretched the run's schedule."""
@@ -55,6 +58,8 @@ class Stored(NamedTuple):
 def identity(config: Flat) -> Flat:
     """The keys that decide what training makes. The others may change when a run resumes."""
     fixed = {k: v for k, v in config.items() if k not in _FREE and not k.startswith(_FREE_SECTIONS)}
+    if fixed.get("encoder.name") == "pretrained":  # Its folder may move.
+        fixed["encoder.source"] = PureWindowsPath(fixed["encoder.source"]).name
     return fixed | {key: short(fixed[key]) for key in code_keys(fixed)}
 
 

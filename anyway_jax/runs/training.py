@@ -35,7 +35,14 @@ from anyway_jax.runs.config import (
     settings_from,
     with_absolute_folders,
 )
-from anyway_jax.runs.data import Pools, holds_pixels, is_inverted, load_splits
+from anyway_jax.runs.data import (
+    Pools,
+    embedded_by,
+    holds_pixels,
+    is_inverted,
+    load_splits,
+    require_same_features,
+)
 from anyway_jax.runs.evaluating import Evaluation, plan_evaluations
 from anyway_jax.runs.factories import OBJECT
 from anyway_jax.runs.loading import Model, assemble, build_tested_learner
@@ -115,15 +122,19 @@ def train(
         >>> outcome.model.step, outcome.results[0]["accuracy"] > 0.8
         (20, True)
     """
-    flat = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
+    asked = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
+    flat = published.pinned(asked)
     settings = settings_from(flat)
     opaque = _opaque_parts(flat, workdir, optimizer)
     learner = learner or building.build_learner(settings)
     splits = load_splits(settings, data)
     fingerprints = {name: split.fingerprint for name, split in splits.items()}
     fingerprints |= published.fingerprint(flat)
+    if made_by := embedded_by(settings.data):
+        fingerprints[run_folder.FEATURES_OF] = made_by
+    require_same_features(made_by, settings)
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
-    if kept := run_folder.kept_values(folder, flat):
+    if kept := run_folder.kept_values(folder, asked):
         listed = ", ".join(f"{key}={value}" for key, value in kept.items())
         notice(f"Note: {folder} began under earlier defaults, and keeps {listed}.")
         own = learner if flat["learner.name"] == OBJECT else None

@@ -60,7 +60,7 @@ def matching(stored: Mapping[str, Any], fresh: Mapping[str, Any], source: str) -
     }
     left = sorted(fresh.keys() - taken.keys())
     missing = [name for name in left if name.startswith("params/encoder/")]
-    missing = [name for name in missing if not name.startswith(_HARMLESS)]
+    missing = [name for name in missing if name in stored or not name.startswith(_HARMLESS)]
     spare = [name for name in stored if name.startswith("params/encoder/") and name not in fresh]
     if spare:
         raise InputError(

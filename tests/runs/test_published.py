@@ -1,6 +1,7 @@
 """Published networks: tested as runs, referred to by runs, and embedded once."""
 
 import json
+import re
 import shutil
 
 import chex
@@ -90,8 +91,8 @@ def test_a_mistake_in_embed_is_named(words, message, tmp_path, monkeypatch, caps
 
 def test_a_mistyped_run_is_not_taken_for_a_repository(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match="There is no run folder runs/frist"):
-        anyway_jax.evaluate("runs/frist")
+    with pytest.raises(InputError, match=r"There is no run folder exps/frist.*dinov2-small"):
+        anyway_jax.evaluate("exps/frist")
 
 
 @pytest.mark.slow
@@ -103,6 +104,12 @@ def test_a_run_refers_to_frozen_weights_and_resumes_exactly(network, tiny_data, 
     assert all("lora" in name for name in safetensors.numpy.load_file(run / "weights.safetensors"))
     stored = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
     assert stored < (network / "model.safetensors").stat().st_size / 2
+
+    wider = {"encoder.lora_rank": 4, "train.init_from": run}
+    with pytest.raises(InputError, match=r"has no params/encoder/lora/\S+ of the right shape"):
+        anyway_jax.train(
+            anyway_jax.make_config(lora(network, tiny_data), wider), tmp_path / "wider"
+        )
 
     write_dinov2(network, patch=8, grid=2, width=64, seed=1)
     with pytest.raises(InputError, match="has changed"):
@@ -140,3 +147,56 @@ def test_a_preset_for_features_starts_from_their_whitening(method, tmp_path):
     whitened, barely = at_the_start(), at_the_start(whiten=1e6)
     assert (whitened["step"], whitened["split"]) == (0, "val")
     assert whitened["score"] > barely["score"] + 0.2
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_networks_place_and_size(network, tiny_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = anyway_jax.train(lora("network", tiny_data, train__steps=0), tmp_path / "run").model
+    (network / "preprocessor_config.json").write_text(json.dumps({"size": 32}))
+    monkeypatch.chdir(tiny_data)
+    images = tiny.arrays(shape=(4, 4, 3))[0][:2]
+    learner, variables = anyway_jax.load(tmp_path / "run")
+    expected = first.learner.embed(first.variables, images)
+    np.testing.assert_allclose(learner.embed(variables, images), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_classes_that_trained_the_encoder_are_not_tested(tiny_run, tiny_data, tmp_path, capsys):
+    data, out = shutil.copytree(tiny_data, tmp_path / "data"), tmp_path / "x.npz"
+    shutil.move(data / "train" / "train0", data / "test")
+    assert embed(data, f"--encoder={tiny_run.workdir}", f"--out={out}") == 0
+    assert "1 of the 7 test classes have trained the encoder" in capsys.readouterr().err
+    names = anyway_jax.datasets.load_split("arrays", "test", directory=out).class_names
+    assert names == tuple(f"test{number}" for number in range(6))
+
+
+def test_another_encoders_features_are_refused(tmp_path):
+    rows = {"examples": np.random.default_rng(0).random((600, 4)), "labels": np.arange(600) // 20}
+    for name in "ab":
+        np.savez(tmp_path / f"{name}.npz", **rows, encoder=name)
+    changes = {"data.dir": tmp_path / "a.npz", "train.steps": 0, "eval.protocols": ()}
+    run = anyway_jax.train(anyway_jax.load_config("protonet:features", changes), tmp_path / "run")
+    with pytest.raises(InputError, match="holds features of b, but this run takes those of a"):
+        anyway_jax.evaluate(run.workdir, {"eval.data.dir": tmp_path / "b.npz"})
+
+
+@pytest.mark.slow
+def test_a_planned_run_on_features_embeds_its_data_first(tmp_path, monkeypatch, capsys):
+    def embed_data(data, encoder, out):
+        if not asked:
+            asked.append((data.name, encoder))
+            raise InputError("There is no connection.")
+        out.parent.mkdir()
+        np.savez(
+            out, examples=np.random.default_rng(0).random((600, 4)), labels=np.arange(600) // 20
+        )
+
+    asked = []
+    monkeypatch.setattr("anyway_jax.cli.reproduce.embed_data", embed_data)
+    monkeypatch.setattr("anyway_jax.runs.jobs.whereabouts", lambda name: "here")
+    words = ["reproduce", "any-way:features", "--only=protonet", f"--workdir={tmp_path}"]
+    words += ["--config.encoder.channels=4", "--config.train.steps=0", "--config.eval.ways=3"]
+    assert cli.main(words) == 1 and "no connection" in capsys.readouterr().err
+    assert cli.main(words) == 0 and asked == [("cars", "dinov2-small")]
+    assert re.search(r"ProtoNet +\| 3\d\.\d\d ±", capsys.readouterr().out)  # Guessing, of three.

@@ -25,7 +25,7 @@ PUBLISHED = {
 }
 """The repository and the commit behind each short name. Each has its family's preprocessing."""
 
-REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,12 +51,21 @@ def locate(source: str, revision: str | None = None) -> Files:
     folder = Path(source).expanduser()
     if visible(folder).is_dir():
         return _from_folder(folder.resolve(), revision)
-    if REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
+    if _REPOSITORY.fullmatch(source) and not folder.parent.is_dir():
         return _from_hub(source, source, revision or dict(PUBLISHED.values()).get(source))
     if len(folder.parts) > 1:
         raise InputError(f"The encoder's folder {source} does not exist. Check the path.")
     hint = "A folder, or a Hugging Face repository as owner/name, works too."
     raise InputError(f"{unknown_name('encoder', source, PUBLISHED)} {hint}")
+
+
+def is_known(source: str) -> bool:
+    """Whether it is one of the named networks, or a repository that has been downloaded."""
+    if source in (*PUBLISHED, *dict(PUBLISHED.values())):
+        return True
+    from huggingface_hub import try_to_load_from_cache
+
+    return bool(_REPOSITORY.fullmatch(source) and try_to_load_from_cache(source, CONFIG))
 
 
 def preprocessor_of(files: Files) -> Path | None:

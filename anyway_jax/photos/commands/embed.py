@@ -1,24 +1,23 @@
 """A data set as features, in the file that `data.name=arrays` reads."""
 
 import collections
-import contextlib
 import dataclasses
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from anyway_jax import storage
+from anyway_jax.datasets.arrays import encoder_in
+from anyway_jax.datasets.image_set import ImageSet, with_classes
+from anyway_jax.datasets.names import some
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.encoder import Source, open_encoder
 from anyway_jax.photos.embedding.images import embed_images
 from anyway_jax.progress import notice
-from anyway_jax.runs.data import images_of, is_inverted
+from anyway_jax.runs import seen_classes
+from anyway_jax.runs.data import images_of, is_inverted, load_split
 from anyway_jax.runs.settings import Data, has_any_size
-
-_MARK = "encoder"
-"""The array that names the encoder, by which an earlier file of features is known."""
 
 
 def embed_data(data: Data, source: Source, out: Path) -> None:
@@ -28,6 +27,9 @@ def embed_data(data: Data, source: Source, out: Path) -> None:
     if has_any_size(data.name) and not data.image_size:
         data = dataclasses.replace(data, image_size=encoder.input_shape[0])
     splits = [images_of(data, split) for split in SPLITS]
+    if encoder.config is not None and data.split_by == "class":
+        marks = seen_classes.trained_on(encoder.name) or set()
+        splits[1:] = [_without_seen(found, data, marks) for found in splits[1:]]
     columns = collections.defaultdict(list)
     for found in splits:
         if found.images.ndim != 4:
@@ -46,16 +48,26 @@ def embed_data(data: Data, source: Source, out: Path) -> None:
             columns["superclasses"].append(groups[found.labels])
     arrays: dict = {name: np.concatenate(parts) for name, parts in columns.items()}
     with storage.replacing(out) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays, **{_MARK: encoder.name})
+        np.savez(file, **arrays, encoder=encoder.name)
+
+
+def _without_seen(found: ImageSet, data: Data, marks: set[str]) -> ImageSet:
+    """A held-out split, without the classes that trained the run which embeds it."""
+    if not (seen := seen_classes.among(load_split(data, found.split), marks)).any():
+        return found
+    names = some(np.array(found.class_names)[seen].tolist())
+    fact = f"{seen.sum()} of the {len(seen)} {found.split} classes have trained the encoder"
+    if np.sum(~seen) < 2:
+        raise InputError(f"{fact}: {names}. Embed other classes, or the split of its training.")
+    notice(f"Note: {fact}: {names}. They are left out.")
+    return with_classes(found, ~seen)
 
 
 def _require_replaceable(out: Path) -> None:
     if out.suffix.lower() != ".npz" or storage.visible(out).is_dir():
         raise InputError(f"--out must name a .npz file, such as features.npz, but is {out}.")
     storage.require_writable(out.parent, "the features")
-    if not out.exists() or not out.stat().st_size:
-        return
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(out) as archive:
-        if f"{_MARK}.npy" in archive.namelist():
-            return
-    raise InputError(f"{out} was not written by embed, and would be lost. Choose another --out.")
+    if out.exists() and out.stat().st_size and not encoder_in(out):
+        raise InputError(
+            f"{out} was not written by embed, and would be lost. Choose another --out."
+        )
