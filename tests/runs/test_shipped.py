@@ -71,7 +71,7 @@ def test_the_users_own_folder_comes_before_a_shipped_name(tiny_run, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bande-omniglot").symlink_to(tiny_run.workdir)
     assert anyway_jax.load("bande-omniglot").digest == tiny_run.model.digest
-    with pytest.raises(anyway_jax.InputError, match=f"a shipped model: {', '.join(NAMES)}.$"):
+    with pytest.raises(anyway_jax.InputError, match=f"a shipped model: {', '.join(NAMES)}. The"):
         anyway_jax.load("bande-omniglott")
 
 
