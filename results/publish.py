@@ -73,6 +73,7 @@ def draw() -> None:
     ]
     figures = {
         "ways": plots.accuracy_against(swept, "way"),
+        "cars_curves": plots.learning_curves(recorded(tables.AMAML_PAPER_CARS)),
         "maml_curves": plots.learning_curves(recorded(*map(tables.short_maml, tables.MAML))),
     }
 

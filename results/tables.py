@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from anyway_jax.reports import any_way as any_way_paper
 from anyway_jax.reports import bande, published
 from anyway_jax.reports.comparison import Condition, difference, interval
 from anyway_jax.runs import shipped
@@ -59,6 +60,7 @@ UNLIMITED = run("amaml-unlimited", "amaml:omniglot_unlimited", TRANSDUCTIVE)
 PRETRAIN_MINI = run("pretrain-mini", "pretrain:mini_imagenet")
 VARIADIC_MINI = ship("variadic-mini-imagenet", "variadic:mini_imagenet", starts_from=PRETRAIN_MINI)
 AMAML_MINI = ship("amaml-mini-imagenet", "amaml:mini_imagenet")
+AMAML_PAPER_CARS = ship("amaml-paper-cars", "amaml:cars_1shot")
 PRETRAIN_CARS = run("pretrain-cars", "pretrain:cars")
 VARIADIC_CARS = run("variadic-cars", "variadic:cars", starts_from=PRETRAIN_CARS)
 MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
@@ -164,6 +166,18 @@ def headlines() -> Table:
         title="The shipped models beside the papers",
         headers=["Accuracy in %", "Shipped model", "Ours", "Papers", "Ours adds, among others"],
         lines=[(label, [named(entry.run), mean(entry), *rest]) for label, entry, *rest in lines],
+    )
+
+
+def paper_cars() -> Table:
+    ways, printed = (3, 5, 10), any_way_paper.TABLES_2_3["cars", "cars"][1]
+    return Table(
+        title="Any-way MAML on Cars, by the paper's method",
+        headers=["Cars at 1 shot, in %", *(f"{way} ways" for way in ways)],
+        lines=[
+            (named(AMAML_PAPER_CARS), [measured(at(AMAML_PAPER_CARS, way)) for way in ways]),
+            ("The paper's Table 2", [f"{figure:.2f}" for figure in printed]),
+        ],
     )
 
 
@@ -482,7 +496,7 @@ def features() -> Table:
 
 
 TABLES = (
-    *(headlines, photographs, cars, stages, many_ways, heads, rivals),
+    *(headlines, paper_cars, photographs, cars, stages, many_ways, heads, rivals),
     *(variadic, ways, recipe, bande_losses, many_shot, clustering, discovery, thresholds),
     *(any_way, tuning, ensembles, semantic, baselines, features),
 )
