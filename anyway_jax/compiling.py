@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.utils
 import psutil
 from jax.sharding import Mesh
 
 from anyway_jax import parallel
 from anyway_jax.errors import InputError
 from anyway_jax.progress import progress
+from anyway_jax.tuning import HEAP_BYTES
 
 _CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
 _MOST_THREADS = 4  # Each takes a few hundred MB.
@@ -30,11 +32,18 @@ def compiling_threads() -> ThreadPoolExecutor:
 def compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
     """The program, or None if it needs too much memory, which a TPU finds while it compiles."""
     try:
-        return lowered.compile()
+        return lowered.compile(_in_small_heaps() if jax.default_backend() == "cpu" else None)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return None
+
+
+def _in_small_heaps() -> dict[str, str | bool | int]:
+    """Cuts a program's scratch memory into blocks that the allocator keeps between calls."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default.
+        jaxlib.utils.absl_set_min_log_level(2)  # XLA would warn of each array that is larger.
+    return {"xla_multiheap_size_constraint_per_heap": HEAP_BYTES - 2**22}
 
 
 def compile_all(

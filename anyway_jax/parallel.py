@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS, IMAGES = "tasks", "images_of_a_task"
@@ -78,10 +79,11 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec = SHARED) -> Any:
 
 
 def to_host(tree: Any) -> Any:
-    """NumPy copies of arrays that every device holds whole."""
+    """NumPy copies of arrays that this host holds whole."""
 
     def get(leaf: Any) -> np.ndarray:
-        return np.array(leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf)
+        spans_hosts = isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
+        return np.array(leaf.addressable_data(0) if spans_hosts else leaf)
 
     return jax.tree.map(get, tree)
 
@@ -94,22 +96,30 @@ def padded_count(tasks: int, mesh: Mesh, at_once: int) -> tuple[int, int]:
     return mesh.shape[AXIS] * chunks * size, size
 
 
+def together(collective: Callable[[Any, Any], Any], tree: Any, axes: Any) -> Any:
+    """A collective such as `psum`, on all of a tree's arrays at once. Each makes devices wait."""
+    flat, unravel = ravel_pytree(tree)
+    return unravel(collective(flat, axes))
+
+
 def map_tasks(function: Callable[[Any, Any], Any], mesh: Mesh, at_once: int) -> Callable[..., Any]:
-    """Turns `function(shared, task)` into one of `(shared, tasks)`, with results on all devices."""
+    """Turns `function(shared, task)` into one of `(shared, tasks)`, with results on every host."""
 
     def on_device(shared: Any, tasks: Any) -> Any:
         results = jax.lax.map(
             lambda task: function(shared, task), tasks, batch_size=at_once if at_once > 1 else None
         )
-        return jax.lax.all_gather(results, AXIS, tiled=True) if mesh.size > 1 else results
+        return jax.lax.all_gather(results, AXIS, tiled=True) if mesh.is_multi_process else results
 
-    return over_devices(on_device, mesh)
+    return over_devices(on_device, mesh, SHARED if mesh.is_multi_process else SPLIT)
 
 
-def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[..., Any]:
-    """Gives each device the shared argument and its part of the tasks. All must return the same."""
+def over_devices(
+    function: Callable[[Any, Any], Any], mesh: Mesh, result: PartitionSpec = SHARED
+) -> Callable[..., Any]:
+    """Gives each device the shared argument and its part of the tasks."""
     if mesh.size == 1:
         return function
     return jax.shard_map(
-        function, mesh=mesh, in_specs=(SHARED, SPLIT), out_specs=SHARED, check_vma=False
+        function, mesh=mesh, in_specs=(SHARED, SPLIT), out_specs=result, check_vma=False
     )

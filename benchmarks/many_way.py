@@ -10,7 +10,7 @@ import time
 
 import anyway_jax
 from anyway_jax import evaluation
-from anyway_jax.cli.tuning import tune_process
+from anyway_jax.tuning import tune_process
 
 
 def main(run: str) -> None:

@@ -49,12 +49,12 @@ ANSWER = """async (key) => {
 def serve(count: int, folder: Path, ports: multiprocessing.Queue) -> None:
     from aiohttp import web
 
-    from anyway_jax.cli.tuning import cache_compilations, tune_process
     from anyway_jax.photos.app import server
     from anyway_jax.photos.app.session import Session
     from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
     from anyway_jax.photos.embedding.images import embed_images
     from anyway_jax.photos.pile import Pile
+    from anyway_jax.tuning import cache_compilations, tune_process
 
     tune_process()
     cache_compilations()

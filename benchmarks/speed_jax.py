@@ -21,7 +21,6 @@ from anyway_jax import (
     pretraining,
     protonet,
 )
-from anyway_jax.cli.tuning import tune_process
 from anyway_jax.episodes.sampling import rows_of
 from anyway_jax.episodes.sources import uniform_source
 from anyway_jax.evaluation import episodic
@@ -32,6 +31,7 @@ from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.optimizers import Optimizer
 from anyway_jax.training.state import initial_state
 from anyway_jax.training.stepper import Stepper
+from anyway_jax.tuning import tune_process
 
 
 class Side:

@@ -14,7 +14,7 @@ from speed_torch_methods import METHODS, functional_maml
 from speed_torch_networks import Network
 from torch import Tensor
 
-from anyway_jax.cli.tuning import tune_allocator
+from anyway_jax.tuning import tune_allocator
 
 _FORMATS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 COMPILED, GRAPH = "torch.compile", "CUDA graph"

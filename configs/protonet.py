@@ -12,11 +12,22 @@ from functools import partial
 from ml_collections import ConfigDict
 
 from anyway_jax.configs import amaml, bande, variadic
-from anyway_jax.configs._pieces import FEATURES
+from anyway_jax.configs._pieces import FEATURES, cosine_schedule
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 PROTONET: Piece = {"learner.name": "protonet"}
 IN_ANY_WAY_PAPER: Recipe = (PROTONET, {"learner.temperature": 1.0, "eval.ways": (5, 10)})
+ON_FEATURES: Recipe = (FEATURES, variadic.ON_FEATURES, PROTONET, {"learner.temperature": 0.2})
+LORA: Piece = {
+    "data.name": "cars",
+    "encoder": {"name": "pretrained", "lora_rank": 8, "last_blocks": 4},
+    **cosine_schedule(300, 1e-3),
+    # With train.init_from, the metric has had far more examples than it sees here.
+    "optimizer.parts": ("encoder/metric_of_features",),
+    "optimizer.part_rates": (2e-4,),
+    "train": {"ways": (16,), "queries": 2, "log_every": 25},
+    "val.every": 150,
+}
 
 
 def accumulated(shot: int, classes: int, way: int) -> Recipe:
@@ -32,7 +43,8 @@ def accumulated(shot: int, classes: int, way: int) -> Recipe:
 PRESETS = Presets(
     recipes={
         "": (PROTONET, bande.RMSPROP, bande.QUICK),
-        "features": (FEATURES, variadic.ON_FEATURES, PROTONET, {"learner.temperature": 0.2}),
+        "features": ON_FEATURES,
+        "lora": (*ON_FEATURES, LORA),
         **bande.experiments(PROTONET),
         "omniglot_1shot_batch20_episode5": accumulated,
         **{

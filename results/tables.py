@@ -485,6 +485,8 @@ def features() -> Table:
     rows += [("The closed form", closed, {})]
     for method in ("variadic", "protonet", "amaml", "fmaml"):
         rows += [(f"`{method}:features`", on_cars(f"features-{method}", f"{method}:features"), {})]
+    start = on_cars("features-protonet", "protonet:features")
+    rows += [("`protonet:lora`", run("lora-protonet", "protonet:lora", starts_from=start), {})]
     return Table(
         title="Meta-learning on DINOv2-small's features",
         headers=["Stanford Cars, 5 ways", "1 shot", "5 shots"],

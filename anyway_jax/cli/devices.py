@@ -10,9 +10,9 @@ from absl import flags as absl_flags
 
 from anyway_jax import parallel, progress
 from anyway_jax.cli.failures import silence_orbax
-from anyway_jax.cli.tuning import cache_compilations, tune_process
 from anyway_jax.errors import InputError
 from anyway_jax.progress import notice
+from anyway_jax.tuning import cache_compilations, tune_process
 
 _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 _HEARTBEAT_SECONDS = 60

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from anyway_jax.encoders.dividing import current_part
-from anyway_jax.parallel import IMAGES
+from anyway_jax.encoders.dividing import all_rows, current_part
 
 RUNNING = "batch_stats"
 """The collection of `{"mean", "var"}` that normalises when `train` is False."""
@@ -22,34 +21,34 @@ Statistics = tuple[Float[Array, ""], Float[Array, " channels"], Float[Array, " c
 """How many values each channel has, their mean, and their variance."""
 
 
-def average_rows(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
-    """The mean of the real rows on all devices, or zeros if there are none."""
-    real = values
-    if mask is not None:
-        real = jnp.where(mask.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
-    total = real.sum(0) if current_part() is None else jax.lax.psum(real.sum(0), IMAGES)
-    return total * (1 / jnp.maximum(_count_rows(values, mask), 1))
+def mean_of_real(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
+    """The mean of the real rows, or zeros if there are none. See `all_rows` for a whole batch's."""
+    if mask is None:
+        return values.sum(0) / max(len(values), 1)
+    real = jnp.where(mask.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+    return real.sum(0) * (1 / jnp.maximum(mask.sum(dtype=values.dtype), 1))
 
 
 def count_values(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Float[Array, ""]:
-    """How many real values each channel has."""
-    return _count_rows(x, mask) * math.prod(x.shape[1:-1])
-
-
-def _count_rows(x: Array, mask: Array | None) -> Array:
-    if (part := current_part()) is not None:
-        return part.total.astype(x.dtype)
-    return jnp.asarray(len(x), x.dtype) if mask is None else mask.sum(dtype=x.dtype)
+    """How many real values each channel has, on all devices."""
+    mask = part.real if (part := current_part()) else mask
+    rows = jnp.asarray(len(x), x.dtype) if mask is None else mask.sum(dtype=x.dtype)
+    return rows * math.prod(x.shape[1:-1])
 
 
 def batch_statistics(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Statistics:
-    """The statistics of the last axis over the real rows."""
+    """The statistics of the last axis over the real rows.
+
+    Each row's come first, so that the mask meets only small arrays, and devices meet only once.
+    """
     rows = x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
-    # Rows are summed first, so that the mask meets only small arrays.
-    mean = average_rows(rows.mean(1), mask)
+    means = rows.mean(1)
     # A fixed centre spares the gradient a pass. The last term is zero, but its curvature is not.
-    centre = jax.lax.stop_gradient(mean)
-    var = average_rows(jnp.square(rows - centre[None, None]).mean(1), mask) - (mean - centre) ** 2
+    centres = jax.lax.stop_gradient(means)
+    within = jnp.square(rows - centres[:, None]).mean(1) - (means - centres) ** 2
+    each, real = all_rows(jnp.stack([means, within], 1), mask)
+    mean = mean_of_real(each[:, 0], real)
+    var = mean_of_real(each[:, 1] + (each[:, 0] - mean[None]) ** 2, real)
     return count_values(x, mask), mean, var
 
 

@@ -6,6 +6,7 @@ So a learner needs to know nothing of it, and each device gets the full gradient
 """
 
 import contextvars
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,16 +14,17 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Int
 
-from anyway_jax.parallel import IMAGES
+from anyway_jax.parallel import IMAGES, together
 
 
 class Part(NamedTuple):
-    """Where a device's rows lie among the real rows of the whole batch."""
+    """How many real rows come before a device's own, and which of the whole batch's are real."""
 
     before: Int[Array, ""]
-    total: Int[Array, ""]
+    real: Bool[Array, " rows"]
 
 
 _part: contextvars.ContextVar[Part | None] = contextvars.ContextVar("part", default=None)
@@ -33,8 +35,14 @@ def current_part() -> Part | None:
     return _part.get()
 
 
+def all_rows(values: Array, mask: Bool[Array, " n"] | None) -> tuple[Array, Array | None]:
+    """A value for each row of the whole batch, and its mask."""
+    part = current_part()
+    return (jax.lax.all_gather(values, IMAGES, tiled=True), part.real) if part else (values, mask)
+
+
 def is_divisible(encoder: nn.Module | None) -> bool:
-    """Whether the encoder mixes rows only through `average_rows`, which sums over the parts.
+    """Whether the encoder mixes rows only through `all_rows`, which gathers the parts.
 
     Its class says so with a method `divisible`. A subclass may mix in other ways, so it does not
     inherit the answer.
@@ -56,10 +64,10 @@ def divided(
     size = -(-count // devices)
     start, padding = size * jax.lax.axis_index(IMAGES), size * devices - count
     real = jnp.pad(jnp.ones(count, bool) if mask is None else mask, (0, padding))
-    x = jnp.pad(_shared(x), [(0, padding)] + [(0, 0)] * (x.ndim - 1))
+    variables, x = _shared((variables, x))
+    x = jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1))
     x, own = (jax.lax.dynamic_slice_in_dim(rows, start, size) for rows in (x, real))
-    variables = jax.tree.map(_shared, variables)
-    token = _part.set(Part(jnp.sum(real & (jnp.arange(len(real)) < start)), real.sum()))
+    token = _part.set(Part(jnp.sum(real & (jnp.arange(len(real)) < start)), real))
     try:
         y, statistics = function(variables, x, own if padding or mask is not None else None)
     finally:
@@ -76,13 +84,18 @@ def _devices() -> int:
 
 
 @jax.custom_jvp
-def _shared(array: Array) -> Array:
+def _shared(tree: Any) -> Any:
     """What all devices hold alike. Its gradient is the mean of theirs.
 
     Each device differentiates its own copy of the loss, and the gathering adds the copies up. So a
     device holds its part's gradient times the number of devices, and the mean is the whole.
     """
-    return array
+    return tree
 
 
-_shared.defjvp(lambda arrays, changes: (_shared(*arrays), jax.lax.pmean(changes[0], IMAGES)))
+@functools.partial(_shared.defjvp, symbolic_zeros=True)
+def _mean_change(trees: tuple[Any], changes: tuple[Any]) -> tuple[Any, Any]:
+    leaves, structure = jax.tree.flatten(changes[0])
+    moving = {n: leaf for n, leaf in enumerate(leaves) if not isinstance(leaf, SymbolicZero)}
+    means = together(jax.lax.pmean, moving, IMAGES)
+    return _shared(*trees), structure.unflatten(means.get(n, x) for n, x in enumerate(leaves))

@@ -66,8 +66,8 @@ class TaskRunner:
             numbers = np.minimum(np.arange(start, start + batch), count - 1)
             placed = parallel.place(tasks(numbers), self.mesh, parallel.SPLIT)
             results.append(program(shared, placed))
-            # An accelerator has the next batch in its queue while the host waits for this one.
-            fetched = -1 if self.on_cpu else max(len(results) - 2, 0)
+            # The devices have the next batch in their queue while the host waits for this one.
+            fetched = max(len(results) - 2, 0)
             results[fetched] = parallel.to_host(results[fetched])
             done(min(batch, count - start))
         results[-1] = parallel.to_host(results[-1])
@@ -93,7 +93,7 @@ class TaskRunner:
 
 
 # Input values per batch. On a CPU the activations should stay in its caches.
-_CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 2**15, 2**22
+_CPU_BATCH_VALUES, _ACCELERATOR_BATCH_VALUES = 2**17, 2**22
 
 
 class Embeddings:
@@ -127,7 +127,7 @@ class Embeddings:
     def _embed(self, rows: np.ndarray) -> np.ndarray:
         on_cpu = self._runner.on_cpu
         values = _CPU_BATCH_VALUES if on_cpu else _ACCELERATOR_BATCH_VALUES
-        size = min(max(values // math.prod(self._examples.shape[1:]), 2), 1024)
+        size = min(max(values // math.prod(self._examples.shape[1:]), 2), 48 if on_cpu else 1024)
         batches = np.resize(rows, (math.ceil(len(rows) / size), size))
         features = self._runner.run(
             self._function,

@@ -45,6 +45,7 @@ from anyway_jax.runs.loading import Model, Run, find_run, open_run
 from anyway_jax.runs.objects import MODEL_KEYS, with_objects
 from anyway_jax.runs.seen_classes import among, read_marks, trained_on
 from anyway_jax.runs.settings import Settings
+from anyway_jax.tuning import tune_process
 
 Job = Callable[[Evaluator], Result]
 
@@ -271,6 +272,7 @@ def evaluate(
                 f"Evaluation takes only eval.* keys, not {key}. Use eval.data.* for other data, "
                 "eval.learner.* for the learner's test-time settings, and eval.head.* for a head."
             )
+    tune_process()
     folder = None if published.is_network(run) else find_run(run)
     if changes.keys() & {f"eval.{size}" for size in _SIZES}:
         changes = {"eval.fit_to_data": False, **changes}  # Sizes given by hand are meant exactly.

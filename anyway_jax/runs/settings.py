@@ -17,7 +17,7 @@ from anyway_jax.training.stepper import Execution
 PROTOCOLS = ("episodic", "all_classes", "many_shot", "clustering", "discovery", "meta_dataset")
 _PHOTOS_OF_ANY_SIZE = ("folder", "cars", "cars_by_make", "cub", "tfds")
 _SMALL_BATCH = 32
-_LORA_FACTOR = 30
+_LORA_FACTOR = 100
 """How much faster than published weights LoRA's terms may learn. They are few, and start at 0."""
 LIMITS = {
     **dict.fromkeys(("image_size", "stage_sizes"), 2048),

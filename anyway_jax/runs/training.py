@@ -68,6 +68,7 @@ from anyway_jax.training.optimizers import (
 from anyway_jax.training.state import TrainState, initial_state
 from anyway_jax.training.stepper import Stepper
 from anyway_jax.training.watchdog import Watchdog
+from anyway_jax.tuning import tune_process
 
 _VALIDATION_SEED = 0
 
@@ -93,7 +94,7 @@ def train(
 
     A config with `pretrain.*` first makes that run, in the sub-folder pretrain/, and starts from
     its weights. Called again on the same folder, it resumes. Everything that can be checked is
-    checked before the first update.
+    checked before the first update. It applies the process settings of docs/performance.md.
 
     Args:
         config: From `load_config` or `make_config`, or a dictionary of the keys to change.
@@ -122,6 +123,7 @@ def train(
         >>> outcome.model.step, outcome.results[0]["accuracy"] > 0.8
         (20, True)
     """
+    tune_process()
     asked = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
     flat = published.pinned(asked)
     settings = settings_from(flat)

@@ -76,7 +76,7 @@ def meta_gradient(
             # A task's devices all hold its totals. One's count, so that no rounding can part them.
             counts = jax.lax.axis_index(parallel.IMAGES) == 0
             totals = jax.tree.map(lambda total: total * counts, totals)
-        return jax.lax.psum(totals, mesh.axis_names) if mesh.size > 1 else totals
+        return parallel.together(jax.lax.psum, totals, mesh.axis_names) if mesh.size > 1 else totals
 
     return parallel.over_devices(on_device, mesh)((state, pool), (jnp.arange(slots), fetched))
 

@@ -12,7 +12,7 @@ from anyway_jax import InputError
 from anyway_jax.cli import devices
 from anyway_jax.cli.devices import own_gpus
 from anyway_jax.cli.photo_flags import define_photo_flags
-from anyway_jax.cli.tuning import cache_compilations
+from anyway_jax.tuning import cache_compilations
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 

@@ -16,11 +16,12 @@ from anyway_jax.chunks import map_chunks
 from anyway_jax.encoders.batch_norm import (
     Normaliser,
     Statistics,
-    average_rows,
     batch_statistics,
     count_values,
+    mean_of_real,
     per_channel,
 )
+from anyway_jax.encoders.dividing import all_rows
 from anyway_jax.encoders.kernels.convolution import FEW_CHANNELS, convolve, patch_means, patches
 
 # An edge filter's variance is a small difference of large covariances, which the three digits of an
@@ -87,9 +88,10 @@ def _patch_statistics(x: Array, kernel: Array, mask: Array | None, path: str) ->
         within = map_chunks(scatter, (x, means), bytes_each=4 * height * width * 9 * inputs)
     else:
         within = scatter((x, means))
-    mean = average_rows(means, mask)
-    offsets = means - mean[None]
-    covariance = average_rows(within + offsets[:, :, None] * offsets[:, None], mask)
+    each, real = all_rows(jnp.concatenate([means[:, None], within], 1), mask)
+    mean = mean_of_real(each[:, 0], real)
+    offsets = each[:, 0] - mean[None]
+    covariance = mean_of_real(each[:, 1:] + offsets[:, :, None] * offsets[:, None], real)
     filters = kernel.reshape(9 * inputs, -1)
     var = jnp.sum(filters * jnp.matmul(covariance, filters, precision=_EXACT), 0)
     mean = jnp.matmul(mean, filters, precision=_EXACT)

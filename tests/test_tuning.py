@@ -7,7 +7,7 @@ import types
 import jax
 import pytest
 
-from anyway_jax.cli import tuning
+from anyway_jax import tuning
 
 
 @pytest.fixture
@@ -20,7 +20,6 @@ def changes(monkeypatch):
     config = types.SimpleNamespace(jax_num_cpu_devices=-1, update=made.__setitem__)
     libc = types.SimpleNamespace(mallopt=lambda *setting: made.update(allocator=True))
     monkeypatch.setattr(jax, "config", config)
-    monkeypatch.setattr(tuning, "_ask_for_huge_pages", lambda libc: None)
     monkeypatch.setattr(tuning, "ctypes", types.SimpleNamespace(CDLL=lambda name: libc))
     monkeypatch.setattr(tuning.platform, "libc_ver", lambda: ("glibc", "2.36"))
     monkeypatch.setattr(tuning, "_usable_cores", lambda: 2)
@@ -62,24 +61,46 @@ def test_a_backend_that_has_started_keeps_its_devices(monkeypatch):
     assert jax.devices() == devices
 
 
-FAULTS_ON_REUSE = """
-import resource, threading
-from anyway_jax.cli.tuning import tune_allocator
+FAULTS_OF_A_CALL = """
+import resource
+import jax, jax.numpy as jnp
+from anyway_jax import compiling, tuning
 
-def faults():
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    b"x" * 2**27
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+def faults(program):
+    counts = []
+    for _ in range(8):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        program(x).block_until_ready()
+        counts.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    return min(counts)
 
-untuned = min(faults(), faults())
-tune_allocator()
-threading.Thread(target=lambda: print(untuned, min(faults(), faults()))).start()
+tuning.tune_allocator()
+x = jnp.ones((2800, 2))  # Three products of 31 MB each are held at once.
+lowered = jax.jit(lambda x: (x @ x.T * (-x @ x.T) + x @ (x**2).T) @ x).lower(x)
+print(faults(lowered.compile()), faults(compiling.compiled(lowered)))
+compiling.compiled(jax.jit(lambda x: jnp.tanh(x @ x.T) @ x).lower(jnp.ones((5000, 2))))
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_a_large_block_that_a_thread_frees_is_reused_without_page_faults():
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
-    output = subprocess.check_output([sys.executable, "-c", FAULTS_ON_REUSE], env=environment)
-    untuned, tuned = map(int, output.split())
-    assert tuned < 10 < untuned
+def test_a_large_program_reuses_its_memory_without_page_faults_or_warnings():
+    own = ("MALLOC_", "GLIBC_", "TF_CPP")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(own)}
+    command = [sys.executable, "-c", FAULTS_OF_A_CALL]
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    in_one_block, in_small_heaps = map(int, done.stdout.split())
+    assert in_small_heaps < 10 < in_one_block
+    assert not done.stderr
+
+
+def test_training_in_a_script_applies_the_settings_and_importing_does_not():
+    script = """
+import anyway_jax, jax
+train, before = anyway_jax.train, jax.config.jax_num_cpu_devices
+try:
+    train({"no.such.key": 1})
+except anyway_jax.InputError:
+    print(before, jax.device_count())
+"""
+    output = subprocess.check_output([sys.executable, "-c", script])
+    assert list(map(int, output.split())) == [-1, min(tuning._usable_cores(), 4)]

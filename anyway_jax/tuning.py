@@ -1,11 +1,10 @@
-"""Process-wide settings for speed. Only the command line applies them.
+"""Process-wide settings for speed on a CPU. The commands, `train` and `evaluate` apply them.
 
 Each one gives way to the user's own choice in the environment.
 """
 
 import contextlib
 import ctypes
-import mmap
 import os
 import platform
 
@@ -14,40 +13,30 @@ from anyway_jax import storage
 # Every device holds a copy of the training data, and the usual meta-batch has four tasks.
 _MOST_CPU_DEVICES = 4
 
-# The numbers are from glibc's malloc.h and mman.h.
-_NEVER_TRIM, _NEVER_MMAP, _ONE_ARENA = (-1, -1), (-4, 0), (-8, 1)
-_MADV_HUGEPAGE, _HUGE_HEAP_BYTES = 14, 2**31
+HEAP_BYTES = 2**26
+"""The size of the heaps that glibc gives a thread. A larger block is mapped anew for every use."""
+
+# The numbers are from glibc's malloc.h.
+_NEVER_TRIM, _NEVER_MMAP, _KEEP_HEAPS = (-1, -1), (-4, 0), (-2, HEAP_BYTES)
 
 
 def tune_process() -> None:
-    """Applies the settings for a CPU. Call it before JAX starts its backend."""
+    """Applies the settings. That of the devices counts only before JAX starts its backend."""
     tune_allocator()
     _one_device_per_core()
 
 
 def tune_allocator() -> None:
-    """Stops glibc from returning large blocks, which each update would then fault in again."""
+    """Stops glibc from returning large blocks, which each update would then fault in again.
+
+    Each thread keeps heaps of its own. XLA's threads allocate for every product, and in one shared
+    heap they would wait for each other, the longer the more that compiling has fragmented it.
+    """
     chosen = any(name.startswith("MALLOC_") for name in os.environ)
     chosen |= "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
-    if chosen or platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    # Only the main arena can hold a block above 64 MB; another thread's would still be mapped.
-    for parameter, value in (_NEVER_TRIM, _NEVER_MMAP, _ONE_ARENA):
-        libc.mallopt(parameter, value)
-    _ask_for_huge_pages(libc)
-
-
-def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
-    """Grows the heap by untouched address space, and marks that for transparent huge pages.
-
-    It costs no memory until it is used, and a refusal by the system changes nothing.
-    """
-    libc.malloc.restype = ctypes.c_void_p
-    size = ctypes.c_size_t(_HUGE_HEAP_BYTES)
-    if block := libc.malloc(size):
-        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), size, _MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(block))
+    if not chosen and platform.libc_ver()[0] == "glibc":
+        for parameter, value in (_NEVER_TRIM, _NEVER_MMAP, _KEEP_HEAPS):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _one_device_per_core() -> None:
