@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,7 +41,12 @@ def compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
 
 
 def _in_small_heaps() -> dict[str, str | bool | int]:
-    """Cuts a program's scratch memory into blocks that the allocator keeps between calls."""
+    """Cuts a program's scratch memory into blocks that the allocator keeps between calls.
+
+    JAX's cache on disk cannot hold a program with several blocks. Those are the slow ones, which
+    gain more in a few hundred calls than compiling takes.
+    """
+    warnings.filterwarnings("ignore", ".*Multiple temp buffer allocations")
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default.
         jaxlib.utils.absl_set_min_log_level(2)  # XLA would warn of each array that is larger.
     return {"xla_multiheap_size_constraint_per_heap": HEAP_BYTES - 2**22}

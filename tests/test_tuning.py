@@ -75,6 +75,7 @@ def faults(program):
     return min(counts)
 
 tuning.tune_allocator()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 x = jnp.ones((2800, 2))  # Three products of 31 MB each are held at once.
 lowered = jax.jit(lambda x: (x @ x.T * (-x @ x.T) + x @ (x**2).T) @ x).lower(x)
 print(faults(lowered.compile()), faults(compiling.compiled(lowered)))

@@ -22,7 +22,7 @@ from anyway_jax.encoders.kernels.convolution import plain_convolutions
 from anyway_jax.episodes.shape import EpisodeShape
 from anyway_jax.progress import notice
 from anyway_jax.runs import building, published, results, run_folder
-from anyway_jax.runs.config import PRETRAIN, Flat, complete, settings_from
+from anyway_jax.runs.config import PRETRAIN, Flat, complete, pretraining_of, settings_from
 from anyway_jax.runs.data import evaluation_data, load_split, load_splits, members
 from anyway_jax.runs.presets import load_config
 from anyway_jax.runs.records import Record, eval_keys, read_record, recipe
@@ -62,7 +62,7 @@ class Job:
     @functools.cached_property
     def config(self) -> Flat:
         config = complete(load_config(self.preset, self.changes))
-        if self.starts_from and config["train.init_from"]:
+        if self.starts_from and (config["train.init_from"] or not pretraining_of(config)):
             config["train.init_from"] = str(self.starts_from.folder.absolute())
         return published.pinned(config) | run_folder.kept_values(self.folder, config)
 
