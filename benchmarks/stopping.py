@@ -32,6 +32,7 @@ def answering(classes: list[np.ndarray], seed: int) -> Iterator[dict]:
     truth = np.repeat(np.arange(CLASSES), [len(own) for own in drawn[:CLASSES]])
     pile = Pile(
         paths=[Path(__file__)] * len(truth),
+        places=range(len(truth)),
         names=[__file__] * len(truth),
         keys=[hashlib.sha256(row.tobytes()).digest() for row in features],
         features=features,

@@ -36,7 +36,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
 
     start_devices(flags)
     with server.listening(flags.port) as listener:  # First, so that a taken port fails at once.
-        session, notes = open_session(
+        session, arrivals, notes = open_session(
             [Path(argument).expanduser() for argument in arguments],
             Path(flags.model).expanduser(),
             labelled=paths_of(flags, "labelled"),
@@ -48,4 +48,4 @@ def run(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         show(notes)
         # The fits are small, and on a busy machine BLAS's threads wait for each other.
         with threadpool_limits(1):
-            server.serve(session, listener, open_browser=not flags["no-browser"].value)
+            server.serve(session, arrivals, listener, open_browser=not flags["no-browser"].value)

@@ -13,7 +13,7 @@ from anyway_jax.photos.answers.folders import Found
 from anyway_jax.photos.answers.log import Log
 from anyway_jax.photos.embedding.boxes import Box, Boxes
 from anyway_jax.photos.embedding.encoder import Encoder
-from anyway_jax.photos.embedding.images import Photos, embed_images, keys_of
+from anyway_jax.photos.embedding.images import Embedded, Photos, embed_images, keys_of
 from anyway_jax.photos.filing.companions import Companions
 from anyway_jax.photos.model.questions import SUGGESTIONS, Advice
 from anyway_jax.photos.model.scorer import Numbers, Verdicts
@@ -29,13 +29,17 @@ class Pile(Photos):
 
     Attributes:
         paths: As the user gave them.
+        places: Their positions among the images that were found.
         boxes: What each was cropped to.
         skipped: A line for every other file that was found, except the photos' companions.
+        waiting: How many more images are still to be embedded.
     """
 
     paths: list[Path]
+    places: Sequence[int]
     boxes: list[Box | None]
     skipped: list[str]
+    waiting: int = 0
 
 
 def rows_by(keys: list[bytes]) -> dict[bytes, list[int]]:
@@ -48,20 +52,26 @@ def rows_by(keys: list[bytes]) -> dict[bytes, list[int]]:
 
 def embed_pile(encoder: Encoder, found: Found, boxes: Boxes) -> Pile:
     """Embeds the images, or their boxes."""
-    embedded = embed_images(encoder, found.images, boxes)
+    return pile_of(found, embed_images(encoder, found.images, boxes), boxes)
+
+
+def pile_of(found: Found, embedded: Embedded, boxes: Boxes, waiting: int = 0) -> Pile:
+    """The pile of these among the images that were found."""
     if not embedded.rows:
         raise InputError(f"None of the images could be read. {embedded.failures[0]}")
     paths = [found.images[row] for row in embedded.rows]
     companions = Companions()
     travelling = {file for path in paths for file in companions.of(path).values()}
-    others = (f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling)
+    others = [f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling]
     return Pile(
         paths=paths,
+        places=embedded.rows,
         names=[str(path.absolute()) for path in paths],
         keys=embedded.keys,
         features=embedded.features,
         boxes=[boxes.get(path.resolve()) if boxes else None for path in paths],
-        skipped=[*embedded.failures.values(), *others],
+        skipped=[*embedded.failures.values(), *([] if waiting else others)],
+        waiting=waiting,
     )
 
 
@@ -129,12 +139,12 @@ def sorted_photos(
     return photos
 
 
-def box_notes(album: Album | None, pile: Pile, given: bool) -> list[str]:
+def box_notes(album: Album | None, paths: Sequence[Path], boxes: Boxes | None) -> list[str]:
     """What the user should hear if crops are compared with whole frames."""
-    cropped = sum(box is not None for box in pile.boxes)
     has_crops = bool(album.notes.get("boxes")) if album and album.model else None
-    if given:
-        notes = [f"Cropped {cropped:,} of the {len(pile.paths):,} photos to their boxes."]
+    if boxes is not None:
+        cropped = sum(path.resolve() in boxes for path in paths)
+        notes = [f"Cropped {cropped:,} of the {len(paths):,} photos to their boxes."]
         whole = has_crops is False
         return notes + ["Warning: the model was fitted on whole frames, without --boxes."] * whole
     if has_crops:

@@ -1,11 +1,13 @@
 import contextlib
 import os
+import threading
 from pathlib import Path
 
 import pytest
 import threadpoolctl
 
 from anyway_jax import FewShotClassifier, cli
+from anyway_jax.photos.app import arrivals
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.commands import CLASSES
 from tests.photos.page import Page
@@ -81,3 +83,18 @@ def any_model(command, network):
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture
+def held_back(monkeypatch):
+    """The page opens on about eight photos, and the others are embedded once this is set."""
+    event, embed = threading.Event(), arrivals.embed_images
+
+    def when_set(*arguments):
+        assert threading.current_thread() is threading.main_thread() or event.wait(60)
+        return embed(*arguments)
+
+    for name, value in {"SAMPLE": 8, "BATCH": 4, "SECONDS": 0, "embed_images": when_set}.items():
+        monkeypatch.setattr(arrivals, name, value)
+    yield event
+    event.set()

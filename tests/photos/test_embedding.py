@@ -3,16 +3,19 @@
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
+import anyway_jax.photos.embedding.encoder as encoders
 import anyway_jax.photos.embedding.images as embedding
 from anyway_jax import FewShotClassifier, InputError
 from anyway_jax.photos.embedding.encoder import open_encoder
 from tests.encoders.tiny_networks import write_dinov2
+from tests.photos.commands import editing, label
 from tests.photos.pictures import picture, save_pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few labels")
@@ -144,6 +147,44 @@ def test_the_network_multiplies_in_full_precision_whatever_the_default(network):
     with jax.default_matmul_precision("bfloat16"):
         traced = jax.make_jaxpr(open_encoder(network).function())(np.zeros((1, 224, 224, 3), "u1"))
     assert set(re.findall(r"precision=\(?([\w.]+)", str(traced))) == {"Precision.HIGHEST"}
+
+
+@pytest.fixture
+def processor(monkeypatch):
+    """Pretends that the processor has bfloat16 products, or that it lacks them."""
+
+    def pretend(has):
+        monkeypatch.setattr(encoders, "has_bfloat16_products", lambda: has)
+        encoders._compile.cache_clear()
+
+    yield pretend
+    encoders._compile.cache_clear()
+
+
+def test_bfloat16_products_move_an_embedding_a_little_and_have_their_own_cache(embed, processor):
+    processor(False)
+    [exact] = embed([picture(0, 0)])
+    processor(True)
+    [rounded] = embed([picture(0, 0)])
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.02
+
+
+@pytest.mark.parametrize("again", ["", "--encoder=NETWORK"])
+def test_a_model_from_before_bfloat16_still_knows_a_photo_whose_metadata_changed(
+    again, command, processor
+):
+    processor(False)
+    assert command("fit labelled --model=m --encoder=NETWORK")[0] == 0
+    with editing("m") as document:
+        del document["encoder"]["rounds"]
+    original = next(Path("labelled").glob("*/*.png"))
+    Path("rated").mkdir()
+    Path("rated/copy.png").write_bytes(original.read_bytes() + b"five stars")
+    original.unlink()
+    processor(True)
+    status, printed = command(f"fit labelled --model=m --unlabelled=rated {again}")
+    assert status == 0 and "changes from" not in printed
+    assert label("rated/copy.png") == original.parent.name
 
 
 def test_a_class_is_added_later_without_the_old_photos(network, tmp_path):

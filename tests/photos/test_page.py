@@ -286,3 +286,16 @@ def test_after_a_kill_the_page_says_what_to_repeat_and_undo_goes_on(visit, netwo
     with serving(*arguments) as (_, address):
         tab = visit(address).keys("Control+z").saved()
         assert labels() == {} and tab.asked() in tab.find("#said").inner_text()
+
+
+def test_the_page_takes_answers_on_a_sample_and_then_shows_the_whole_pile(start, held_back):
+    tab = start().shows("#counts", "8 photos, 0 labelled. Embedding the rest: 8 of 48")
+    first = tab.asked()
+    tab.answer().saved().go("check").shows("#check-result", "on their way").go("questions")
+    second = tab.asked()
+    held_back.set()
+    tab.shows("#counts", re.compile("^48 photos, 1 labelled$"))
+    assert tab.asked() == second
+    tab.answer().saved()
+    assert sum(tab.sections().values()) == 48
+    assert labels() == {name: NAMES[int(name[0])] for name in (first, second)}

@@ -1,11 +1,15 @@
 """The page's server, without a browser."""
 
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from tests.photos.commands import CLASSES, FIT, PREDICT, counts
+from anyway_jax import InputError
+from anyway_jax.photos.embedding import images
+from tests.photos.commands import CLASSES, FIT, PREDICT, counts, rows_of
 from tests.photos.page import RefusedError
 from tests.photos.pictures import save_pictures
 
@@ -121,3 +125,44 @@ def test_a_second_group_can_be_split(serve):
     opened.change({"do": "part", "rows": [*range(28)]})
     parts = list(opened.state()["model"]["second_groups"].values())
     assert parts == [parts[0]] * 14 + [1 - parts[0]] * 14
+
+
+def whole(page):
+    """The pile, once all of it has arrived."""
+    while page.ask("state")["waiting"]:
+        time.sleep(0.05)
+    return page.ask("pile")
+
+
+def test_a_pile_that_arrives_in_stages_keeps_its_rows_and_is_written_whole_and_in_order(
+    page, held_back, command
+):
+    for number in range(12):
+        Path("pile", f"broken{number}.jpg").write_text("no image")
+    served = page("labelled")
+    sample, count = served.pile, len(served.pile)
+    assert 8 <= count < 24
+    served.label(sample[3].stem, "mine")
+    assert "on their way" in served.change({"do": "check", "size": 3})[0]
+    with pytest.raises(RefusedError, match="on their way"):
+        served.finish(table="early.csv")
+    held_back.set()
+    pile = whole(served)
+    assert list(map(Path, pile["names"][:count])) == sample
+    assert (pile["in_pile"], len(pile["skipped"]), served.ask("embedded")) == (24, 12, [36, 36])
+    assert served.finish(table="page.csv")[1]
+    assert command("predict pile --model=m --out=command.csv")[0] == 0
+    written, predicted = (
+        [(row["path"], row["label"]) for row in rows_of(f"{name}.csv") if row["label"]]
+        for name in ("page", "command")
+    )
+    assert written == predicted
+    assert [label for path, label in written if sample[3].stem in path] == ["mine"]
+
+
+def test_a_fault_in_a_later_stage_is_shown(page, held_back, monkeypatch):
+    served = page()
+    monkeypatch.setattr(images, "_embed_batch", mock.Mock(side_effect=InputError("It broke.")))
+    held_back.set()
+    with pytest.raises(RefusedError, match="It broke"):
+        whole(served)

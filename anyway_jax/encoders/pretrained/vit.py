@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from anyway_jax.encoders.kernels import precision
+from anyway_jax.encoders.kernels.products import product
 
 LORA = "lora"
 """The collection of low-rank terms. A projection that has one there adds it to its output."""
@@ -56,6 +57,19 @@ class Design:
     projection: int = 0
 
 
+class _Dense(nn.Module):
+    features: int
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        zeros = nn.initializers.zeros  # The weights are always read from a file.
+        y = product(x, self.param("kernel", zeros, (x.shape[-1], self.features)))
+        if self.use_bias:
+            y += jnp.broadcast_to(self.param("bias", zeros, (self.features,)), y.shape)
+        return y
+
+
 class _Layers(nn.Module):
     """What the network, its blocks and its pooling head are made of."""
 
@@ -70,18 +84,18 @@ class _Layers(nn.Module):
 
     def _mlp(self, x: Array) -> Array:
         design, hidden = self.design, self.design.hidden
-        y = nn.Dense(hidden * (1 + design.swiglu), name="expand")(x)
+        y = _Dense(hidden * (1 + design.swiglu), name="expand")(x)
         if design.swiglu:
             y = jax.nn.silu(y[..., :hidden]) * y[..., hidden:]
         else:
             y = ACTIVATIONS[design.activation](y)
-        return nn.Dense(design.width, name="contract")(y)
+        return _Dense(design.width, name="contract")(y)
 
     def _attend(self, asking: Array, x: Array) -> Array:
         width, heads = self.design.width, self.design.heads
 
         def by_head(name: str, values: Array) -> Array:
-            projected = nn.Dense(width, self.design.qkv_bias, name=name)(values)
+            projected = _Dense(width, self.design.qkv_bias, name=name)(values)
             if term := self.variables.get(LORA, {}).get(name):
                 projected += values @ term["down"] @ term["up"]
             return projected.reshape(*values.shape[:2], heads, width // heads).swapaxes(1, 2)
@@ -89,7 +103,7 @@ class _Layers(nn.Module):
         query = by_head("query", asking) * (width // heads) ** -0.5
         weights = jax.nn.softmax(query @ by_head("key", x).swapaxes(2, 3))
         mixed = (weights @ by_head("value", x)).swapaxes(1, 2).reshape(asking.shape)
-        return nn.Dense(width, name="output")(mixed)
+        return _Dense(width, name="output")(mixed)
 
 
 class ViT(_Layers):
@@ -156,7 +170,7 @@ class ViT(_Layers):
         n, grid = len(x), x.shape[1] // patch
         x = x[:, : grid * patch, : grid * patch].reshape(n, grid, patch, grid, patch * 3)
         x = x.swapaxes(2, 3).reshape(n, grid**2, patch**2 * 3)
-        x = nn.Dense(design.width, design.patch_bias, name="patches")(x)
+        x = _Dense(design.width, design.patch_bias, name="patches")(x)
         if design.class_token:
             x = jnp.concatenate([self._tokens("class_token", n, 1), x], 1)
         x += self._tokens("positions", n, x.shape[1])
@@ -174,7 +188,7 @@ class ViT(_Layers):
         if not design.class_token:
             return _Pool(design, name="pool")(self._norm("norm", x))
         x = self._norm("norm", x[:, 0])
-        return nn.Dense(design.projection, False, name="projection")(x) if design.projection else x
+        return _Dense(design.projection, False, name="projection")(x) if design.projection else x
 
 
 class _Block(_Layers):

@@ -17,6 +17,7 @@ from anyway_jax.photos.answers.log import Log
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.embedding.images import NO_PHOTOS, Photos, embed_images
 from anyway_jax.photos.model.choosing import SorterOptions
+from anyway_jax.photos.model.heads import SNUG, Room
 from anyway_jax.photos.model.training import Doubts, PhotoModel, fit_model
 
 _ROUNDING = 1e-4  # As a share of an embedding's length. Saving a JPEG again moves it far more.
@@ -89,11 +90,15 @@ class Album:
         if same := {found.keys[row]: held.keys[old] for row, old in twins.items()}:
             log.add("files", "same", [*same, *same.values()])
 
-    def fit(self) -> tuple[PhotoModel, Doubts]:
+    def fit(self, room: Room = SNUG) -> tuple[PhotoModel, Doubts]:
         """Fits the model to the photos and their labels. The doubts name rows of `photos`."""
         published = self.encoder is not None and self.encoder.revision is not None
         self.model, doubts = fit_model(
-            self.photos.features, self.labels(), self.settings, tells_photos_apart=published
+            self.photos.features,
+            self.labels(),
+            self.settings,
+            tells_photos_apart=published,
+            room=room,
         )
         return self.model, doubts
 

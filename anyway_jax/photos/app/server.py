@@ -7,7 +7,7 @@ import json
 import secrets
 import socket
 import webbrowser
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 from aiohttp import web
 
 from anyway_jax.errors import InputError, RunError
+from anyway_jax.photos.app.arrivals import Arrivals
 from anyway_jax.photos.app.session import Session
 from anyway_jax.photos.embedding.images import as_jpeg
 from anyway_jax.photos.model.distances import sums_by
@@ -51,7 +52,9 @@ def listening(port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-def serve(session: Session, listener: socket.socket, *, open_browser: bool) -> None:
+def serve(
+    session: Session, arrivals: Arrivals, listener: socket.socket, *, open_browser: bool
+) -> None:
     """Serves the page until Ctrl-C."""
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     address = f"http://{HOST}:{port}/{token}/"
@@ -61,12 +64,12 @@ def serve(session: Session, listener: socket.socket, *, open_browser: bool) -> N
         if open_browser:
             asyncio.get_running_loop().run_in_executor(None, webbrowser.open, address)
 
-    app = make_app(session, token, port)
+    app = make_app(session, arrivals, token, port)
     app.on_startup.append(announce)
     web.run_app(app, sock=listener, print=None, access_log=None, handler_cancellation=False)
 
 
-def make_app(session: Session, token: str, port: int) -> web.Application:
+def make_app(session: Session, arrivals: Arrivals, token: str, port: int) -> web.Application:
     """Every address starts with the token, which no other page or user of this machine knows."""
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (HOST, "localhost")}
 
@@ -85,8 +88,9 @@ def make_app(session: Session, token: str, port: int) -> web.Application:
         response.headers.setdefault("Cache-Control", "no-store")
         return response
 
-    routes = _Routes(session)
+    routes = _Routes(session, arrivals)
     app = web.Application(middlewares=[guard], client_max_size=64 * 2**20)
+    app.cleanup_ctx.append(routes.embedding)
     app.add_routes(
         [
             web.get("/{token}/pile", routes.pile),
@@ -94,6 +98,7 @@ def make_app(session: Session, token: str, port: int) -> web.Application:
             web.post("/{token}/change", routes.change),
             web.post("/{token}/plan", routes.plan),
             web.get("/{token}/progress", routes.progress),
+            web.get("/{token}/embedded", routes.embedded),
             web.post("/{token}/finish", routes.finish),
             web.get(r"/{token}/photo/{row:[0-9]{1,9}}/{size}", routes.photo),
             web.get("/{token}/{name:[^/]*}", routes.static),
@@ -103,13 +108,17 @@ def make_app(session: Session, token: str, port: int) -> web.Application:
 
 
 class _Routes:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, arrivals: Arrivals) -> None:
+        self._session, self._arrivals = session, arrivals
         self._worker = ThreadPoolExecutor(1, "session")  # One change at a time, in order.
         self._decoders = ThreadPoolExecutor(2, "photos")
         self._thumbnail = functools.lru_cache(maxsize=8192)(as_jpeg)
         self._progress = 0, 0
-        self._warm_up = functools.cache(lambda: self._worker.submit(session.warm_up))
+
+    async def embedding(self, app: web.Application) -> AsyncIterator[None]:
+        self._arrivals.start()
+        yield
+        self._arrivals.stop()
 
     async def static(self, request: web.Request) -> web.Response:
         path = _STATIC.get(request.match_info["name"] or "index.html")
@@ -126,6 +135,7 @@ class _Routes:
             {
                 "names": [str(path) for path in shown.photos.paths],
                 "in_pile": shown.in_pile,
+                "waiting": shown.photos.waiting,
                 "typicality": np.rint(1e4 * typicality).astype(int).tolist(),
                 "model": home.name,
                 "outputs": {
@@ -140,12 +150,11 @@ class _Routes:
     async def state(self, request: web.Request) -> web.Response:
         def unless_seen() -> dict[str, Any] | None:
             self._session.follow_files()
+            self._session.grow(self._arrivals.pile())
             seen = request.query.get("seen") == str(self._session.revision)
             return None if seen else self._session.state()
 
-        response = await self._answer(unless_seen)
-        self._warm_up()  # Only now, so that the first question does not wait for it.
-        return response
+        return await self._answer(unless_seen)
 
     async def change(self, request: web.Request) -> web.Response:
         actions = (await _body(request)).get("actions")
@@ -179,6 +188,9 @@ class _Routes:
 
     async def progress(self, request: web.Request) -> web.Response:
         return web.json_response(self._progress)
+
+    async def embedded(self, request: web.Request) -> web.Response:
+        return web.json_response([self._arrivals.done, len(self._arrivals.found.images)])
 
     async def photo(self, request: web.Request) -> web.Response:
         photos, row = self._session.shown.photos, int(request.match_info["row"])

@@ -1,6 +1,5 @@
 """One pile and one model file. Every change is fitted and on disk before it counts."""
 
-import collections
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,9 @@ from anyway_jax.photos.answers.folders import describe_skipped, find_images, req
 from anyway_jax.photos.answers.log import QUESTION, Log
 from anyway_jax.photos.answers.sources import Sources
 from anyway_jax.photos.app.actions import Action, apply
-from anyway_jax.photos.app.sorting import Shown, Sorting, as_json, check_result
+from anyway_jax.photos.app.arrivals import Arrivals
+from anyway_jax.photos.app.refitting import ROOM, Refitter
+from anyway_jax.photos.app.sorting import Shown, Sorting, as_json, check_result, require_whole
 from anyway_jax.photos.embedding.boxes import Boxes, read_boxes
 from anyway_jax.photos.embedding.encoder import (
     DEFAULT_ENCODER,
@@ -27,19 +28,13 @@ from anyway_jax.photos.embedding.encoder import (
 )
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.clusters import grow_tree
+from anyway_jax.photos.model.heads import compile_heads
 from anyway_jax.photos.model.questions import RECENT, has_settled
 from anyway_jax.photos.model.scorer import Space
-from anyway_jax.photos.model.training import FitSummary, PhotoModel
 from anyway_jax.photos.outputs.delivery import Outputs
 from anyway_jax.photos.outputs.replacing import MODEL, explaining_paths, require_outputs, writing
-from anyway_jax.photos.pile import Pile, box_notes, embed_pile, labelled_photos, sorted_photos
+from anyway_jax.photos.pile import Pile, box_notes, labelled_photos, sorted_photos
 from anyway_jax.photos.table import SortedPhoto
-
-_MOST_LABELS, _MOST_UNLABELLED = 512, 1024
-"""The photos that one fit sees. The file has every label."""
-
-_CHOOSE_AFTER = 0.2  # A change by this share in the number of labels.
-_LEAST_PER_CLASS = 10
 
 
 class Session:
@@ -48,7 +43,7 @@ class Session:
     Args:
         path: The model file. It need not exist.
         encoder: What embedded the pile.
-        pile: The photos to sort.
+        pile: The photos to sort, or the first of them.
         sources: Folders and tables, of which what is new is added to the answers.
         boxes: What their photos are cropped to.
         reject_rate: Replaces the file's.
@@ -63,20 +58,15 @@ class Session:
         boxes: Boxes | None = None,
         reject_rate: float | None = None,
     ) -> None:
-        self.path, self.pile, self._encoder, self.revision = path, pile, encoder, 0
+        self.path, self._encoder, self.revision = path, encoder, 0
         self._refitter = Refitter()
+        compile_heads(pile.features.shape[1], ROOM)
         with changing(path):
             self._stamp, stored = self._read()
             album = stored.copy()
             if sources:
                 sources.read_into(album, encoder, boxes or {}, stored.model)
-            album.add(pile)
-            self._photos = album.photos  # The whole pile, of which the file keeps only a part.
-            self.shown = _shown(pile, album)
-            self.sorting = Sorting(self.shown, stored)
-            rate = self.sorting.rate if reject_rate is None else reject_rate
-            if len(album.log.entries) > len(stored.log.entries) or rate != self.sorting.rate:
-                self._save(self._fitted(album.log, rate))
+            self._show(pile, stored, album, reject_rate)
 
     def state(self) -> dict[str, Any]:
         """The sorting, as the page receives it."""
@@ -86,6 +76,7 @@ class Session:
         moved = notes.get("moved", [])
         return as_json(self.sorting) | {
             "revision": self.revision,
+            "waiting": self.pile.waiting,
             "recent": {"answers": len(moved), "moved": round(sum(moved))},
             "settled": has_settled(moved, self.shown.in_pile),
             "outputs": notes.get("outputs"),
@@ -104,6 +95,13 @@ class Session:
             self._photos = album.joined(album.photos, self.pile)
             self._adopt(stamp, Sorting(self.shown, album, self.sorting.gone))
         self._notice_deletions()
+
+    def grow(self, pile: Pile) -> None:
+        """Takes up a pile that begins with the present one."""
+        if pile is not self.pile:
+            with self._changing():
+                stored = self.sorting.album
+                self._show(pile, stored, stored.copy(photos=self._photos))
 
     def change(self, actions: Sequence[Action]) -> dict[int, str]:
         """Applies the actions and saves them. Returns why each refused one was, by its position.
@@ -151,15 +149,6 @@ class Session:
                 album.notes["outputs"] = dict(form)
                 self._save(dataclasses.replace(self.sorting, album=album))
 
-    def warm_up(self) -> None:
-        """Compiles the heads, on made-up labels if need be, so that no answer waits for that."""
-        album = self.sorting.album.copy(photos=self._photos)
-        if album.model:
-            self._refitter.fit(album, set())
-            return
-        album.log.add_labels("", {key: row % 2 for row, key in enumerate(album.photos.keys[:6])})
-        Refitter().fit(album, set())
-
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         self.follow_files()  # Before the lock, which would make a moved folder again.
@@ -167,13 +156,25 @@ class Session:
             self.follow_files()
             yield
 
+    def _show(self, pile: Pile, stored: Album, album: Album, rate: float | None = None) -> None:
+        """Sorts the pile, and saves what the album has beyond the stored one."""
+        album.add(pile)
+        self._photos = album.photos  # The whole pile, of which the file keeps only a part.
+        self.pile, self.shown = pile, _shown(pile, album)
+        self._adopt(self._stamp, Sorting(self.shown, stored))
+        rate = self.sorting.rate if rate is None else rate
+        if len(album.log.entries) > len(stored.log.entries) or rate != self.sorting.rate:
+            self._save(self._fitted(album.log, rate))
+
     def _sorted(self, outputs: Outputs) -> tuple[Outputs, list[SortedPhoto]]:
         self.follow_files()
+        require_whole(self.shown)
         now, log = self.sorting, self.sorting.log
         if now.model is None or now.verdicts is None:
             raise InputError("No photo has a label yet. Name at least one class first.")
         groups, step = now.unknown_groups(), len(log.entries)
         rows = sorted_photos(now.model, log, self.pile, now.verdicts, groups, now.advice, step)
+        rows = [rows[row] for row in np.argsort(self.pile.places)]
         return outputs.checked(self.pile.paths, self.path, log), rows
 
     def _read(self) -> tuple[str | None, Album]:
@@ -232,8 +233,8 @@ def open_session(
     tiles: int | None = None,
     reject_rate: float | None = None,
     boxes: Sequence[Path] = (),
-) -> tuple[Session, list[str]]:
-    """The session, and what the user should hear of its files."""
+) -> tuple[Session, Arrivals, list[str]]:
+    """The session, the rest of its pile, and what the user should hear of its files."""
     require_outputs({MODEL: model_path}, labelled)
     SorterOptions(reject_rate=reject_rate or 0.0)
     found, crops = find_images(paths), read_boxes(boxes)
@@ -245,14 +246,14 @@ def open_session(
         raise InputError(f"{model_path} was fitted on embeddings, so it cannot take photos.")
     else:
         network = reopen(stored.encoder, encoder, tiles)
-    pile = embed_pile(network, found, crops)
-    session = Session(model_path, network, pile, sources, crops, reject_rate)
-    notes = sources.notes + box_notes(stored, pile, bool(boxes))
+    arrivals = Arrivals(network, found, crops)
+    session = Session(model_path, network, arrivals.pile(), sources, crops, reject_rate)
+    notes = sources.notes + box_notes(stored, found.images, crops if boxes else None)
     for same in sources.copies.conflicts:
         listed = " = ".join(f"{name} ({label})" for name, label in same)
         notes.append(f"One photo has conflicting labels, of which none counts: {listed}")
-    skipped = describe_skipped(sources.skipped, sources.failures) + pile.skipped
-    return session, notes + [f"Skipped: {line}" for line in skipped]
+    skipped = describe_skipped(sources.skipped, sources.failures) + session.pile.skipped
+    return session, arrivals, notes + [f"Skipped: {line}" for line in skipped]
 
 
 def _rate_after(log: Log, before: Sorting) -> float:
@@ -306,49 +307,3 @@ def _shown(pile: Pile, album: Album) -> Shown:
     return Shown(
         photos=photos, in_pile=len(pile.paths), tree=grow_tree(Space().place(photos.features))
     )
-
-
-class Refitter:
-    """Fits again after each answer, quickly enough to keep up with the next.
-
-    A fit sees a sample of a large pile. Comparing the heads takes most of its time, so the last
-    choice holds until a class comes or goes, or the number of labels has changed by a fifth.
-    """
-
-    def __init__(self) -> None:
-        self._chosen: tuple[int, int, SorterOptions, FitSummary] | None = None
-
-    def fit(self, album: Album, kept: set[bytes]) -> None:
-        """Fits the album. It keeps the photos that the fit saw, every label, and those `kept`."""
-        photos, labels, settings = album.photos, album.labels(), album.settings
-        by_class = collections.defaultdict(list)
-        # By digest, which is as good as at random, and does not depend on the order of answers.
-        for row in sorted(range(len(photos.keys)), key=photos.keys.__getitem__):
-            by_class[labels[row]].append(row)
-        unlabelled = by_class.pop(None, [])
-        room = max(_MOST_LABELS // max(len(by_class), 1), _LEAST_PER_CLASS)
-        seen = [row for rows in by_class.values() for row in rows[:room]]
-        seen += unlabelled[:_MOST_UNLABELLED]
-        others = [row for rows in by_class.values() for row in rows[room:]]
-        others += [row for row in unlabelled[_MOST_UNLABELLED:] if photos.keys[row] in kept]
-        album.photos, album.model = photos.take(seen + others), None
-        if not by_class:
-            return
-        counts = len(labels) - len(unlabelled), len(by_class)
-        fixed = self._recent_choice(*counts, settings)
-        chosen = dataclasses.replace(settings, **fixed)
-        model, _ = dataclasses.replace(album, photos=photos.take(seen), settings=chosen).fit()
-        if not fixed:
-            self._chosen = *counts, settings, model.summary
-        album.model = PhotoModel.of(
-            model.sorter, model.summary, album.photos.features, album.labels()
-        )
-
-    def _recent_choice(self, labels: int, classes: int, now: SorterOptions) -> dict[str, Any]:
-        if self._chosen is None:
-            return {}
-        then, classes_then, settings, summary = self._chosen
-        same = dataclasses.replace(settings, reject_rate=now.reject_rate) == now
-        if not same or classes != classes_then or abs(labels - then) > _CHOOSE_AFTER * then:
-            return {}
-        return {"head": summary.head, "use_unlabelled": summary.uses_unlabelled}

@@ -168,6 +168,12 @@ class Sorting:
         return [row for key in keys for row in self.rows.get(self.log.photo(key), ())]
 
 
+def require_whole(shown: Shown) -> None:
+    """Refuses what would speak for the whole pile, while a part of it is not yet embedded."""
+    if waiting := shown.photos.waiting:
+        raise InputError(f"{waiting:,} more photos are on their way. Try again once they show.")
+
+
 def draw_check(sorting: Sorting, size: object) -> tuple[list[int], dict[str, Any]]:
     """A sample of the photos without a label, and how each is sorted: its class, or None.
 
@@ -175,6 +181,7 @@ def draw_check(sorting: Sorting, size: object) -> tuple[list[int], dict[str, Any
     """
     if type(size) is not int or size < 1:
         raise InputError("A check needs a number of photos.")
+    require_whole(sorting.shown)
     keys = sorting.shown.photos.keys
     open_rows = list({keys[row]: int(row) for row in np.flatnonzero(sorting.open)}.values())
     if sorting.model is None or not open_rows:

@@ -56,7 +56,7 @@ def predict_files(
     require_images(found, paths, "Check the path.")
     outputs, step = outputs.checked(found.images, model_path, log), len(log.entries)
 
-    pile = embed_pile(network, found, read_boxes(boxes))
+    pile = embed_pile(network, found, crops := read_boxes(boxes))
     album.add(pile)
     verdicts = model.sorter.judge(pile.features)
     answered = np.array([log.class_of(key) is not None for key in pile.keys])
@@ -73,7 +73,7 @@ def predict_files(
     report = [
         *_counts(rows, examples),
         *[f"Warning: {model.summary.warning}"] * bool(model.summary.warning),
-        *box_notes(album, pile, bool(boxes)),
+        *box_notes(album, pile.paths, crops if boxes else None),
         *section("Skipped files", pile.skipped),
     ]
     return [*report, "", *written], complete

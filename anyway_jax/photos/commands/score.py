@@ -38,7 +38,7 @@ def score_files(
         labels = [label for _, label in table.labelled]
     if not labels:
         raise InputError(f"{source} has no labelled photo.")
-    pile = embed_pile(network, found, read_boxes(boxes))
+    pile = embed_pile(network, found, crops := read_boxes(boxes))
     album.recognise(pile)
     verdicts = model.sorter.judge(pile.features)
     meant = {label: str(meant_class(label, model.classes.tolist())) for label in set(labels)}
@@ -53,7 +53,7 @@ def score_files(
         (meant[truth[pile.paths[r]]], str(model.label(verdicts.best[r])), bool(verdicts.known[r]))
         for r in fresh
     )
-    notes = [*found.notes, *box_notes(album, pile, bool(boxes))]
+    notes = [*found.notes, *box_notes(album, pile.paths, crops if boxes else None)]
     if left := len(pile.paths) - len(fresh):
         notes.append(f"Left out, as copies or as labels that the model has learned: {left:,}.")
     classes = set(map(str, model.classes.tolist()))

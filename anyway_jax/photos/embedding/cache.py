@@ -30,7 +30,7 @@ class EmbeddingCache:
     """
 
     def __init__(self, encoder: Encoder) -> None:
-        name = f"v{_FORMAT}-{encoder.digest[:32]}-{arithmetic()}.sqlite"
+        name = f"v{_FORMAT}-{encoder.digest[:32]}-{arithmetic(encoder)}.sqlite"
         self._path = cache_dir() / "embeddings" / name
         self._connection: sqlite3.Connection | None = None
         self._writable = True

@@ -13,8 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from anyway_jax.encoders.kernels.products import has_bfloat16_products, with_rounded_matrices
 from anyway_jax.encoders.pretrained.files import PUBLISHED, WEIGHTS, locate
 from anyway_jax.encoders.pretrained.network import own_colours, own_size, read_network
+from anyway_jax.encoders.pretrained.vit import ViT
 from anyway_jax.episodes.episode import as_float
 from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Spec
@@ -45,6 +47,8 @@ class Encoder:
         classes: For a run, the number of its training classes.
         weights: For a run, its variables by name.
         tiles: A photo is embedded in so many parts each way.
+        rounds: Whether a transformer multiplies in bfloat16 where the processor is faster at that.
+            A model file keeps the choice, since it knows a photo again by its exact embedding.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -57,6 +61,7 @@ class Encoder:
     classes: int = 0
     weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
     tiles: int = 1
+    rounds: bool = False
 
     def function(self) -> Embed:
         """The compiled network, which equal encoders share."""
@@ -116,13 +121,14 @@ def reopen(stored: Encoder, source: Source | None, tiles: int | None = None) -> 
 
 
 def as_known(stored: Encoder, given: Encoder) -> Encoder:
-    """`given`, under the digest of a model file's encoder if both are of one run.
+    """`given`, as a model file knows it if both are of one run or network.
 
     A run's digest changes when the library gains a setting. So the settings that both have are
     compared, and the weights.
     """
     if stored.config is None or given.config is None:
-        return given
+        is_same = given.digest == stored.digest
+        return dataclasses.replace(given, rounds=stored.rounds) if is_same else given
     known, settings = dataclasses.replace(given, digest=stored.digest), _recipe(given.config)
     is_same = (
         known == stored
@@ -147,15 +153,20 @@ def _require_same(fitted: Encoder, given: Encoder) -> Encoder:
     return given
 
 
-def arithmetic() -> str:
+def arithmetic(encoder: Encoder) -> str:
     """Names the platform and the width of floats, which set an embedding's last digits."""
-    return f"{jax.default_backend()}-{jax.dtypes.canonicalize_dtype(float)}"
+    products = "-bfloat16" * _is_rounded(encoder)
+    return f"{jax.default_backend()}-{jax.dtypes.canonicalize_dtype(float)}{products}"
+
+
+def _is_rounded(encoder: Encoder) -> bool:
+    return encoder.rounds and has_bfloat16_products()
 
 
 def _of_network(source: str) -> Encoder:
     files = locate(source)
     side = own_size(files)
-    read_network(files, side)  # An unsupported network is refused before any photo is read.
+    module = read_network(files, side).module  # Refuses an unknown kind before any photo is read.
     colours = own_colours(files)
     return Encoder(
         name=files.source,
@@ -163,6 +174,7 @@ def _of_network(source: str) -> Encoder:
         colours=colours,
         input_shape=(side, side, 3),
         revision=files.revision,
+        rounds=isinstance(module, ViT) and has_bfloat16_products(),
     )
 
 
@@ -216,7 +228,7 @@ def _published(encoder: Encoder) -> tuple[Callable[..., Any], Any]:
     def embed(variables: Any, images: jax.Array) -> Any:
         return network.module.apply(variables, network.prepare(images), mask=None, train=False)
 
-    return embed, network.load()
+    return embed, with_rounded_matrices(network.load()) if _is_rounded(encoder) else network.load()
 
 
 def _trained(encoder: Encoder) -> tuple[Callable[..., Any], Any]:

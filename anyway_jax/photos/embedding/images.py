@@ -70,9 +70,18 @@ class Embedded(Photos):
 
 
 def embed_images(
-    encoder: Encoder, images: Sequence[ImageLike], boxes: Boxes | None = None
+    encoder: Encoder,
+    images: Sequence[ImageLike],
+    boxes: Boxes | None = None,
+    advance: Callable[[int], None] | None = None,
 ) -> Embedded:
-    """Embeds what the cache lacks. A broken image is reported, and the rest go on."""
+    """Embeds what the cache lacks. A broken image is reported, and the rest go on.
+
+    `advance` is told how many more images are done. By default, a bar shows that.
+    """
+    if advance is None:
+        with progress("Embedding images", len(images)) as bar:
+            return embed_images(encoder, images, boxes, bar)
     features = np.empty((0, 0), np.float32)
     rows: list[int] = []
     keys: list[bytes] = []
@@ -80,7 +89,6 @@ def embed_images(
     with (
         contextlib.closing(EmbeddingCache(encoder)) as cache,
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
-        progress("Embedding images", len(images)) as advance,
     ):
         for start in range(0, len(images), BATCH):
             batch = {row: images[row] for row in range(start, min(start + BATCH, len(images)))}

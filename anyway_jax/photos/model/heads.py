@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import linalg, sparse
 
+from anyway_jax.compiling import compiling_threads
 from anyway_jax.episodes.episode import Support
 from anyway_jax.methods.heads.angular import Prototypes
 from anyway_jax.methods.heads.lda import SHRINKAGE, lda_head
@@ -48,6 +49,17 @@ class Candidate(NamedTuple):
         return f"{self.head} + unlabelled" if self.uses_pile else self.head
 
 
+class Room(NamedTuple):
+    """Sizes up to which all fits share their compiled programs."""
+
+    labels: int
+    unlabelled: int
+    classes: int
+
+
+SNUG = Room(labels=64, unlabelled=256, classes=16)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingSet:
     """Unit vectors to learn from.
@@ -61,6 +73,7 @@ class TrainingSet:
         bursts: Their sets of near-duplicates.
         pile: The unlabelled ones.
         centre: Whether a head that uses the pile subtracts the mean from every vector.
+        room: The least that they are padded to.
     """
 
     points: Matrix
@@ -68,6 +81,7 @@ class TrainingSet:
     bursts: Numbers
     pile: Matrix
     centre: bool
+    room: Room = SNUG
 
     def adapt(self, candidate: Candidate, without: Numbers | None = None) -> Prototypes:
         """The head's task, in padded host arrays, with some labelled rows left out."""
@@ -119,7 +133,8 @@ class TrainingSet:
 
     @functools.cached_property
     def _on_device(self) -> tuple[Support, jax.Array, jax.Array]:
-        (examples, mask), (pile, pile_mask) = padded(self.points, 64), padded(self.pile, 256)
+        examples, mask = padded(self.points, self.room.labels)
+        pile, pile_mask = padded(self.pile, self.room.unlabelled)
         labels, bursts = (
             np.pad(numbers.astype(np.int32), (0, len(mask) - len(numbers)))
             for numbers in (self.classes, self.bursts)
@@ -128,8 +143,18 @@ class TrainingSet:
             {"examples": examples, "labels": labels, "mask": mask}
             | {"unlabelled": pile, "unlabelled_mask": pile_mask}
         )
-        way = _bucket(int(self.classes.max()) + 1, 16)
+        way = _bucket(int(self.classes.max()) + 1, self.room.classes)
         return Support(way=way, **arrays), jax.device_put(bursts), jax.random.key(0)
+
+
+def compile_heads(width: int, room: Room) -> None:
+    """Compiles every head for embeddings of this width, side by side."""
+    points, numbers = np.eye(2, width, dtype=np.float32), np.arange(2)
+    data = TrainingSet(
+        points=points, classes=numbers, bursts=numbers, pile=points, centre=True, room=room
+    )
+    with compiling_threads() as threads:
+        list(threads.map(data.adapt, [Candidate(head, True) for head in HEADS]))
 
 
 def padded(points: Matrix, least: int) -> tuple[Matrix, np.ndarray]:

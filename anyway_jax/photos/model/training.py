@@ -19,7 +19,7 @@ from anyway_jax.photos.model.choosing import (
     choose,
 )
 from anyway_jax.photos.model.distances import find_bursts, typical_distances
-from anyway_jax.photos.model.heads import TrainingSet
+from anyway_jax.photos.model.heads import SNUG, Room, TrainingSet
 from anyway_jax.photos.model.scorer import Matrix, Numbers, Sorter, Space, StoredHead, fit_space
 
 _SAME_SCENE = 0.2
@@ -153,7 +153,12 @@ def number_classes(labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_model(
-    features: Matrix, labels: Sequence[Any], settings: SorterOptions, *, tells_photos_apart: bool
+    features: Matrix,
+    labels: Sequence[Any],
+    settings: SorterOptions,
+    *,
+    tells_photos_apart: bool,
+    room: Room = SNUG,
 ) -> tuple[PhotoModel, Doubts]:
     """Chooses a head, fits it, and calibrates it on held-out labels.
 
@@ -163,11 +168,13 @@ def fit_model(
         settings: What the user asked for.
         tells_photos_apart: Whether the encoder keeps different photos of one class apart, as the
             published ones do. One trained on few classes draws them together.
+        room: What the embeddings are padded to.
     """
     classes = number_classes(labels)[1]
     space, strays = fit_space(features, classes, settings.metric)
     labelled, used = np.flatnonzero(classes >= 0), (classes >= 0) | ~strays
     data = _training_set(space, space.place(features)[used], classes[used], tells_photos_apart)
+    data = dataclasses.replace(data, room=room)
     choice = choose(data, settings)
     head = data.fit(choice.candidate)
     held = choice.held

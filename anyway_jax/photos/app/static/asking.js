@@ -1,9 +1,9 @@
 // One photo beside the likely classes and a name box, as the questions and the check show it.
 
 import { view } from "./dialogs.js";
-import { button, make, photoAddress, redraw } from "./dom.js";
+import { button, make, redraw } from "./dom.js";
 import { NameBox, startsName } from "./naming.js";
-import { act, catchUp, classes, examplesOf, fileName, say, store } from "./store.js";
+import { act, catchUp, classes, examplesOf, fileName, photoAddress, say, store } from "./store.js";
 
 const DOUBLE_CLICK_MS = 300; // Not every browser counts a click on a new button as the second of two.
 

@@ -36,11 +36,11 @@ export function draw() {
   const rows = round?.rows ?? [];
   const size = round && rows.length + round.answered + round.skipped;
   asking.draw(rows, (row) => rows.includes(row), (row, left) => `Photo ${size - left + 1} of ${size}`);
-  const idle = isChanging ? "One moment…" : model ? "" : "Name some classes first.";
+  const idle = isChanging ? "One moment…" : store.pile.waiting ? "More photos are on their way." : model ? "" : "Name some classes first.";
   byId("check-result").textContent = round ? resultOf(round) : idle;
   byId("check-result").classList.toggle("stale", round?.stale.length > 0);
   byId("check-summary").classList.toggle("running", rows.length > 0 || asking.row !== null);
-  for (const start of starts) start.disabled = !model || isChanging;
+  for (const start of starts) start.disabled = !model || isChanging || store.pile.waiting > 0;
 }
 
 export const reveal = (row) => asking.again(row);

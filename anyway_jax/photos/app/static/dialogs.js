@@ -1,8 +1,8 @@
 // Choosing a name, confirming a large change, and looking at one photo.
 
-import { button, byId, make, photoAddress } from "./dom.js";
+import { button, byId, make } from "./dom.js";
 import { NameBox } from "./naming.js";
-import { fileName, store } from "./store.js";
+import { fileName, photoAddress, store } from "./store.js";
 
 const [dialog, MOST_SHOWN] = [byId("dialog"), 8];
 

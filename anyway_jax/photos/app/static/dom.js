@@ -13,7 +13,6 @@ export function button({ title, key, run, main = false, disabled = false }) {
   return make("button", properties, title, key && " ", key && make("kbd", {}, key));
 }
 
-export const photoAddress = (row, size) => `photo/${row}/${size}`;
 export const number = (count) => count.toLocaleString("en");
 export const photos = (count) => `${number(count)} photo${count === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;

@@ -1,8 +1,8 @@
 // A grid of any number of photos, of which only those in sight exist as elements.
 // The cursor and the selection are photos, not places, so they stay with them in any order.
 
-import { byId, make, photoAddress } from "./dom.js";
-import { fileName } from "./store.js";
+import { byId, make } from "./dom.js";
+import { fileName, photoAddress } from "./store.js";
 
 const CAPTION = 24;
 const SPARE_LINES = 2;

@@ -12,6 +12,7 @@ export function nextStep() {
   const effect = recent.answers ? `Your last ${answers} made ${number(recent.moved)} change${recent.moved === 1 ? "" : "s"} to the sorting.` : "";
   const toQuestions = (text) => ["questions", "Go to the questions", text];
   if (!model) return toQuestions("Start by naming a few typical photos. The rest are sorted from those.");
+  if (store.pile.waiting) return toQuestions("Go on answering. You can check and finish once all photos have arrived.");
   if (isWritten() && !check?.rows.length) return ["finish", "See what was written", "The results are written. You can close the page."];
   if (check?.rows.length) return ["check", "Go on with the check", `The check has ${photos(check.rows.length)} to go.`];
   if (check?.stale.length) return ["check", "Check again", "The sorting has changed since the check. Check again, or finish."];

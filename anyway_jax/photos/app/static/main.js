@@ -15,13 +15,15 @@ const tabs = [...document.querySelectorAll("[data-view]")];
 let shown = null;
 
 function draw() {
-  const { pile, now, pending, stopped, refused, said } = store;
+  const { pile, embedded, now, pending, stopped, refused, said } = store;
   for (const tab of tabs) {
     tab.ariaCurrent = tab.dataset.view === shown ? "page" : null;
     Object.assign(byId(tab.dataset.view), { hidden: tab.dataset.view !== shown, inert: Boolean(stopped) });
   }
   const labelled = now.label.filter((label, row) => label && row < pile.in_pile).length;
-  byId("counts").textContent = `${countPhotos(pile.in_pile)}, ${number(labelled)} labelled`;
+  const arriving = embedded ? `. Embedding the rest: ${embedded.map(number).join(" of ")}` : "";
+  byId("counts").textContent = `${countPhotos(pile.in_pile)}, ${number(labelled)} labelled${arriving}`;
+  Object.assign(byId("left-out"), { hidden: !pile.skipped.length, textContent: `${number(pile.skipped.length)} left out` });
   byId("status").textContent = stopped ? (pending.length ? "Not saved" : "Stopped") : pending.length ? "Saving…" : "Saved";
   byId("status").classList.toggle("waiting", Boolean(stopped || pending.length));
   Object.assign(byId("said"), { textContent: stopped ? "" : said, title: said });
@@ -120,18 +122,12 @@ function click(event) {
 
 try {
   await start();
-  const { model, skipped } = store.pile;
-  const count = skipped.length;
   for (const tab of tabs) tab.onclick = () => go(tab.dataset.view);
   byId("undo").onclick = undo;
   byId("show-help").onclick = () => byId("help").showModal();
   byId("check-skip").onclick = () => go("finish");
-  Object.assign(byId("left-out"), {
-    hidden: !count,
-    textContent: `${number(count)} left out`,
-    onclick: () => open("Files that are left out", [], make("pre", { tabIndex: 0 }, skipped.join("\n")), closer("Close")),
-  });
-  document.title = `${model}: sort photos`;
+  byId("left-out").onclick = () => open("Files that are left out", [], make("pre", { tabIndex: 0 }, store.pile.skipped.join("\n")), closer("Close"));
+  document.title = `${store.pile.model}: sort photos`;
   addEventListener("keydown", press);
   addEventListener("click", click, { capture: true });
   addEventListener("popstate", show);

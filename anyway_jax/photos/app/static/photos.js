@@ -1,11 +1,11 @@
 // The view of all photos, by class and by group.
 
 import { pick, view } from "./dialogs.js";
-import { button, byId, make, number, percent, photoAddress, photos, redraw } from "./dom.js";
+import { button, byId, make, number, percent, photos, redraw } from "./dom.js";
 import { Grid } from "./grid.js";
 import { startsName } from "./naming.js";
 import { caption, inOrder, sections } from "./sections.js";
-import { act, examplesOf, fileName, refresh, store } from "./store.js";
+import { act, examplesOf, fileName, photoAddress, refresh, store } from "./store.js";
 import { toolsFor } from "./tools.js";
 
 const NOTES = {

@@ -4,7 +4,8 @@ const POLL_MS = 1500;
 const OFFLINE = "The server does not answer. Run anyway-jax label again, and open its new address.";
 
 export const store = {
-  pile: null, // What never changes. A photo is known by its row here.
+  pile: null, // The photos, which change only as more are embedded. Each of the pile's keeps its row.
+  embedded: null, // Until all are, how many have been, and how many there are.
   saved: null, // The server's sorting.
   pending: [], // Actions that the server has not yet confirmed.
   previewRate: null, // The threshold's slider, while it moves.
@@ -33,7 +34,7 @@ export async function call(address, body) {
 }
 
 export async function start() {
-  [store.pile, store.saved] = await Promise.all([call("pile"), call("state")]);
+  await adopt(await call("state"));
   refresh();
   const poll = () => catchUp().then(() => setTimeout(poll, POLL_MS));
   setTimeout(poll, POLL_MS);
@@ -66,12 +67,24 @@ export function callSaved(address, body) {
   });
 }
 
+// A sorting and the pile that it is of are taken up together.
+async function adopt(state) {
+  let { pile } = store;
+  while (state.waiting !== pile?.waiting) {
+    pile = await call("pile");
+    if (state.waiting !== pile.waiting) state = await call("state");
+  }
+  const embedded = pile.waiting ? await call("embedded") : null;
+  if (store.pile && pile !== store.pile) store.said = pile.waiting ? "More photos have arrived." : "All photos have arrived.";
+  Object.assign(store, { pile, saved: state, embedded });
+}
+
 async function sync() {
   const [actions, was] = [[...store.pending], store.stopped];
   let state = null;
   try {
     state = await (actions.length ? call("change", { actions }) : call(`state?seen=${store.saved.revision}`));
-    store.saved = state ?? store.saved;
+    await adopt(state ?? store.saved);
     store.pending.splice(0, actions.length);
     store.stopped = "";
     for (const [place, reason] of Object.entries(state?.refused ?? {})) {
@@ -81,7 +94,7 @@ async function sync() {
   } catch (error) {
     store.stopped = error.message;
   }
-  if (state || store.stopped !== was) refresh();
+  if (state || store.stopped !== was || store.pile.waiting) refresh();
 }
 
 export function refresh() {
@@ -120,5 +133,7 @@ export function examplesOf(id, count) {
   return examples.get(id).filter((row) => !gone.has(row)).sort((a, b) => likeness(b) - likeness(a)).slice(0, count);
 }
 
+// Examples from elsewhere follow the pile, so their rows move as it grows.
+export const photoAddress = (row, size) => `photo/${row}/${size}${row < store.pile.in_pile ? "" : `?after=${store.pile.in_pile}`}`;
 export const fileName = (row) => store.pile.names[row].split(/[/\\]/).pop();
 export const classes = () => [...(store.now?.names ?? [])].map(([id, name]) => ({ id, name }));
