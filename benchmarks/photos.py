@@ -12,10 +12,12 @@ the same episodes of cars, and the images a second from JPEG files to embeddings
 
 import argparse
 import collections
+import dataclasses
 import os
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -32,6 +34,7 @@ from anyway_jax.photos.answers.album import Album
 from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder
 from anyway_jax.photos.embedding.images import Photos, embed_images
 from anyway_jax.photos.model.clusters import group_unknown
+from anyway_jax.photos.model.training import PhotoModel
 
 KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
 PENALTIES = (1, 100)
@@ -57,6 +60,25 @@ def draw(labels: np.ndarray, shot: int, rng: np.random.Generator) -> list[np.nda
     ]
 
 
+def fitted(
+    data: Photos, labels: np.ndarray, encoder: Encoder, shots: np.ndarray, pile: np.ndarray
+) -> PhotoModel:
+    album = Album(encoder=encoder)
+    album.add(data.take([*shots, *pile]))
+    album.log.add_labels("benchmark", {data.keys[row]: int(labels[row]) for row in shots})
+    return album.fit()[0]
+
+
+def accuracy(
+    data: Photos, labels: np.ndarray, encoder: Encoder, shot: int, seed: int
+) -> dict[str, float]:
+    """The first of `episode`'s figures alone."""
+    shots, pile, _ = draw(labels, shot, np.random.default_rng(seed))
+    model, known = fitted(data, labels, encoder, shots, pile), np.isin(labels[pile], labels[shots])
+    guesses = model.classes[model.sorter.judge(data.features[pile]).best]
+    return {"accuracy": np.mean((guesses == labels[pile])[known])}
+
+
 def episode(
     data: Photos, labels: np.ndarray, encoder: Encoder, shot: int, seed: int
 ) -> dict[str, float]:
@@ -65,10 +87,7 @@ def episode(
     shots, pile, fresh = draw(labels, shot, np.random.default_rng(seed))
     classes, truth = np.unique(labels[shots]), labels[pile]
     known = np.isin(truth, classes)
-    album = Album(encoder=encoder)
-    album.add(data.take([*shots, *pile]))
-    album.log.add_labels("benchmark", {data.keys[row]: int(labels[row]) for row in shots})
-    model, _ = album.fit()
+    model = fitted(data, labels, encoder, shots, pile)
     verdicts = model.sorter.judge(data.features[pile])
     cosines = x[pile] @ normalize([x[shots][labels[shots] == c].mean(0) for c in classes]).T
 
@@ -98,24 +117,27 @@ def episode(
     return figures
 
 
-def measured(data: tuple, encoder: Encoder, shot: int, episodes: int) -> dict[str, str]:
+def measured(
+    data: tuple, encoder: Encoder, shot: int, episodes: int, figures: Callable = episode
+) -> dict[str, str]:
     """Each figure's mean and interval, in per cent."""
     with threadpool_limits(1):
-        runs = [episode(*data, encoder, shot, seed) for seed in range(episodes)]
+        runs = [figures(*data, encoder, shot, seed) for seed in range(episodes)]
     found = {figure: mean_and_ci95([100 * run[figure] for run in runs]) for figure in runs[0]}
     return {figure: f"{mean:.1f} ± {half or 0:.1f}" for figure, (mean, half) in found.items()}
 
 
-def compare_encoders(names: list[str], split: str, episodes: int) -> None:
+def compare_encoders(names: list[str], split: str, episodes: int, exact: bool) -> None:
     classes = photos(split, "car photos" if split == "test" else "Cars")
     print("| Network | 1 shot, % | 5 shots, % | Images a second |\n" + "| --- " * 4 + "|")
     for name in names:
         encoder = open_encoder(name)
+        encoder = dataclasses.replace(encoder, rounds=encoder.rounds and not exact)
         embed_afresh(encoder, classes[:1])  # Compiles it.
         start = time.perf_counter()
         data = embed_afresh(encoder, classes)
         speed = len(data[1]) / (time.perf_counter() - start)
-        cells = [measured(data, encoder, shot, episodes)["accuracy: sorter"] for shot in (1, 5)]
+        cells = [measured(data, encoder, shot, episodes, accuracy)["accuracy"] for shot in (1, 5)]
         print(f"| {name} | {' | '.join(cells)} | {speed:.1f} |", flush=True)
 
 
@@ -133,10 +155,11 @@ def main() -> None:
     parser.add_argument("--split", choices=SETS, default="test")
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--encoders", nargs="+", metavar="NAME")
+    parser.add_argument("--float32", action="store_true", help="those, without bfloat16 products")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "The number of unique classes")
     if options.encoders:
-        compare_encoders(options.encoders, options.split, options.episodes)
+        compare_encoders(options.encoders, options.split, options.episodes, options.float32)
         return
     encoder = open_encoder(DEFAULT_ENCODER)
     for name in SETS[options.split]:

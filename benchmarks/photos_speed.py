@@ -2,19 +2,22 @@
 
     python benchmarks/photos_speed.py [embedding] [memory] [scale]
 
-embedding  From JPEG files to DINOv2-small embeddings, against PyTorch and Transformers in
-           alternating rounds of one process. Neither side has the command line's malloc settings.
+embedding  From JPEG files to DINOv2-small embeddings, against Transformers in PyTorch and in ONNX
+           Runtime (pip install transformers onnx onnxruntime). All sides take turns in one process.
 memory     The peak memory of embedding more and more photos. The network is a one-layer stand-in,
            since its own memory does not depend on their number.
 scale      Fitting and predicting from synthetic embeddings: 1,000 classes with 5 labels each, and
            45,000 unlabelled images, of which a tenth are of 100 other classes.
 """
 
+import copy
+import dataclasses
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -25,49 +28,70 @@ from PIL import Image
 
 from anyway_jax import FewShotClassifier
 from anyway_jax.encoders.pretrained.module import download
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder
 from anyway_jax.photos.embedding.images import embed_images
+from anyway_jax.tuning import tune_process
 
-IMAGES, ROUNDS = 32, 3
+IMAGES, ROUNDS = 32, 5
+Embedder = Callable[[list[Path]], np.ndarray]
 
 
-def torch_embedder(batch: int) -> Callable[[list[Path]], np.ndarray]:
+def peers(folder: Path) -> dict[str, Embedder]:
     """What a user would script."""
+    import onnxruntime
     import torch
     import transformers
 
     network = transformers.AutoModel.from_pretrained(download(DEFAULT_ENCODER)).eval()
+    halved, file = copy.deepcopy(network).bfloat16(), str(folder / "network.onnx")
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), file, dynamo=False)
+    session = onnxruntime.InferenceSession(file)
+
+    def in_onnx(x: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(session.run(None, {session.get_inputs()[0].name: x.numpy()})[1])
 
     @torch.inference_mode()
-    def embed(paths: list[Path]) -> np.ndarray:
+    def embed(run: Callable, batch: int, paths: list[Path]) -> np.ndarray:
         pixels = np.stack([Image.open(path).convert("RGB").resize((224, 224)) for path in paths])
-        images = ((torch.tensor(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)
-        return torch.cat([network(part).pooler_output for part in images.split(batch)]).numpy()
+        images = ((torch.tensor(pixels) / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
+        return torch.cat([run(part) for part in images.split(batch)]).float().numpy()
 
-    return embed
+    runs = {
+        "PyTorch": lambda x: network(x).pooler_output,
+        "PyTorch in bfloat16": lambda x: halved(x.bfloat16()).pooler_output,
+    }
+    sides = {f"{k}, batch {n}": partial(embed, run, n) for k, run in runs.items() for n in (1, 8)}
+    return sides | {"ONNX Runtime": partial(embed, in_onnx, 1)}
 
 
 def embedding() -> None:
+    tune_process()
     paths, encoder = photos("test", "car photos")[0][:IMAGES], open_encoder(DEFAULT_ENCODER)
 
-    def ours(paths: list[Path]) -> np.ndarray:
+    def ours(encoder: Encoder, paths: list[Path]) -> np.ndarray:
         with tempfile.TemporaryDirectory() as empty:
             os.environ["ANYWAY_CACHE_DIR"] = empty
             return embed_images(encoder, paths).features
 
-    sides = {"anyway_jax": ours, **{f"PyTorch, batch {n}": torch_embedder(n) for n in (1, 8)}}
-    warm = [embed(paths[:2]) for embed in sides.values()]
-    print(f"largest difference from PyTorch: {np.abs(warm[0] - warm[1]).max():.1e}")
-    rates: dict[str, list[str]] = {name: [] for name in sides}
+    sides = {"Ours": partial(ours, encoder)}
+    sides["Ours in float32"] = partial(ours, dataclasses.replace(encoder, rounds=False))
+    with tempfile.TemporaryDirectory() as folder:
+        sides |= peers(Path(folder))
+    first = {name: embed(paths[:8]) for name, embed in sides.items()}
+    seconds: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(ROUNDS):
         for name, embed in sides.items():
-            start, used = time.perf_counter(), time.process_time()
+            time.sleep(0.3)  # The last side's threads may still be spinning.
+            start = time.perf_counter()
             embed(paths)
-            seconds, cpu = time.perf_counter() - start, time.process_time() - used
-            rates[name].append(f"{len(paths) / seconds:.1f} ({1000 * cpu / len(paths):.0f})")
-    for name, measured in rates.items():
-        print(f"{name}: images a second (CPU ms each): {', '.join(measured)}", flush=True)
+            seconds[name].append(time.perf_counter() - start)
+    print("| Side | Images a second | Ratio | Distance from PyTorch's |\n" + "| --- " * 4 + "|")
+    exact = first["PyTorch, batch 1"]
+    for name, own in seconds.items():
+        ratio = np.median(np.divide(own, seconds["Ours"]))
+        gap = np.linalg.norm(first[name] - exact) / np.linalg.norm(exact)
+        print(f"| {name} | {len(paths) / np.median(own):.1f} | {ratio:.2f} | {gap:.0e} |")
 
 
 def memory() -> None:

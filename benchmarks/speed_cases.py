@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 WAY, CHANNELS, BLOCKS = 5, 64, 4
-RESNET_WIDTHS = (16, 40, 80, 160)
 # A small inner rate, since steps that overshoot would magnify rounding until the check failed.
 INNER_RATE, LEARNING_RATE = 0.005, 1e-3
 ALPHA, VARIANCE = 0.1, 5.0
@@ -24,7 +23,7 @@ class Case:
         outputs: The width of MAML's head, which makes `outputs // WAY` assignments.
         unlabelled: Images for each class, and for each of as many distractor classes.
         batch: If positive, a task is a plain batch of so many images.
-        resnet: Whether the encoder is a ResNet-12 of a quarter of the usual width.
+        resnet: If positive, the encoder is a ResNet-12 that starts with so many channels.
     """
 
     name: str
@@ -36,7 +35,7 @@ class Case:
     outputs: int = WAY
     unlabelled: int = 0
     batch: int = 0
-    resnet: bool = False
+    resnet: int = 0
 
     @property
     def colours(self) -> int:
@@ -54,7 +53,8 @@ class Case:
             for block in range(BLOCKS)
         ]
         if self.resnet:
-            pairs = enumerate(itertools.pairwise((self.colours, *RESNET_WIDTHS)))
+            widths = [factor * self.resnet for factor in (1, 2.5, 5, 10)]
+            pairs = enumerate(itertools.pairwise((self.colours, *widths)))
             layers = [(self.size >> i) ** 2 * (20 * a + 36 * b) * b for i, (a, b) in pairs]
             return 3 * sum(layers) * self.tasks * WAY * (1 + self.queries)
         if self.method == "test":
@@ -76,7 +76,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "protonet1": {"method": "protonet", "tasks": 1},
     "bande": {"method": "bande", "queries": 5, "unlabelled": 5},
     "pretrain": {"method": "pretrain", "tasks": 1, "batch": 128},
-    "resnet12": {"method": "protonet", "tasks": 1, "resnet": True},
+    "resnet12": {"method": "protonet", "tasks": 1, "resnet": 16},
     "test": {"method": "test"},
 }
 CASES = [
@@ -84,6 +84,7 @@ CASES = [
     for size in (28, 84)
     for kind, fields in _KINDS.items()
 ]
+CASES += [Case(name="resnet12-full-84", method="protonet", size=84, tasks=1, resnet=64)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -137,7 +137,7 @@ class Side:
 def _learner(case: Case) -> Learner:
     encoder = Conv4(channels=cases.CHANNELS, blocks=cases.BLOCKS)
     if case.resnet:
-        return protonet(ResNet12(channels=cases.RESNET_WIDTHS[0]), temperature=1.0)
+        return protonet(ResNet12(channels=case.resnet), temperature=1.0)
     if case.method == "pretrain":
         return pretraining(encoder, loss="linear")
     if case.method == "maml":
