@@ -3,7 +3,7 @@
     python benchmarks/photos.py [--split test] [--episodes 100] [--encoders NAME...]
 
 An episode has 10 known classes and 5 unknown ones, and a pile of 20 images of each. Every method
-sees the same L2-normalised DINOv2-small embeddings, and is scored on the pile. The sorter runs
+sees the same L2-normalised embeddings, and is scored on the pile. The sorter runs
 with its defaults. "Fresh" images are of the known classes, and were not in the pile.
 
 With --encoders, it compares those networks instead: a row for each, with the sorter's accuracy in
@@ -35,6 +35,7 @@ from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_e
 from anyway_jax.photos.embedding.images import Photos, embed_images
 from anyway_jax.photos.model.clusters import group_unknown
 from anyway_jax.photos.model.training import PhotoModel
+from anyway_jax.tuning import tune_process
 
 KNOWN, UNKNOWN, PILE, FRESH = 10, 5, 20, 10
 PENALTIES = (1, 100)
@@ -157,6 +158,7 @@ def main() -> None:
     parser.add_argument("--encoders", nargs="+", metavar="NAME")
     parser.add_argument("--float32", action="store_true", help="those, without bfloat16 products")
     options = parser.parse_args()
+    tune_process()
     warnings.filterwarnings("ignore", "The number of unique classes")
     if options.encoders:
         compare_encoders(options.encoders, options.split, options.episodes, options.float32)

@@ -28,11 +28,11 @@ from PIL import Image
 
 from anyway_jax import FewShotClassifier
 from anyway_jax.encoders.pretrained.module import download
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, Encoder, open_encoder
+from anyway_jax.photos.embedding.encoder import Encoder, open_encoder
 from anyway_jax.photos.embedding.images import embed_images
 from anyway_jax.tuning import tune_process
 
-IMAGES, ROUNDS = 32, 5
+NETWORK, IMAGES, ROUNDS = "dinov2-small", 32, 5
 Embedder = Callable[[list[Path]], np.ndarray]
 
 
@@ -42,7 +42,7 @@ def peers(folder: Path) -> dict[str, Embedder]:
     import torch
     import transformers
 
-    network = transformers.AutoModel.from_pretrained(download(DEFAULT_ENCODER)).eval()
+    network = transformers.AutoModel.from_pretrained(download(NETWORK)).eval()
     halved, file = copy.deepcopy(network).bfloat16(), str(folder / "network.onnx")
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), file, dynamo=False)
@@ -67,7 +67,7 @@ def peers(folder: Path) -> dict[str, Embedder]:
 
 def embedding() -> None:
     tune_process()
-    paths, encoder = photos("test", "car photos")[0][:IMAGES], open_encoder(DEFAULT_ENCODER)
+    paths, encoder = photos("test", "car photos")[0][:IMAGES], open_encoder(NETWORK)
 
     def ours(encoder: Encoder, paths: list[Path]) -> np.ndarray:
         with tempfile.TemporaryDirectory() as empty:

@@ -19,7 +19,7 @@ from sklearn.datasets import load_sample_image
 from anyway_jax import FewShotClassifier
 from anyway_jax.evaluation.protocols import mean_and_ci95
 from anyway_jax.photos.embedding.boxes import Box
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder, tiled
+from anyway_jax.photos.embedding.encoder import open_encoder, tiled
 from anyway_jax.photos.embedding.images import embed_images
 
 CLASSES, EACH, SHOTS, DRAWS, SIDE = 10, 15, 5, 30, 84
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--split", choices=list(SETS), default="test")
     parser.add_argument("--tiles", type=int, nargs="*", default=[4])
     options = parser.parse_args()
-    encoder, files = open_encoder(DEFAULT_ENCODER), subjects(options.split)
+    encoder, files = open_encoder("dinov2-small"), subjects(options.split)
     with tempfile.TemporaryDirectory() as folder:
         boxes = scenes(files, Path(folder))
         lines = {

@@ -18,7 +18,7 @@ from photos_data import SETS, photos
 from anyway_jax import FewShotClassifier
 from anyway_jax.evaluation.protocols import mean_and_ci95
 from anyway_jax.photos.app.session import Session
-from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER, open_encoder
+from anyway_jax.photos.embedding.encoder import open_encoder
 from anyway_jax.photos.pile import Pile
 
 CLASSES, EACH, MORE = 10, 40, 30
@@ -40,7 +40,7 @@ def answering(classes: list[np.ndarray], seed: int) -> Iterator[dict]:
         skipped=[],
     )
     with tempfile.TemporaryDirectory() as folder:
-        session = Session(Path(folder, "model"), open_encoder(DEFAULT_ENCODER), pile)
+        session = Session(Path(folder, "model"), open_encoder("dinov2-small"), pile)
         state = session.state()
         while state["questions"]:
             row = state["questions"][0]["row"]

@@ -9,6 +9,7 @@ from PIL import Image
 
 from anyway_jax.cli.devices import define_device_flags
 from anyway_jax.errors import InputError
+from anyway_jax.photos.embedding.encoder import DEFAULT_ENCODER
 
 
 def define_photo_flags(flags: absl_flags.FlagValues, *, fits: bool) -> None:
@@ -19,7 +20,7 @@ def define_photo_flags(flags: absl_flags.FlagValues, *, fits: bool) -> None:
     model, encoder, rate = (
         (
             "The model file to write.",
-            "dinov2-small (default), another published network, owner/name, a folder or a run.",
+            f"A published network, owner/name, a folder or a run. Default: {DEFAULT_ENCODER}.",
             "0.05",
         )
         if fits

@@ -9,10 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from anyway_jax import datasets, parallel
-from anyway_jax.datasets.names import some
 from anyway_jax.episodes.meta_dataset import MetaDataset
 from anyway_jax.episodes.shape import EpisodeShape, check_shape
 from anyway_jax.errors import InputError
@@ -43,7 +40,7 @@ from anyway_jax.runs.data import (
 from anyway_jax.runs.factories import OBJECT, find_factory, settings_of, short
 from anyway_jax.runs.loading import Model, Run, find_run, open_run
 from anyway_jax.runs.objects import MODEL_KEYS, with_objects
-from anyway_jax.runs.seen_classes import among, read_marks, trained_on
+from anyway_jax.runs.seen_classes import among, leave_out, read_marks, trained_on
 from anyway_jax.runs.settings import Settings
 from anyway_jax.tuning import tune_process
 
@@ -115,14 +112,8 @@ class Evaluation:
             self._jobs: list[Job] = [job for name in names for job in getattr(self, f"_{name}")()]
 
     def _without_seen(self) -> Split:
-        names, split = np.array(self.split.class_names)[self._seen].tolist(), self.split
-        fact = (
-            f"{len(names)} of the {len(self._seen)} classes in the {split.name} split of "
-            f"{split.dataset} have trained this model or one that it started from: {some(names)}"
-        )
-        if np.sum(~self._seen) < 2 or split.dataset == OBJECT:
-            raise InputError(f"{fact}. Test on other classes, or set eval.keep_seen=True.")
-        notice(f"Note: {fact}. The test leaves them out.")
+        split, remedy = self.split, "Test on other classes, or set eval.keep_seen=True."
+        leave_out(split, self._seen, remedy, can=split.dataset != OBJECT)
         return self._load(split.name, without_superclasses=self._left_out, kept=~self._seen)
 
     def request(self, weights: str) -> str:

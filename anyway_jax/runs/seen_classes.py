@@ -14,7 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from anyway_jax.datasets.loading import whereabouts
+from anyway_jax.datasets.names import some
 from anyway_jax.errors import InputError
+from anyway_jax.progress import notice
 from anyway_jax.runs import run_folder, shipped
 from anyway_jax.runs.config import complete, settings_from
 from anyway_jax.runs.data import Split, load_split, members
@@ -56,6 +58,18 @@ def among(split: Split, marks: Collection[str]) -> np.ndarray:
         return len(own & known) >= many or any(f"{name}#{crc}" in marks for crc in own)
 
     return np.array([has_marks(*pair) for pair in enumerate(split.class_names)])
+
+
+def leave_out(split: Split, seen: np.ndarray, remedy: str, *, can: bool = True) -> None:
+    """Says that the classes which `among` found are left out, or refuses if too few would stay."""
+    names = np.array(split.class_names)[seen].tolist()
+    fact = (
+        f"{len(names)} of the {len(seen)} classes in the {split.name} split of "
+        f"{split.dataset} have trained this model or one that it started from: {some(names)}"
+    )
+    if np.sum(~seen) < 2 or not can:
+        raise InputError(f"{fact}. {remedy}")
+    notice(f"Note: {fact}. They are left out.")
 
 
 def _examples(split: Split, number: int) -> set[str]:

@@ -3,12 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import optax
 
 from anyway_jax import parallel
@@ -24,12 +21,11 @@ from anyway_jax.evaluation.running import TaskRunner
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.methods.origins import ORIGINS, encoder_of
 from anyway_jax.progress import notice
-from anyway_jax.runs import building, padding, published, results, run_folder, seen_classes
+from anyway_jax.runs import building, checks, padding, published, results, run_folder, seen_classes
 from anyway_jax.runs.building import fitted
 from anyway_jax.runs.config import (
     PRETRAIN,
     ConfigLike,
-    Flat,
     complete,
     pretraining_of,
     settings_from,
@@ -49,7 +45,6 @@ from anyway_jax.runs.loading import Model, assemble, build_tested_learner
 from anyway_jax.runs.objects import is_built_in, with_objects
 from anyway_jax.runs.settings import Settings, is_fine_tuning
 from anyway_jax.runs.warm_start import (
-    matching,
     start_fingerprint,
     warm_started,
     with_measured_features,
@@ -57,7 +52,6 @@ from anyway_jax.runs.warm_start import (
 from anyway_jax.runs.weights import Weights, write_weights
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
-from anyway_jax.training.curriculum import Curriculum
 from anyway_jax.training.loop import Cadence, Loop
 from anyway_jax.training.optimizers import (
     trained_parts,
@@ -127,7 +121,7 @@ def train(
     asked = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
     flat = published.pinned(asked)
     settings = settings_from(flat)
-    opaque = _opaque_parts(flat, workdir, optimizer)
+    opaque = checks.opaque_parts(flat, workdir, optimizer)
     learner = learner or building.build_learner(settings)
     splits = load_splits(settings, data)
     fingerprints = {name: split.fingerprint for name, split in splits.items()}
@@ -165,15 +159,15 @@ def train(
         runner.rooms = padding.testing_rooms(settings, *sizes)
         stepper.share_programs(padding.training_rooms(settings, stepper.curriculum, *sizes))
     if first := pretraining_of(flat):
-        _check_pretraining(first, state.variables, spec, pool)
+        checks.require_pretrainable(first, state.variables, spec, pool)
 
-    _require_agreement(flat, fingerprints)
+    checks.require_agreement(flat, fingerprints)
     leads = parallel.is_leader()
     fingerprints |= start_fingerprint(settings.train.init_from)
     with run_folder.claimed(folder, flat, fingerprints) if leads else contextlib.nullcontext():
         notice(f"Run folder: {folder}")
-        _warn_of_idle_updates(settings)
-        _warn_of_idle_memory(settings)
+        checks.warn_of_idle_updates(settings)
+        checks.warn_of_idle_memory(settings)
         if leads:
             results.require_usable(folder / run_folder.RESULTS)
             seen_classes.write_marks(folder, seen)
@@ -186,7 +180,7 @@ def train(
             source = settings.train.init_from
             if first:
                 notice("Pre-training comes first.")
-                with _blaming_pretraining():
+                with checks.blaming_pretraining():
                     source = str(train(first, folder / PRETRAIN, data=data).workdir)
             state = _starting_state(state, settings, learner, source, pool) if leads else state
         elif opaque:
@@ -215,19 +209,6 @@ def train(
         model = assemble(tested, flat, weights(loop.run(state)), folder)
         rows = [row for one in evaluations for row in _test(one, model, folder, runner)]
         return Outcome(workdir=folder, model=model, results=rows)
-
-
-def _opaque_parts(config: Flat, workdir: object, optimizer: object) -> str:
-    """Names the objects that the config does not tell from others of their kind."""
-    opaque = " and the ".join(k for k in ("learner", "optimizer") if config[f"{k}.name"] == OBJECT)
-    if config["optimizer.name"] == OBJECT and optimizer is None:
-        raise InputError("This config's optimizer was an object. Pass it again, as optimizer=.")
-    if opaque and workdir is None:
-        raise InputError(
-            f"Name a workdir. The default one follows from the config, which cannot describe the "
-            f"{opaque}, so another run might be resumed by mistake."
-        )
-    return opaque
 
 
 class _Validation:
@@ -297,70 +278,8 @@ def _stepper(
         execution=settings.execution,
         steps=settings.train.steps,
     )
-    _require_suitable_examples(settings, curriculum, learner, pool, spec)
+    checks.require_suitable_examples(settings, curriculum, learner, pool, spec)
     return stepper
-
-
-def _require_suitable_examples(
-    settings: Settings, curriculum: Curriculum, learner: Learner, pool: Pool, spec: Spec
-) -> None:
-    """Stages, sources and augmentations may change the examples' size, if no variable's follows."""
-    resized = {kind.augmenting: kind for kind in curriculum.kinds if kind.augmenting.augment}
-    kinds = curriculum.kinds if settings.source else resized.values()
-    for shape in {curriculum.example_shape(kind, pool) for kind in kinds} - {spec.input_shape}:
-        both = spec, dataclasses.replace(spec, input_shape=shape)
-        if len({tuple(jax.tree.leaves(layout_of(learner, one))) for one in both}) > 1:
-            raise InputError(
-                f"Training would see examples of the shape {shape}, but the model's variables fit "
-                f"only {spec.input_shape}. With train.stage_sizes, set features.pool=mean or "
-                "windows. A source or an augmentation of your own should keep the data's shape."
-            )
-
-
-@contextlib.contextmanager
-def _blaming_pretraining() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In the pre-training (see the keys pretrain.*): {error}") from error
-
-
-def _check_pretraining(config: Flat, variables: Variables, spec: Spec, pool: Pool) -> None:
-    """Finds what would otherwise fail only after the hours that it takes."""
-    with _blaming_pretraining():
-        settings = settings_from(config)
-        building.build_curriculum(settings, pool)
-        layout = layout_of(building.build_learner(settings), spec)
-    matching(named_arrays.flatten(layout), named_arrays.flatten(variables), "The pre-training")
-
-
-def _require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:
-    """Hosts that differ would train on other episodes, or wait for each other for ever."""
-    shared = {key: value for key, value in config.items() if not key.endswith(".dir")}
-    for what, content in (("config", shared | run_folder.identity(config)), ("data", fingerprints)):
-        if not parallel.all_agree(json.dumps(content, sort_keys=True)):
-            raise InputError(f"The processes of this job do not all have the same {what}.")
-
-
-def _warn_of_idle_updates(settings: Settings) -> None:
-    end = settings.optimizer.decay_steps
-    if settings.optimizer.schedule in ("cosine", "linear") and end and settings.train.steps > end:
-        notice(
-            f"Warning: optimizer.decay_steps makes the learning rate zero from update {end} on. "
-            "To train for longer, start a new run without that key."
-        )
-
-
-def _warn_of_idle_memory(settings: Settings) -> None:
-    optimizer = settings.optimizer
-    waits = settings.learner.get("cumulative_gamma") != "printed"
-    if settings.learner.get("cumulative") and waits and optimizer.schedule == "steps":
-        first = min(optimizer.decay_at or (optimizer.decay_every or 0,))
-        if first >= settings.train.steps:
-            notice(
-                "Warning: learner.cumulative has no effect until the learning rate first falls, at "
-                f"update {first}, and this run ends at {settings.train.steps}."
-            )
 
 
 def _spec(settings: Settings, pool: Pool) -> Spec:

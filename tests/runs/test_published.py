@@ -166,7 +166,7 @@ def test_classes_that_trained_the_encoder_are_not_tested(tiny_run, tiny_data, tm
     data, out = shutil.copytree(tiny_data, tmp_path / "data"), tmp_path / "x.npz"
     shutil.move(data / "train" / "train0", data / "test")
     assert embed(data, f"--encoder={tiny_run.workdir}", f"--out={out}") == 0
-    assert "1 of the 7 test classes have trained the encoder" in capsys.readouterr().err
+    assert "1 of the 7 classes in the test split" in capsys.readouterr().err
     names = anyway_jax.datasets.load_split("arrays", "test", directory=out).class_names
     assert names == tuple(f"test{number}" for number in range(6))
 

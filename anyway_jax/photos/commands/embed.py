@@ -9,7 +9,6 @@ import numpy as np
 from anyway_jax import storage
 from anyway_jax.datasets.arrays import encoder_in
 from anyway_jax.datasets.image_set import ImageSet, with_classes
-from anyway_jax.datasets.names import some
 from anyway_jax.datasets.splitting import SPLITS
 from anyway_jax.errors import InputError
 from anyway_jax.photos.embedding.encoder import Source, open_encoder
@@ -53,13 +52,10 @@ def embed_data(data: Data, source: Source, out: Path) -> None:
 
 def _without_seen(found: ImageSet, data: Data, marks: set[str]) -> ImageSet:
     """A held-out split, without the classes that trained the run which embeds it."""
-    if not (seen := seen_classes.among(load_split(data, found.split), marks)).any():
+    split = load_split(data, found.split)
+    if not (seen := seen_classes.among(split, marks)).any():
         return found
-    names = some(np.array(found.class_names)[seen].tolist())
-    fact = f"{seen.sum()} of the {len(seen)} {found.split} classes have trained the encoder"
-    if np.sum(~seen) < 2:
-        raise InputError(f"{fact}: {names}. Embed other classes, or the split of its training.")
-    notice(f"Note: {fact}: {names}. They are left out.")
+    seen_classes.leave_out(split, seen, "Embed other classes, or the split of its training.")
     return with_classes(found, ~seen)
 
 

@@ -24,7 +24,7 @@ from anyway_jax.runs import shipped
 from anyway_jax.storage import visible
 from anyway_jax.training import named_arrays
 
-DEFAULT_ENCODER = "dinov2-small"
+DEFAULT_ENCODER = "dinov2-with-registers-small"
 MOST_TILES = 8
 
 Source = str | os.PathLike[str]
