@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anyway_jax.chunks import map_chunks, scan_chunks
+from anyway_jax.chunks import CACHE_BYTES, map_chunks, scan_chunks
 
 # With the point at infinity these allow tiles of up to 6. A tile of 7 is ten times less accurate.
 _POINTS = (0, 1, -1, 1 / 2, -2, 2, -1 / 2)
@@ -32,7 +32,7 @@ def forward(
     filters = _transform_kernel(kernel, tile)
 
     def convolve(part: Array) -> Array:
-        points = _to_points(part, tile, halo=True, looped=len(part) < len(x))
+        points = _to_points(part, tile, halo=True)
         return _to_image(points @ filters, tile, part.shape)
 
     return map_chunks(convolve, x, bytes_each=bytes_each)
@@ -53,9 +53,8 @@ def backward(
 
     def step(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
         x_part, dy_part = chunk
-        transform = functools.partial(_to_points, tile=tile, looped=len(x_part) < len(x))
-        points = transform(dy_part, halo=True)
-        total += jnp.einsum("pti,pto->pio", transform(x_part, halo=False), points)
+        points = _to_points(dy_part, tile, halo=True)
+        total += jnp.einsum("pti,pto->pio", _to_points(x_part, tile, halo=False), points)
         return total, _to_image(points @ filters, tile, x_part.shape)
 
     zeros = jnp.zeros_like(dy, shape=(len(filters), *kernel.shape[2:]))
@@ -65,7 +64,7 @@ def backward(
 
 
 def _plan(x: Array, kernel: Array) -> tuple[int, int]:
-    """The tile size that takes the least work, and the bytes of one transformed image."""
+    """The tile size that takes the least work, and the bytes that an image takes in a chunk."""
     n, height, width, _ = x.shape
     inputs, outputs = kernel.shape[2:]
 
@@ -77,7 +76,9 @@ def _plan(x: Array, kernel: Array) -> tuple[int, int]:
         return n * points(tile) * per_point + 24 * (tile + 2) ** 2 * inputs * outputs
 
     tile = min(_TILES, key=work)
-    return tile, points(tile) * max(inputs, outputs) * x.dtype.itemsize
+    # Every chunk reads all the filters. If those overflow the cache, it is as large as they are.
+    excess = max((tile + 2) ** 2 * inputs * outputs * x.dtype.itemsize // CACHE_BYTES, 1)
+    return tile, points(tile) * max(inputs, outputs) * x.dtype.itemsize // excess
 
 
 def _evaluation(tile: int, terms: int) -> np.ndarray:
@@ -103,36 +104,28 @@ def _taps(length: int, tile: int, halo: bool) -> tuple[np.ndarray, np.ndarray]:
     matrix = np.linalg.inv(_evaluation(tile, tile + 2)).T if halo else _evaluation(tile, tile)
     pixels = np.arange(0, length, tile)[:, None] + np.arange(matrix.shape[1]) - halo
     inside = (pixels >= 0) & (pixels < length)
-    return pixels.clip(0, length - 1), matrix[:, None] * inside
+    return pixels.clip(0, length - 1).astype(np.int32), matrix[:, None] * inside
 
 
-def _to_points(
-    x: Array, tile: int, *, halo: bool, looped: bool
-) -> Float[Array, "points tiles channels"]:
+def _to_points(x: Array, tile: int, *, halo: bool) -> Float[Array, "points tiles channels"]:
     """`Bᵀ x B` of the overlapping tiles or, without the halo, `A x Aᵀ` of the disjoint ones.
 
-    One axis is mixed by a matrix product, and the other by a weighted sum of gathered pixels. XLA
+    The height is mixed by a matrix product, and the width by a weighted sum of gathered pixels. XLA
     would fuse two such sums into one that repeats its work, and two products need a transpose.
-
-    The product is faster along the height. But outside a loop, XLA fuses its operand's reshape
-    into whatever makes `x`, and vectorises that only if the channels remain an axis of their own.
     """
     n, height, width, channels = x.shape
-    mixed = _multiply_along(x, 1 if looped else 2, tile, halo)
-    places: np.ndarray = np.arange(mixed.size // channels, dtype=np.int32)
-    if looped:
-        pixels, weights = _taps(width, tile, halo)
-        places = places.reshape(n, tile + 2, -1, width)[..., pixels]
-        places, weights = places.swapaxes(0, 1)[:, None], weights[:, None, None]
-    else:
-        pixels, weights = _taps(height, tile, halo)
-        places = places.reshape(n, height, tile + 2, -1)[:, pixels]
-        places, weights = places.transpose(3, 0, 1, 4, 2), weights[:, None, None, :, None]
-    # Both now broadcast to: row point, column point, image, tile row, tile column, tap.
+    pixels, weights = _taps(height, tile, halo)
+    strips = x.at[:, pixels].get(mode="promise_in_bounds")
+    matrices = np.tile(weights.swapaxes(0, 1).astype(x.dtype), (n, 1, 1))
+    rows = (matrices @ strips.reshape(len(matrices), -1, width * channels)).reshape(-1, channels)
+
+    pixels, weights = _taps(width, tile, halo)
+    places = np.arange(len(rows), dtype=np.int32).reshape(-1, tile + 2, width)[..., pixels]
+    # Both broadcast to: row point, column point, strip, tile in it, tap.
     places, weights = (
-        array.reshape(-1, pixels.shape[1]).T for array in np.broadcast_arrays(places, weights)
+        array.reshape(-1, pixels.shape[1]).T
+        for array in np.broadcast_arrays(places.swapaxes(0, 1)[:, None], weights[:, None])
     )
-    rows = mixed.reshape(-1, channels)
     terms = (
         weight[:, None].astype(x.dtype) * rows.at[place].get(mode="promise_in_bounds")
         for place, weight in zip(places, weights, strict=True)
@@ -140,21 +133,12 @@ def _to_points(
     return functools.reduce(jnp.add, terms).reshape((tile + 2) ** 2, -1, channels)
 
 
-def _multiply_along(x: Array, axis: int, tile: int, halo: bool) -> Array:
-    """Turns one axis of pixels into [points, tiles], with the axes before and after it merged."""
-    before, length = math.prod(x.shape[:axis]), x.shape[axis]
-    pixels, weights = _taps(length, tile, halo)
-    matrix = np.einsum("ptk,tkl->ptl", weights, np.eye(length)[pixels]).reshape(-1, length)
-    # Without the broadcast, the result would come transposed.
-    matrices = jnp.broadcast_to(matrix.astype(x.dtype), (before, *matrix.shape))
-    return matrices @ x.reshape(before, length, -1)
-
-
 def _to_image(points: Array, tile: int, shape: tuple[int, ...]) -> Array:
     """`Aᵀ points A`, with the tiles put back in their places."""
     n, height, width, _ = shape
     down, across = math.ceil(height / tile), math.ceil(width / tile)
-    a = _evaluation(tile, tile)
-    tiles = np.kron(a, a).T.astype(points.dtype) @ points.reshape(len(points), -1)
+    a = _evaluation(tile, tile).T.astype(points.dtype)
+    rows = a @ points.reshape(tile + 2, -1)
+    tiles = np.tile(a, (tile, 1, 1)) @ rows.reshape(tile, tile + 2, -1)
     tiles = tiles.reshape(tile, tile, n, down, across, -1).transpose(2, 3, 0, 4, 1, 5)
     return tiles.reshape(n, down * tile, across * tile, -1)[:, :height, :width]
