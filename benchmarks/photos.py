@@ -133,7 +133,7 @@ def compare_encoders(names: list[str], split: str, episodes: int, exact: bool) -
     print("| Network | 1 shot, % | 5 shots, % | Images a second |\n" + "| --- " * 4 + "|")
     for name in names:
         encoder = open_encoder(name)
-        encoder = dataclasses.replace(encoder, rounds=encoder.rounds and not exact)
+        encoder = dataclasses.replace(encoder, rounded_by="" if exact else encoder.rounded_by)
         embed_afresh(encoder, classes[:1])  # Compiles it.
         start = time.perf_counter()
         data = embed_afresh(encoder, classes)

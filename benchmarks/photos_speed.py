@@ -75,7 +75,7 @@ def embedding() -> None:
             return embed_images(encoder, paths).features
 
     sides = {"Ours": partial(ours, encoder)}
-    sides["Ours in float32"] = partial(ours, dataclasses.replace(encoder, rounds=False))
+    sides["Ours in float32"] = partial(ours, dataclasses.replace(encoder, rounded_by=""))
     with tempfile.TemporaryDirectory() as folder:
         sides |= peers(Path(folder))
     first = {name: embed(paths[:8]) for name, embed in sides.items()}

@@ -68,7 +68,7 @@ def simulate(
 
 
 def embedded(split: str, name: str) -> list[np.ndarray]:
-    return [FewShotClassifier().transform(files) for files in photos(split, name)]
+    return [FewShotClassifier("dinov2-small").transform(files) for files in photos(split, name)]
 
 
 def main() -> None:

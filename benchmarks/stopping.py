@@ -69,7 +69,10 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=10)
     options = parser.parse_args()
     for name in SETS[options.split]:
-        classes = [FewShotClassifier().transform(files) for files in photos(options.split, name)]
+        classes = [
+            FewShotClassifier("dinov2-small").transform(files)
+            for files in photos(options.split, name)
+        ]
         runs = np.array([simulate(classes, seed) for seed in range(options.draws)])
         figures = [f"{mean:.1f} ± {ci or 0:.1f}" for mean, ci in map(mean_and_ci95, runs.T)]
         print("{}: {} answers, {}% right then, {}% later".format(name, *figures), flush=True)

@@ -176,7 +176,7 @@ def test_a_model_from_before_bfloat16_still_knows_a_photo_whose_metadata_changed
     processor(False)
     assert command("fit labelled --model=m --encoder=NETWORK")[0] == 0
     with editing("m") as document:
-        del document["encoder"]["rounds"]
+        del document["encoder"]["rounded_by"]
     original = next(Path("labelled").glob("*/*.png"))
     Path("rated").mkdir()
     Path("rated/copy.png").write_bytes(original.read_bytes() + b"five stars")
@@ -185,6 +185,24 @@ def test_a_model_from_before_bfloat16_still_knows_a_photo_whose_metadata_changed
     status, printed = command(f"fit labelled --model=m --unlabelled=rated {again}")
     assert status == 0 and "changes from" not in printed
     assert label("rated/copy.png") == original.parent.name
+
+
+@pytest.mark.parametrize(("name", "is_known"), [("{}", True), ("other {}", False)])
+def test_on_another_processor_a_rated_photo_is_known_by_its_name_and_its_look(
+    name, is_known, command, processor
+):
+    processor(True)
+    assert command("fit labelled --model=m --encoder=NETWORK")[0] == 0
+    first, second, *_ = sorted(Path("labelled").glob("*/*.png"))
+    rated = Path("rated", name.format(first.name))
+    rated.parent.mkdir()
+    rated.write_bytes(first.read_bytes() + b"five stars")
+    picture(0, 99).save(Path("rated", second.name))
+    first.unlink()
+    processor(False)
+    assert command("fit labelled --model=m --unlabelled=rated")[0] == 0
+    assert label(rated) == (first.parent.name if is_known else None)
+    assert label(f"rated/{second.name}") is None
 
 
 def test_a_class_is_added_later_without_the_old_photos(network, tmp_path):

@@ -299,3 +299,13 @@ def test_the_page_takes_answers_on_a_sample_and_then_shows_the_whole_pile(start,
     tab.answer().saved()
     assert sum(tab.sections().values()) == 48
     assert labels() == {name: NAMES[int(name[0])] for name in (first, second)}
+
+
+@pytest.mark.parametrize("group", [0, 1])
+def test_an_open_group_keeps_its_kind_of_photos_when_more_arrive(start, held_back, group):
+    tab = start().open(f"Group {group}")
+    kind = tab.cursor()[0]
+    held_back.set()
+    tab.shows("#counts", re.compile("^48 photos, 0 labelled$"))
+    shown = tab.find(".tile img").evaluate_all("all => all.map((one) => one.alt[0])")
+    assert shown == [kind] * 12

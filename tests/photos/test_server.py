@@ -9,7 +9,7 @@ import pytest
 
 from anyway_jax import InputError
 from anyway_jax.photos.embedding import images
-from tests.photos.commands import CLASSES, FIT, PREDICT, counts, rows_of
+from tests.photos.commands import CLASSES, FIT, PREDICT, album, counts, rows_of
 from tests.photos.page import RefusedError
 from tests.photos.pictures import save_pictures
 
@@ -157,7 +157,21 @@ def test_a_pile_that_arrives_in_stages_keeps_its_rows_and_is_written_whole_and_i
         for name in ("page", "command")
     )
     assert written == predicted
+    assert "23 unlabelled" in album().model.summary.reason
     assert [label for path, label in written if sample[3].stem in path] == ["mine"]
+
+
+def test_an_undo_names_no_row_that_a_growing_pile_will_give_to_another_photo(page, held_back):
+    held_back.set()
+    first = page()
+    names = whole(first)["names"]
+    first.change(label("a", 23))
+    held_back.clear()
+    second = page()
+    assert second.paths[len(second.pile) :] == [Path(names[23]).absolute()]
+    assert second.state()["undo"][0]["rows"] == []
+    held_back.set()
+    assert whole(second)["names"][second.state()["undo"][0]["rows"][0]] == names[23]
 
 
 def test_a_fault_in_a_later_stage_is_shown(page, held_back, monkeypatch):

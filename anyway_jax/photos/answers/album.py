@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 from collections.abc import Collection, Iterable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from scipy.spatial import KDTree
 from anyway_jax.datasets.pictures import open_given
 from anyway_jax.errors import InputError
 from anyway_jax.photos.answers.log import Log
-from anyway_jax.photos.embedding.encoder import Encoder
+from anyway_jax.photos.embedding.encoder import Encoder, repeats
 from anyway_jax.photos.embedding.images import NO_PHOTOS, Photos, embed_images
 from anyway_jax.photos.model.choosing import SorterOptions
 from anyway_jax.photos.model.heads import SNUG, Room
 from anyway_jax.photos.model.training import Doubts, PhotoModel, fit_model
 
 _ROUNDING = 1e-4  # As a share of an embedding's length. Saving a JPEG again moves it far more.
+_ROUGH = 0.03  # The same between bfloat16 products and others, where a name must agree too.
 _TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
 _MOST_TURNED = 100  # A card that was filled again has another photo under every name.
 
@@ -85,6 +86,8 @@ class Album:
         if self.encoder is None or not held.keys or not found.keys:
             return
         twins = _twins(held.features, found.features)
+        if not repeats(self.encoder):
+            twins = _namesakes(held, found) | twins
         if turned:
             twins = _turned(held, found, self.encoder, but=twins) | twins
         if same := {found.keys[row]: held.keys[old] for row, old in twins.items()}:
@@ -155,17 +158,31 @@ def _twins(old: np.ndarray, new: np.ndarray) -> dict[int, int]:
     return dict(zip(rows.tolist(), nearest[rows].tolist(), strict=True))
 
 
+def _namesakes(held: Photos, found: Photos) -> dict[int, int]:
+    """For each found row, a held one of its file name that is the same but for rough rounding."""
+    by_name = collections.defaultdict(list)
+    for row, name in enumerate(held.names):
+        by_name[PureWindowsPath(name).name].append(row)
+    twins = {}
+    for row, name in enumerate(found.names):
+        rows = by_name[PureWindowsPath(name).name]
+        if rows and (gaps := _distances(held.features[rows], found.features[row])).min() < _ROUGH:
+            twins[row] = rows[gaps.argmin()]
+    return twins
+
+
 def _turned(held: Photos, found: Photos, encoder: Encoder, but: Collection[int]) -> dict[int, int]:
     places = {Path(name).absolute(): row for row, name in enumerate(held.names)}
     paths = {row: Path(name).absolute() for row, name in enumerate(found.names) if row not in but}
     pairs = [(row, places[path]) for row, path in paths.items() if path in places]
     pairs.sort(key=lambda pair: _distances(held.features[pair[1]], found.features[pair[0]]))
     twins, side = {}, (encoder.tiles + 1) * max(encoder.input_shape[:2])
+    limit = _ROUNDING if repeats(encoder) else _ROUGH
     for row, old in pairs[:_MOST_TURNED]:
         with contextlib.suppress(InputError):  # A correction may outlive its file.
             image = open_given(paths[row], found.names[row], side)
             turned = embed_images(encoder, [image.transpose(turn) for turn in _TURNS]).features
-            if _distances(held.features[old], turned).min() < _ROUNDING:
+            if _distances(held.features[old], turned).min() < limit:
                 twins[row] = old
     return twins
 

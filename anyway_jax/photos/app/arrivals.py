@@ -10,6 +10,7 @@ import numpy as np
 
 from anyway_jax.photos.answers.folders import Found
 from anyway_jax.photos.embedding.boxes import Boxes
+from anyway_jax.photos.embedding.cache import EmbeddingCache
 from anyway_jax.photos.embedding.encoder import Encoder
 from anyway_jax.photos.embedding.images import BATCH, Embedded, embed_images
 from anyway_jax.photos.pile import Pile, pile_of
@@ -31,6 +32,7 @@ class Arrivals:
         self.found, self.done, self._encoder, self._boxes = found, 0, encoder, boxes
         self._order = np.random.default_rng(0).permutation(len(found.images)).tolist()
         self._stopped, self._rest = threading.Event(), Future[None]()
+        self._cache = EmbeddingCache(encoder)
         self._shown: list[Embedded] = []
         with progress("Embedding images", len(self._order)) as advance:
             self._pile = self._next_stage(advance)
@@ -60,7 +62,7 @@ class Arrivals:
         while self.done < len(self._order) and not self._stopped.is_set():
             rows = self._order[self.done : self.done + BATCH]
             images = [self.found.images[row] for row in rows]
-            part = embed_images(self._encoder, images, self._boxes, advance)
+            part = embed_images(self._encoder, images, self._boxes, advance, self._cache)
             failures = {rows[row]: why for row, why in part.failures.items()}
             parts.append(
                 dataclasses.replace(part, rows=[rows[row] for row in part.rows], failures=failures)

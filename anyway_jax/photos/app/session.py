@@ -59,7 +59,7 @@ class Session:
         reject_rate: float | None = None,
     ) -> None:
         self.path, self._encoder, self.revision = path, encoder, 0
-        self._refitter = Refitter()
+        self._refitter, self._saw_only_part = Refitter(), False
         compile_heads(pile.features.shape[1], ROOM)
         with changing(path):
             self._stamp, stored = self._read()
@@ -102,6 +102,9 @@ class Session:
             with self._changing():
                 stored = self.sorting.album
                 self._show(pile, stored, stored.copy(photos=self._photos))
+                if self._saw_only_part and not pile.waiting:
+                    self._refitter = Refitter()
+                    self._save(self._fitted(self.sorting.log, self.sorting.rate, anew=True))
 
     def change(self, actions: Sequence[Action]) -> dict[int, str]:
         """Applies the actions and saves them. Returns why each refused one was, by its position.
@@ -185,16 +188,17 @@ class Session:
         album.set_rate(album.settings.reject_rate)  # From then on, it can tell any other threshold.
         return stamp, album
 
-    def _fitted(self, log: Log, rate: float) -> Sorting:
+    def _fitted(self, log: Log, rate: float, *, anew: bool = False) -> Sorting:
         before = self.sorting
         album = before.album.copy(log=log)
-        if album.model and log.labels() == before.log.labels():
+        if album.model and not anew and log.labels() == before.log.labels():
             album.set_rate(rate)
         else:
             kept = {*album.photos.keys, *filter(log.has_answer, self._photos.keys)}
             album.photos = self._photos
             album.settings = dataclasses.replace(album.settings, reject_rate=rate)
             self._refitter.fit(album, kept)
+            self._saw_only_part = self.pile.waiting > 0
         after = Sorting(self.shown, album, before.gone)
         album.notes |= _moved(before, after) | ({"boxes": True} if any(self.pile.boxes) else {})
         return after

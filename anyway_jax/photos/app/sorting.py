@@ -78,8 +78,8 @@ class Sorting:
 
     @functools.cached_property
     def rows(self) -> dict[bytes, list[int]]:
-        """Each photo's rows."""
-        return rows_by(self.photos)
+        """Each photo's rows. While the pile grows, those after it come to mean other photos."""
+        return rows_by(self.photos[: self.shown.in_pile if self.shown.photos.waiting else None])
 
     @functools.cached_property
     def labels(self) -> Numbers:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
 from anyway_jax.encoders.kernels.products import has_bfloat16_products, with_rounded_matrices
@@ -47,8 +48,9 @@ class Encoder:
         classes: For a run, the number of its training classes.
         weights: For a run, its variables by name.
         tiles: A photo is embedded in so many parts each way.
-        rounds: Whether a transformer multiplies in bfloat16 where the processor is faster at that.
-            A model file keeps the choice, since it knows a photo again by its exact embedding.
+        rounded_by: If set, a transformer multiplies in bfloat16 where the processor is faster at
+            that, and first did so with this version of jaxlib. A model file keeps it, since it
+            knows a photo again by its embedding.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -61,7 +63,7 @@ class Encoder:
     classes: int = 0
     weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
     tiles: int = 1
-    rounds: bool = False
+    rounded_by: str = ""
 
     def function(self) -> Embed:
         """The compiled network, which equal encoders share."""
@@ -128,7 +130,7 @@ def as_known(stored: Encoder, given: Encoder) -> Encoder:
     """
     if stored.config is None or given.config is None:
         is_same = given.digest == stored.digest
-        return dataclasses.replace(given, rounds=stored.rounds) if is_same else given
+        return dataclasses.replace(given, rounded_by=stored.rounded_by) if is_same else given
     known, settings = dataclasses.replace(given, digest=stored.digest), _recipe(given.config)
     is_same = (
         known == stored
@@ -159,8 +161,13 @@ def arithmetic(encoder: Encoder) -> str:
     return f"{jax.default_backend()}-{jax.dtypes.canonicalize_dtype(float)}{products}"
 
 
+def repeats(encoder: Encoder) -> bool:
+    """Whether it gives here the embeddings that it first gave. Rounded ones follow every detail."""
+    return encoder.rounded_by == jaxlib.__version__ * _is_rounded(encoder)
+
+
 def _is_rounded(encoder: Encoder) -> bool:
-    return encoder.rounds and has_bfloat16_products()
+    return bool(encoder.rounded_by) and has_bfloat16_products()
 
 
 def _of_network(source: str) -> Encoder:
@@ -174,7 +181,7 @@ def _of_network(source: str) -> Encoder:
         colours=colours,
         input_shape=(side, side, 3),
         revision=files.revision,
-        rounds=isinstance(module, ViT) and has_bfloat16_products(),
+        rounded_by=jaxlib.__version__ * (isinstance(module, ViT) and has_bfloat16_products()),
     )
 
 

@@ -74,20 +74,22 @@ def embed_images(
     images: Sequence[ImageLike],
     boxes: Boxes | None = None,
     advance: Callable[[int], None] | None = None,
+    cache: EmbeddingCache | None = None,
 ) -> Embedded:
     """Embeds what the cache lacks. A broken image is reported, and the rest go on.
 
-    `advance` is told how many more images are done. By default, a bar shows that.
+    `advance` is told how many more images are done. By default, a bar shows that. Calls that share
+    a `cache` hear only once that it fails.
     """
     if advance is None:
         with progress("Embedding images", len(images)) as bar:
-            return embed_images(encoder, images, boxes, bar)
+            return embed_images(encoder, images, boxes, bar, cache)
     features = np.empty((0, 0), np.float32)
     rows: list[int] = []
     keys: list[bytes] = []
     failures: dict[int, str] = {}
     with (
-        contextlib.closing(EmbeddingCache(encoder)) as cache,
+        contextlib.closing(cache or EmbeddingCache(encoder)) as cache,
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
     ):
         for start in range(0, len(images), BATCH):

@@ -23,6 +23,7 @@ const grid = new Grid({
 const slider = byId("rate");
 let all = [];
 let current = null;
+let pile = null; // The one that `all` divides.
 let strays = new Set(); // Photos under the cursor or selected, which a new sorting has put elsewhere.
 let followed = null; // A photo to stay with after an undo, until the user does something else.
 
@@ -33,8 +34,12 @@ export function draw() {
   const place = all.filter(({ kind }) => kind === current?.kind).indexOf(current);
   all = sections();
   const alike = all.filter(({ kind }) => kind === current?.kind);
-  const same = sectionOf(followed) ?? all.find(({ id }) => id === current?.id) ?? sectionOf(grid.cursor);
-  show(same ?? alike[Math.min(place, alike.length - 1)] ?? all.find(({ rows }) => rows.length) ?? all[0] ?? EMPTY, !same);
+  // A grown pile has other groups under the old numbers, and doubtful photos that must come first.
+  const hasGrown = pile !== store.pile;
+  const id = hasGrown && current?.kind === "group" ? null : current?.id;
+  const same = sectionOf(followed) ?? all.find((one) => one.id === id) ?? sectionOf(grid.cursor);
+  pile = store.pile;
+  show(same ?? alike[Math.min(place, alike.length - 1)] ?? all.find(({ rows }) => rows.length) ?? all[0] ?? EMPTY, !same || hasGrown);
   if (sectionOf(followed)) grid.goTo(followed);
 }
 
