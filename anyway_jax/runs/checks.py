@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 
@@ -70,6 +71,20 @@ def require_pretrainable(config: Flat, variables: Variables, spec: Spec, pool: P
         building.build_curriculum(settings, pool)
         layout = layout_of(building.build_learner(settings), spec)
     matching(named_arrays.flatten(layout), named_arrays.flatten(variables), "The pre-training")
+
+
+def require_start_on_same_network(config: Flat) -> None:
+    """What a run has learned on one network's features means nothing behind another."""
+    folder = Path(config["train.init_from"] or "").expanduser()
+    if not config["train.init_from"] or config["encoder.name"] != "pretrained":
+        return
+    if not (folder / run_folder.CONFIG).is_file():
+        return
+    network = run_folder.read_stored(folder).fingerprints.get(run_folder.FEATURES_OF)
+    if network not in (None, config["encoder.source"]):
+        raise InputError(
+            f"{folder} was trained on features of {network}, so set encoder.source={network}."
+        )
 
 
 def require_agreement(config: Flat, fingerprints: dict[str, str]) -> None:

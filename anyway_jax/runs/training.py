@@ -129,6 +129,7 @@ def train(
     if made_by := embedded_by(settings.data):
         fingerprints[run_folder.FEATURES_OF] = made_by
     require_same_features(made_by, settings)
+    checks.require_start_on_same_network(flat)
     folder = Path(workdir or run_folder.default_folder(flat, fingerprints)).expanduser()
     if kept := run_folder.kept_values(folder, asked):
         listed = ", ".join(f"{key}={value}" for key, value in kept.items())

@@ -150,6 +150,27 @@ def test_a_preset_for_features_starts_from_their_whitening(method, tmp_path):
 
 
 @pytest.mark.slow
+def test_lora_starts_from_a_run_on_its_own_networks_features_and_no_others(network, tmp_path):
+    folder, out = tiny.write_folder(tmp_path / "data"), tmp_path / "features.npz"
+    assert embed(folder, f"--encoder={network}", f"--out={out}") == 0
+    short = {"train": {"ways": (3,), "queries": 1}, "val": SMALL, "eval.protocols": ()}
+    config = anyway_jax.load_config("protonet:features", short, {"data.dir": out, "train.steps": 0})
+    start = anyway_jax.train(config, tmp_path / "start")
+
+    def tune(source):
+        keys = {"data": {"name": "folder", "dir": folder}, "train.init_from": start.workdir}
+        keys |= {"encoder": {"source": str(source), "last_blocks": 1}, "train.steps": 1}
+        return anyway_jax.train(
+            anyway_jax.load_config("protonet:lora", short, keys), tmp_path / "on"
+        )
+
+    with pytest.raises(InputError, match=r"trained on features of .*network"):
+        tune(shutil.copytree(network, tmp_path / "other"))
+    states = (run.model.variables["state"]["encoder"] for run in (start, tune(network)))
+    chex.assert_trees_all_equal(*(state["whitening_of_features"] for state in states))
+
+
+@pytest.mark.slow
 def test_a_run_keeps_its_networks_place_and_size(network, tiny_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = anyway_jax.train(lora("network", tiny_data, train__steps=0), tmp_path / "run").model
