@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import jax
 
@@ -81,9 +81,9 @@ def require_start_on_same_network(config: Flat) -> None:
     if not (folder / run_folder.CONFIG).is_file():
         return
     network = run_folder.read_stored(folder).fingerprints.get(run_folder.FEATURES_OF)
-    if network not in (None, config["encoder.source"]):
+    if network not in (None, PureWindowsPath(config["encoder.source"]).name):
         raise InputError(
-            f"{folder} was trained on features of {network}, so set encoder.source={network}."
+            f"{folder} was trained on features of {network}. Name that as encoder.source."
         )
 
 

@@ -35,7 +35,8 @@ def embed(*words):
 
 
 @pytest.mark.slow
-def test_a_network_scores_on_a_folder_as_its_features_do(network, tmp_path):
+def test_a_network_scores_on_a_folder_as_its_features_do(network, tmp_path, monkeypatch):
+    monkeypatch.setattr("anyway_jax.photos.embedding.encoder.has_bfloat16_products", lambda: False)
     folder = tiny.write_folder(tmp_path / "data", noise=0.4)
     out = tmp_path / "features.npz"
     assert embed(folder, f"--encoder={network}", f"--out={out}") == 0
