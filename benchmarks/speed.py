@@ -53,9 +53,10 @@ def start_sides(
     platform = options.platform
     sides = {
         OURS: SideProcess("speed_jax", case, platform, True),
-        DEFAULT: SideProcess("speed_torch", case, platform, False),
         EQUAL: SideProcess("speed_torch", case, platform, True),
     }
+    if options.library or platform == "gpu":
+        sides[DEFAULT] = SideProcess("speed_torch", case, platform, False)
     if options.library:
         sides[LIBRARY] = SideProcess("speed_jax", case, platform, False)
     for side in sides.values():
@@ -88,6 +89,7 @@ def measure(
     auditions = {
         name: sides[name].call("audition", reference, not options.eager)
         for name in (DEFAULT, EQUAL)
+        if name in sides
     }
     units = 1 if case.method == "test" else 20 if on_gpu else 2 if case.size == 28 else 1
     count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
@@ -105,7 +107,7 @@ def measure(
         },
         compile_seconds=first_seconds - statistics.median(rounds[OURS]),
         matmul_rate=max(sides[name].call("matmul_rate") for name in (OURS, EQUAL)),
-        versions=f"{sides[OURS].call('version')}; {sides[DEFAULT].call('version')}",
+        versions=f"{sides[OURS].call('version')}; {sides[EQUAL].call('version')}",
     )
 
 
@@ -114,11 +116,12 @@ def speed_row(result: Measurement, platform: str) -> dict[str, str]:
     row = {
         "Row": result.case.name,
         "Ours, ms": f"{1e3 * result.seconds(OURS):.1f}",
-        f"{plain}, ms": f"{1e3 * result.seconds(DEFAULT):.1f}",
-        "Ratio": result.ratios(DEFAULT),
         f"{tuned}, ms": f"{1e3 * result.seconds(EQUAL):.1f}",
         f"Ratio, {ratio}": result.ratios(EQUAL),
     }
+    if DEFAULT in result.rounds:
+        row[f"{plain}, ms"] = f"{1e3 * result.seconds(DEFAULT):.1f}"
+        row["Ratio"] = result.ratios(DEFAULT)
     if LIBRARY in result.rounds:
         row["Untuned library, ms"] = f"{1e3 * result.seconds(LIBRARY):.1f}"
         row["Ratio, neither tuned"] = result.ratios(DEFAULT, LIBRARY)
@@ -131,9 +134,9 @@ def cost_row(result: Measurement, matmul_rate: float) -> dict[str, str]:
         "Row": result.case.name,
         "Compiling, s": f"{result.compile_seconds:.1f}",
         "Our peak, GB": f"{result.memory[OURS] / 1e9:.2f}",
-        "Peer's peak, GB": f"{result.memory[DEFAULT] / 1e9:.2f}",
+        "Peer's peak, GB": f"{result.memory[EQUAL] / 1e9:.2f}",
         "Our share of the matrix rate": f"{share / result.seconds(OURS):.0%}",
-        "Peer's share": f"{share / result.seconds(DEFAULT):.0%}",
+        "Peer's share": f"{share / result.seconds(EQUAL):.0%}",
     }
 
 
@@ -144,11 +147,9 @@ def peers_row(result: Measurement, platform: str) -> dict[str, str]:
             for name, seconds in result.auditions[side].items()
         )
 
-    return {
-        "Row": result.case.name,
-        f"{_TITLES[platform][0]}: ms per task": listed(DEFAULT),
-        _TITLES[platform][1]: listed(EQUAL),
-    }
+    titles = dict(zip((DEFAULT, EQUAL), _TITLES[platform], strict=False))
+    columns = {f"{titles[side]}: ms per task": listed(side) for side in result.auditions}
+    return {"Row": result.case.name, **columns}
 
 
 def table(rows: list[dict[str, str]]) -> str:
@@ -173,7 +174,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, help="turns for each side; by default 3 to 7")
     parser.add_argument("--platform", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument(
-        "--library", action="store_true", help="also time ours without the command line's tuning"
+        "--library", action="store_true", help="also time both sides without our process settings"
     )
     parser.add_argument("--eager", action="store_true", help="leaves torch.compile out")
     parser.add_argument(
