@@ -13,6 +13,7 @@ import math
 import os
 import statistics
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -91,11 +92,14 @@ def measure(
         for name in (DEFAULT, EQUAL)
         if name in sides
     }
-    units = 1 if case.method == "test" else 20 if on_gpu else 2 if case.size == 28 else 1
-    count = options.rounds or (7 if case.size == 28 and case.method != "test" else 3)
+    units = 1 if case.method == "test" else 20 if on_gpu else 6 if case.size == 28 else 1
+    count = options.rounds or (5 if case.size == 28 and case.method != "test" else 3)
     rounds: dict[str, list[float]] = {name: [] for name in sides}
+    for side in sides.values():  # The first calls fault their memory in.
+        side.call("run", min(units, 2))
     for turn in range(count):
         for name in list(sides)[:: -1 if turn % 2 else 1]:
+            time.sleep(0.2)  # The last side's threads may still be spinning.
             rounds[name].append(sides[name].seconds("run", units) / units)
     return Measurement(
         case=case,
@@ -171,7 +175,7 @@ def parse_options() -> argparse.Namespace:
     )
     names = [case.name for case in CASES]
     parser.add_argument("--rows", nargs="+", default=["*"], help=f"patterns: {', '.join(names)}")
-    parser.add_argument("--rounds", type=int, help="turns for each side; by default 3 to 7")
+    parser.add_argument("--rounds", type=int, help="turns for each side; by default 3 to 5")
     parser.add_argument("--platform", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument(
         "--library", action="store_true", help="also time both sides without our process settings"
