@@ -32,7 +32,9 @@ def tune_allocator() -> None:
     Each thread keeps heaps of its own. XLA's threads allocate for every product, and in one shared
     heap they would wait for each other, the longer the more that compiling has fragmented it.
     """
-    chosen = any(name.startswith("MALLOC_") for name in os.environ)
+    chosen = any(
+        name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "MALLOC_TOP")) for name in os.environ
+    )
     chosen |= "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
     if not chosen and platform.libc_ver()[0] == "glibc":
         for parameter, value in (_NEVER_TRIM, _NEVER_MMAP, _KEEP_HEAPS):

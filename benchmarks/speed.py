@@ -197,8 +197,6 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_TUNABLES"))]:
-        del os.environ[name]
     # JAX would otherwise reserve most of a GPU, and leave PyTorch none.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     results: list[Measurement] = []

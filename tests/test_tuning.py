@@ -36,7 +36,7 @@ def test_each_core_gets_a_device_up_to_four(changes, monkeypatch, cores, devices
 @pytest.mark.parametrize(
     ("name", "value", "changed"),
     [
-        ("MALLOC_ARENA_MAX", "2", "jax_num_cpu_devices"),
+        ("MALLOC_MMAP_MAX_", "2", "jax_num_cpu_devices"),
         ("GLIBC_TUNABLES", "glibc.malloc.trim_threshold=0", "jax_num_cpu_devices"),
         ("XLA_FLAGS", "--xla_force_host_platform_device_count=3", "allocator"),
     ],
