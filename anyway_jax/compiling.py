@@ -40,7 +40,7 @@ def compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
         return None
 
 
-def _in_small_heaps() -> dict[str, str | bool | int]:
+def _in_small_heaps() -> dict[str, Any]:
     """Cuts a program's scratch memory into blocks that the allocator keeps between calls.
 
     JAX's cache on disk cannot hold a program with several blocks. Those are the slow ones, which

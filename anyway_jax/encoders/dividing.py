@@ -98,4 +98,6 @@ def _mean_change(trees: tuple[Any], changes: tuple[Any]) -> tuple[Any, Any]:
     leaves, structure = jax.tree.flatten(changes[0])
     moving = {n: leaf for n, leaf in enumerate(leaves) if not isinstance(leaf, SymbolicZero)}
     means = together(jax.lax.pmean, moving, IMAGES)
-    return _shared(*trees), structure.unflatten(means.get(n, x) for n, x in enumerate(leaves))
+    return _shared(*trees), jax.tree.unflatten(
+        structure, (means.get(*x) for x in enumerate(leaves))
+    )

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class Arrivals:
 
 def _joined(parts: list[Embedded], *, sort: bool) -> Embedded:
     """The parts' photos, in that order or in the order of the files."""
-    photos = [
+    photos: list[tuple[Any, ...]] = [
         photo
         for part in parts
         for photo in zip(part.rows, part.keys, part.names, part.features, strict=True)

@@ -49,6 +49,10 @@ class Session:
         reject_rate: Replaces the file's.
     """
 
+    pile: Pile
+    shown: Shown
+    sorting: Sorting
+
     def __init__(
         self,
         path: Path,
