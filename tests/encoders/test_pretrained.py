@@ -84,7 +84,8 @@ def test_a_transformers_map_holds_its_patches_alone(name):
 @pytest.mark.parametrize(
     ("name", "side"), [("registers", 12), ("clip", 20), ("siglip", 20), ("vit", 20)]
 )
-def test_the_sorter_uses_a_networks_own_size_and_colours(name, side, tmp_path):
+def test_the_sorter_uses_a_networks_own_size_and_colours(name, side, tmp_path, monkeypatch):
+    monkeypatch.setattr("anyway_jax.photos.embedding.encoder.has_bfloat16_products", lambda: False)
     photos = np.random.default_rng(0).integers(256, size=(4, side, side, 3), dtype=np.uint8)
     FewShotClassifier(NETWORKS / name).fit(list(photos), [0, 0, 1, 1]).save(tmp_path / "model")
     encoder = pretrained(source=str(NETWORKS / name), image_size=None)

@@ -161,7 +161,7 @@ def test_a_run_trains_the_low_rank_terms_alone(tiny_data, tmp_path, monkeypatch)
     chex.assert_trees_all_equal(model.variables["state"], fresh["state"])
     terms = model.variables["params"]["encoder"]["lora"]["block2"]
     # Each of Adam's first updates moves a weight by about the rate.
-    assert [np.abs(term["up"]).max() for term in terms.values()] == pytest.approx([6e-4] * 2, 0.1)
+    assert [np.abs(term["up"]).max() for term in terms.values()] == pytest.approx([2e-3] * 2, 0.1)
 
 
 def test_loras_rate_is_limited_unless_the_config_names_one():
@@ -169,7 +169,8 @@ def test_loras_rate_is_limited_unless_the_config_names_one():
         keys = {"encoder": {"name": "pretrained", "lora_rank": 8}, "optimizer": optimizer}
         return settings_from(complete(keys)).optimizer.part_rates
 
-    assert rates() == pytest.approx((3e-4,))
+    assert rates() == pytest.approx((1e-3,))
+    assert rates(learning_rate=0.1) == pytest.approx((1e-3,))
     assert rates(learning_rate=1e-4) == (1e-4,)
     assert rates(parts="encoder", part_rates=0.01) == (0.01,)
     assert rates(pretrained_rate=None) == ()

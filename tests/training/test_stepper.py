@@ -189,7 +189,7 @@ def test_chunks_shrink_to_fit_and_an_episode_that_cannot_is_refused(monkeypatch)
 def test_chunks_shrink_too_when_the_compiler_runs_out_of_memory(monkeypatch):
     attempts = []
 
-    def exhausted(lowered):
+    def exhausted(lowered, options):
         attempts.append(lowered)
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: XLA:TPU compile permanent error.")
 
