@@ -14,15 +14,10 @@ from anyway_jax.errors import InputError
 from anyway_jax.methods.learner import Learner, Spec, Variables, layout_of
 from anyway_jax.progress import notice
 from anyway_jax.runs import building, run_folder
-from anyway_jax.runs.config import (
-    Flat,
-    settings_from,
-)
+from anyway_jax.runs.config import Flat, settings_from
 from anyway_jax.runs.factories import OBJECT
 from anyway_jax.runs.settings import Settings
-from anyway_jax.runs.warm_start import (
-    matching,
-)
+from anyway_jax.runs.warm_start import matching
 from anyway_jax.training import named_arrays
 from anyway_jax.training.curriculum import Curriculum
 

@@ -44,11 +44,7 @@ from anyway_jax.runs.factories import OBJECT
 from anyway_jax.runs.loading import Model, assemble, build_tested_learner
 from anyway_jax.runs.objects import is_built_in, with_objects
 from anyway_jax.runs.settings import Settings, is_fine_tuning
-from anyway_jax.runs.warm_start import (
-    start_fingerprint,
-    warm_started,
-    with_measured_features,
-)
+from anyway_jax.runs.warm_start import start_fingerprint, warm_started, with_measured_features
 from anyway_jax.runs.weights import Weights, write_weights
 from anyway_jax.training import named_arrays
 from anyway_jax.training.checkpoints import Best, Checkpoints
