@@ -442,7 +442,9 @@ def claims() -> Scoreboard:
         title="The claims of the BANDE paper",
         claims=[*_several_prototypes(), *_few_labels(), *_many_ways(), *_many_shots()],
         note="Figure 2b is on mini-ImageNet. The many-shot rows have its training classes at 32 "
-        "pixels and a WRN-16-2, in place of CIFAR and a WRN-28-10. Other rows are on Omniglot.",
+        "pixels and a WRN-16-2, in place of CIFAR and a WRN-28-10. On Cars by make, BANDE has the "
+        "paper's α and σ for mini-ImageNet, untuned, and its validation falls after 750 of 5,000 "
+        "updates. Other rows are on Omniglot.",
     )
 
 
