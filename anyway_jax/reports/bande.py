@@ -444,7 +444,8 @@ def claims() -> Scoreboard:
         note="Figure 2b is on mini-ImageNet. The many-shot rows have its training classes at 32 "
         "pixels and a WRN-16-2, in place of CIFAR and a WRN-28-10. On Cars by make, BANDE has the "
         "paper's α and σ for mini-ImageNet, untuned, and its validation falls after 750 of 5,000 "
-        "updates. Other rows are on Omniglot.",
+        "updates. Its clusters do the harm: on 100 validation episodes they score 40.4, and class "
+        "means of the same features 47.8. Other rows are on Omniglot.",
     )
 
 
