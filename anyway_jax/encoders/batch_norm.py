@@ -22,11 +22,16 @@ Statistics = tuple[Float[Array, ""], Float[Array, " channels"], Float[Array, " c
 
 
 def mean_of_real(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
-    """The mean of the real rows, or zeros if there are none. See `all_rows` for a whole batch's."""
+    """The mean of the real rows, or zeros if there are none."""
     if mask is None:
         return values.sum(0) / max(len(values), 1)
     real = jnp.where(mask.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
     return real.sum(0) * (1 / jnp.maximum(mask.sum(dtype=values.dtype), 1))
+
+
+def average_rows(values: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Array:
+    """The same on all devices."""
+    return mean_of_real(*all_rows(values, mask))
 
 
 def count_values(x: Float[Array, " n *shape"], mask: Bool[Array, " n"] | None) -> Float[Array, ""]:

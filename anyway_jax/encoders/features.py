@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, count_values, is_unset, mean_of_real
+from anyway_jax.encoders.batch_norm import MOMENTS, RUNNING, average_rows, count_values, is_unset
 from anyway_jax.encoders.calling import split_encoder
-from anyway_jax.encoders.dividing import all_rows, is_divisible
+from anyway_jax.encoders.dividing import is_divisible
 from anyway_jax.encoders.foreign import as_linen, call_module, flat, flax_layers
 from anyway_jax.errors import InputError, require_choice
 
@@ -193,7 +193,7 @@ class _Centre(nn.Module):
         if train and self.is_mutable_collection(MOMENTS):
             count = count_values(rows, mask)
             self.put_variable(MOMENTS, "count", count)
-            self.put_variable(MOMENTS, "sum", count * mean_of_real(*all_rows(rows, mask)))
+            self.put_variable(MOMENTS, "sum", count * average_rows(rows, mask))
         return (rows - stored[None]).reshape(cells.shape)
 
 

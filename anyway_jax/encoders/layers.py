@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from anyway_jax.encoders.batch_norm import mean_of_real
+from anyway_jax.encoders.batch_norm import average_rows
 from anyway_jax.encoders.calling import blank_padding
-from anyway_jax.encoders.dividing import all_rows, current_part, is_divisible
+from anyway_jax.encoders.dividing import current_part, is_divisible
 from anyway_jax.encoders.features import pool_map
 from anyway_jax.errors import InputError
 
@@ -120,7 +120,7 @@ def drop_blocks(
     chance = rate * height * width / (size**2 * rows * columns)
     corners = _draw(module, chance, (n, rows, columns, channels), mask).astype(jnp.float32)
     kept = nn.max_pool(corners, (size, size), padding=[(size - 1, size - 1)] * 2) == 0
-    share = mean_of_real(*all_rows(jnp.mean(kept, (1, 2, 3), jnp.float32), mask))
+    share = average_rows(jnp.mean(kept, (1, 2, 3), jnp.float32), mask)
     return jnp.where(kept, x / jnp.where(share > 0, share, 1).astype(x.dtype), 0)
 
 

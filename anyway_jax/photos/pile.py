@@ -60,9 +60,6 @@ def pile_of(found: Found, embedded: Embedded, boxes: Boxes, waiting: int = 0) ->
     if not embedded.rows:
         raise InputError(f"None of the images could be read. {embedded.failures[0]}")
     paths = [found.images[row] for row in embedded.rows]
-    companions = Companions()
-    travelling = {file for path in paths for file in companions.of(path).values()}
-    others = [f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling]
     return Pile(
         paths=paths,
         places=embedded.rows,
@@ -70,9 +67,16 @@ def pile_of(found: Found, embedded: Embedded, boxes: Boxes, waiting: int = 0) ->
         keys=embedded.keys,
         features=embedded.features,
         boxes=[boxes.get(path.resolve()) if boxes else None for path in paths],
-        skipped=[*embedded.failures.values(), *([] if waiting else others)],
+        skipped=[*embedded.failures.values(), *([] if waiting else _others(found, paths))],
         waiting=waiting,
     )
+
+
+def _others(found: Found, paths: list[Path]) -> list[str]:
+    """A line for each skipped file that is no companion of these photos."""
+    companions = Companions()
+    travelling = {file for path in paths for file in companions.of(path).values()}
+    return [f"{path}: {why}" for path, why in found.skipped.items() if path not in travelling]
 
 
 def labelled_photos(album: Album) -> dict[Any, dict[Path, int]]:

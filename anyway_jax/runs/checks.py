@@ -70,9 +70,9 @@ def require_pretrainable(config: Flat, variables: Variables, spec: Spec, pool: P
 
 def require_start_on_same_network(config: Flat) -> None:
     """What a run has learned on one network's features means nothing behind another."""
-    folder = Path(config["train.init_from"] or "").expanduser()
     if not config["train.init_from"] or config["encoder.name"] != "pretrained":
         return
+    folder = Path(config["train.init_from"]).expanduser()
     if not (folder / run_folder.CONFIG).is_file():
         return
     network = run_folder.read_stored(folder).fingerprints.get(run_folder.FEATURES_OF)

@@ -157,13 +157,18 @@ def _require_same(fitted: Encoder, given: Encoder) -> Encoder:
 
 def arithmetic(encoder: Encoder) -> str:
     """Names the platform and the width of floats, which set an embedding's last digits."""
-    products = "-bfloat16" * _is_rounded(encoder)
+    products = "-bfloat16" if _is_rounded(encoder) else ""
     return f"{jax.default_backend()}-{jax.dtypes.canonicalize_dtype(float)}{products}"
 
 
 def repeats(encoder: Encoder) -> bool:
     """Whether it gives here the embeddings that it first gave. Rounded ones follow every detail."""
-    return encoder.rounded_by == jaxlib.__version__ * _is_rounded(encoder)
+    return encoder.rounded_by in ("", _rounds_by())
+
+
+def _rounds_by() -> str:
+    """What a new transformer's `rounded_by` is here."""
+    return jaxlib.__version__ if has_bfloat16_products() else ""
 
 
 def _is_rounded(encoder: Encoder) -> bool:
@@ -181,7 +186,7 @@ def _of_network(source: str) -> Encoder:
         colours=colours,
         input_shape=(side, side, 3),
         revision=files.revision,
-        rounded_by=jaxlib.__version__ * (isinstance(module, ViT) and has_bfloat16_products()),
+        rounded_by=_rounds_by() if isinstance(module, ViT) else "",
     )
 
 
