@@ -75,6 +75,14 @@ def ensemble(method: str, _: ConfigDict, size: int) -> Piece:
 
 PAPER: Recipe = (ANY_WAY, INNER_LOOP, {"val.ways": TEST_WAYS})
 TRANSFERS = {f"to_{data}": transfer(data) for data in DATA_SETS}
+SMALL: Piece = {
+    "data.image_size": 42,
+    "train.steps": 4000,
+    "val": {"every": 200, "episodes": 100},
+    "eval.episodes": 1000,
+}
+"""The scale at which the scoreboard compares the methods: a run takes minutes."""
+SMALL_MAML: Piece = {**SMALL, "learner.inner_rate": 0.04}
 
 # Our own recipes, which take minutes.
 
@@ -136,6 +144,7 @@ PRESETS = Presets(
         **with_semantics(semantic_classifier),
         **{f"{method}12": partial(ensemble, method) for method in ("logits", "softmax", "max")},
         "20outputs": lambda _, outputs: {"learner.outputs": outputs},  # Table 6
+        "small": SMALL_MAML,
     },
 )
 

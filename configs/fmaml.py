@@ -43,6 +43,7 @@ PRESETS = Presets(
         "10way": lambda _, way: fixed_way(way),
         **paper.TRANSFERS,
         **paper.with_semantics(paper.semantic_classifier),
+        "small": paper.SMALL_MAML,
         # Table 1: a test at fewer ways, and with the spare outputs left in its softmax.
         "fewer": {"eval.ways": (3, 5)},
         "unmasked": {"eval.learner.keep_unused_outputs": True},

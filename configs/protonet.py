@@ -57,6 +57,7 @@ PRESETS = Presets(
         "cumulative": bande.CUMULATIVE,
         **amaml.TRANSFERS,
         **amaml.with_semantics(amaml.semantic_memory),
+        "small": amaml.SMALL,
     },
 )
 

@@ -279,18 +279,18 @@ _MATCHES = -1.0
 """About the deviation over seeds in the paper's Table 2."""
 
 
-def _maml(method: str, data: Pair, way: int) -> Entry:
+def _maml(method: str, data: Pair, way: int, variant: str = "_small") -> Entry:
     figure = TABLES_2_3[data][method == "amaml"][_WAYS.index(way)]
-    return cell(method, data, way, 1, figure)
+    return cell(method, data, way, 1, figure, variant)
 
 
 def _in_table4(method: str, shot: int, variant: str, data: Pair = _CARS) -> Entry:
     figures = TABLE4[method, shot][[*_VARIANTS.values()].index(variant)]
-    return cell(method, data, 5, shot, figures[2 * SEMANTIC_DATA.index(data)], variant)
+    return cell(method, data, 5, shot, figures[2 * SEMANTIC_DATA.index(data)], f"{variant}_small")
 
 
 def _reaches(name: str, data: Pair) -> Claim:
-    cells = {f"{way}-way": _maml("amaml", data, way) for way in _WAYS}
+    cells = {f"{way}-way": _maml("amaml", data, way, variant="") for way in _WAYS}
     return Claim(
         words=f"a-MAML scores on {name} as in Table 2",
         comparisons={label: (one, one.published or 0) for label, one in cells.items()},
@@ -335,10 +335,10 @@ def _helps(words: str, variant: str, method: str, data: Pair = _CARS) -> Claim:
 def claims() -> Scoreboard:
     five_ways = _maml("amaml", _CARS, 5)
     fixed, with_semantics = (
-        cell("fmaml", _CARS, 5, 1, figures[SEMANTIC_DATA.index(_CARS)], variant)
+        cell("fmaml", _CARS, 5, 1, figures[SEMANTIC_DATA.index(_CARS)], f"{variant}_small")
         for variant, figures in zip(_VARIANTS.values(), TABLE7[1], strict=False)
     )
-    narrow = {way: cell("amaml", _CARS, way, 1, None, "_10outputs") for way in _WAYS}
+    narrow = {way: cell("amaml", _CARS, way, 1, None, "_10outputs_small") for way in _WAYS}
     return Scoreboard(
         title="The claims of Any-Way Meta Learning",
         claims=[
@@ -383,7 +383,9 @@ def claims() -> Scoreboard:
             _helps("Semantics with mixup help a-MAML (Table 4)", "_mixup", "amaml"),
             _helps("Both together help ProtoNet (Table 4)", "_mixup", "protonet"),
         ],
-        note="Where a row names nothing else, it is on Cars, at 5 ways and 1 shot.",
+        note="Where a row names nothing else, it is on Cars, at 5 ways and 1 shot. The first two "
+        "rows have the paper's 84 pixels. All others compare the `_small` presets, which have 42 "
+        "pixels and 1,000 test episodes, so their verdicts are for that scale.",
         tables=[features()],
     )
 
