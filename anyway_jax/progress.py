@@ -60,9 +60,14 @@ class _Console(Console):
 _console = _Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
+def inert(line: str) -> str:
+    """Spells as escapes what a terminal would obey, since a file's name may hold anything."""
+    return "".join(ascii(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c for c in line)
+
+
 def notice(message: str) -> None:
     """Tells the user something, above any live progress bar."""
-    _console.print(message)
+    _console.print("\n".join(map(inert, message.split("\n"))))
 
 
 def silence() -> None:

@@ -25,3 +25,8 @@ def test_a_notebook_without_widgets_gets_lines(monkeypatch):
     with progress.progress("Training", 2) as advance:
         advance()
     assert lines == ["Training: 1/2"]
+
+
+def test_a_notice_cannot_command_the_terminal(capsys):
+    progress.notice("Skipped: \x1b[2Ja.jpg\nand more")
+    assert capsys.readouterr().err == "Skipped: \\x1b[2Ja.jpg\nand more\n"

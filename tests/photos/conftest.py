@@ -8,6 +8,7 @@ import threadpoolctl
 
 from anyway_jax import FewShotClassifier, cli
 from anyway_jax.photos.app import arrivals
+from anyway_jax.photos.embedding import images
 from tests.encoders.tiny_networks import write_dinov2
 from tests.photos.commands import CLASSES
 from tests.photos.page import Page
@@ -88,13 +89,15 @@ def in_a_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def held_back(monkeypatch):
     """The page opens on about eight photos, and the others are embedded once this is set."""
-    event, embed = threading.Event(), arrivals.embed_images
+    event, embed = threading.Event(), images._embed_batch
 
     def when_set(*arguments):
         assert threading.current_thread() is threading.main_thread() or event.wait(60)
         return embed(*arguments)
 
-    for name, value in {"SAMPLE": 8, "BATCH": 4, "SECONDS": 0, "embed_images": when_set}.items():
-        monkeypatch.setattr(arrivals, name, value)
+    monkeypatch.setattr(arrivals, "SAMPLE", 8)
+    monkeypatch.setattr(arrivals, "SECONDS", 0)
+    monkeypatch.setattr(images, "BATCH", 4)
+    monkeypatch.setattr(images, "_embed_batch", when_set)
     yield event
     event.set()

@@ -135,12 +135,13 @@ def whole(page):
 
 
 def test_a_pile_that_arrives_in_stages_keeps_its_rows_and_is_written_whole_and_in_order(
-    page, held_back, command
+    page, held_back, command, monkeypatch
 ):
     for number in range(12):
         Path("pile", f"broken{number}.jpg").write_text("no image")
+    monkeypatch.setattr("anyway_jax.photos.app.arrivals.notice", (later := []).append)
     served = page("labelled")
-    sample, count = served.pile, len(served.pile)
+    sample, count, early = served.pile, len(served.pile), served.ask("pile")["skipped"]
     assert 8 <= count < 24
     served.label(sample[3].stem, "mine")
     assert "on their way" in served.change({"do": "check", "size": 3})[0]
@@ -150,6 +151,7 @@ def test_a_pile_that_arrives_in_stages_keeps_its_rows_and_is_written_whole_and_i
     pile = whole(served)
     assert list(map(Path, pile["names"][:count])) == sample
     assert (pile["in_pile"], len(pile["skipped"]), served.ask("embedded")) == (24, 12, [36, 36])
+    assert later and sorted(later) == sorted(f"Skipped: {x}" for x in {*pile["skipped"]} - {*early})
     assert served.finish(table="page.csv")[1]
     assert command("predict pile --model=m --out=command.csv")[0] == 0
     written, predicted = (

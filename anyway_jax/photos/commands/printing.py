@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 
 from anyway_jax.datasets.names import reading_order
+from anyway_jax.progress import inert
 
 
 def show(lines: Iterable[str]) -> None:
     """Prints the lines. What a terminal cannot show, or would obey, is spelt as an escape."""
     encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        plain = "".join(ascii(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" else c for c in line)
-        print(plain.encode(encoding, "backslashreplace").decode(encoding))
+        print(inert(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def columns(header: tuple[str, ...], rows: Sequence[tuple]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,9 @@ from anyway_jax.storage import file_sha256
 
 BATCH = 32
 """Images between two writes to the cache, and so the most that an interruption loses."""
+
+Outcomes = dict[int, tuple[bytes, np.ndarray] | str]
+"""By an image's position, its key and embedding, or the message that says why it has none."""
 
 _MAX_THREADS = 8  # Each may hold one full-sized photo.
 
@@ -70,43 +73,39 @@ class Embedded(Photos):
 
 
 def embed_images(
-    encoder: Encoder,
-    images: Sequence[ImageLike],
-    boxes: Boxes | None = None,
-    advance: Callable[[int], None] | None = None,
-    cache: EmbeddingCache | None = None,
+    encoder: Encoder, images: Sequence[ImageLike], boxes: Boxes | None = None
 ) -> Embedded:
-    """Embeds what the cache lacks. A broken image is reported, and the rest go on.
-
-    `advance` is told how many more images are done. By default, a bar shows that. Calls that share
-    a `cache` hear only once that it fails.
-    """
-    if advance is None:
-        with progress("Embedding images", len(images)) as bar:
-            return embed_images(encoder, images, boxes, bar, cache)
-    features = np.empty((0, 0), np.float32)
-    rows: list[int] = []
-    keys: list[bytes] = []
-    failures: dict[int, str] = {}
-    with (
-        contextlib.closing(cache or EmbeddingCache(encoder)) as cache,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads,
-    ):
-        for start in range(0, len(images), BATCH):
-            batch = {row: images[row] for row in range(start, min(start + BATCH, len(images)))}
-            for row, result in _embed_batch(encoder, batch, boxes or {}, cache, threads).items():
-                if isinstance(result, str):
-                    failures[row] = result
-                    continue
-                if not rows:
-                    features = np.empty((len(images), len(result[1])), np.float32)
-                features[len(rows)] = result[1]
-                rows.append(row)
-                keys.append(result[0])
+    """Embeds what the cache lacks. A broken image is reported, and the rest go on."""
+    outcomes: Outcomes = {}
+    with progress("Embedding images", len(images)) as advance:
+        for batch in embed_batches(encoder, images, range(len(images)), boxes or {}):
+            outcomes |= batch
             advance(len(batch))
-    names = [name_of(images[row], row) for row in rows]
+    return gathered(images, outcomes)
+
+
+def embed_batches(
+    encoder: Encoder, images: Sequence[ImageLike], order: Sequence[int], boxes: Boxes
+) -> Iterator[Outcomes]:
+    """Embeds the images at these positions. Any thread may ask for the next batch."""
+    cache = EmbeddingCache(encoder)
+    for start in range(0, len(order), BATCH):
+        batch = {row: images[row] for row in order[start : start + BATCH]}
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+        with contextlib.closing(cache), threads:
+            outcomes = _embed_batch(encoder, batch, boxes, cache, threads)
+        yield outcomes
+
+
+def gathered(images: Sequence[ImageLike], outcomes: Outcomes) -> Embedded:
+    """The photos in the order of the outcomes."""
+    read = {row: one for row, one in outcomes.items() if not isinstance(one, str)}
     return Embedded(
-        features=features[: len(rows)], keys=keys, names=names, rows=rows, failures=failures
+        features=np.stack([one[1] for one in read.values()]) if read else NO_PHOTOS.features,
+        keys=[one[0] for one in read.values()],
+        names=[name_of(images[row], row) for row in read],
+        rows=list(read),
+        failures={row: one for row, one in sorted(outcomes.items()) if isinstance(one, str)},
     )
 
 
@@ -125,8 +124,7 @@ def _embed_batch(
     boxes: Boxes,
     cache: EmbeddingCache,
     threads: Executor,
-) -> dict[int, tuple[bytes, np.ndarray] | str]:
-    """Each image's key and embedding, or the message that says why it has none."""
+) -> Outcomes:
     failures: dict[int, str] = {}
 
     def each(function: Callable[[ImageLike, str], Any], rows: list[int]) -> dict[int, Any]:
