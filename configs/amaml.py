@@ -81,7 +81,7 @@ SMALL: Piece = {
     "val": {"every": 200, "episodes": 100},
     "eval.episodes": 1000,
 }
-"""The scale at which the scoreboard compares the methods: a run takes minutes."""
+"""The scale at which the scoreboard compares the methods: a third of the cost per update."""
 SMALL_MAML: Piece = {**SMALL, "learner.inner_rate": 0.04}
 
 # Our own recipes, which take minutes.
