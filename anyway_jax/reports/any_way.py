@@ -385,7 +385,10 @@ def claims() -> Scoreboard:
         ],
         note="Where a row names nothing else, it is on Cars, at 5 ways and 1 shot. The first two "
         "rows have the paper's 84 pixels. All others compare the `_small` presets, which have 42 "
-        "pixels and 1,000 test episodes, so their verdicts are for that scale.",
+        "pixels and 1,000 test episodes, so their verdicts are for that scale. Each model has one "
+        "seed, and a lead below a point may be that seed's. One inner rate serves every MAML. It "
+        "was chosen for the 30-output and the 5-way model, and with fewer outputs the summed loss "
+        "also moves the encoder less.",
         tables=[features()],
     )
 
