@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+from ml_collections import ConfigDict
+
 from anyway_jax.configs._pieces import OMNIGLOT, task
-from anyway_jax.configs.bande import SHOT_SWEEP, VARIADIC_TESTS
+from anyway_jax.configs.bande import OMNIGLOT_SCHEDULE, SHOT_SWEEP, SMALL, VARIADIC_TESTS
 from anyway_jax.runs.presets import Piece, Presets, Recipe
 
 RETRAINING_STEPS = 5000
@@ -13,6 +15,7 @@ TRANSDUCTIVE: Piece = {"learner.transductive": True, "learner.head_start": "lear
 MINI_SHOT_SWEEP: Piece = {"data.name": "mini_imagenet", **SHOT_SWEEP}
 MANY_SHOTS: Piece = {"eval.shots": (1, 2, 5, 10)}
 """Omniglot's stand-in for the shots of Figure 2 (b): a class has only 20 drawings."""
+_ONE_EPISODE: Piece = {"train.meta_batch": 1, "eval.episodes": 100}
 
 
 def short_run(steps: int) -> Piece:
@@ -22,6 +25,23 @@ def short_run(steps: int) -> Piece:
         "val": {"every": steps, "episodes": 50},
         "eval.episodes": 300,
     }
+
+
+def small(episodes: int, own: Piece) -> Callable[[ConfigDict], Piece]:
+    """The scoreboard's scale: as many updates as BANDE has there, of so many episodes on Omniglot.
+
+    An update has one episode on mini-ImageNet, and in a retraining, which is a fifth as long.
+    """
+
+    def change(config: ConfigDict) -> Piece:
+        steps, rest = OMNIGLOT_SCHEDULE["train"]["steps"], {"train.meta_batch": episodes}
+        if config.train.init_from:
+            steps, rest = RETRAINING_STEPS // 5, {**_ONE_EPISODE, "val.episodes": 20}
+        elif config.data.name != "omniglot":
+            steps, rest = SMALL["train.steps"], {**_ONE_EPISODE, **MANY_SHOTS, "train.queries": 5}
+        return {"train.steps": steps, "val.every": steps // 10, **rest, **own}
+
+    return change
 
 
 def recipes(method: Recipe, short: Piece, published: Piece) -> dict[str, Recipe]:
@@ -50,7 +70,7 @@ def gradient_based(
     new_head: Callable[[int], Piece],
     on_mini: Recipe,
     random_head: Piece,
-    converged: Piece,
+    **changes: Piece | Callable[..., Piece],
 ) -> Presets:
     """MAML's or Reptile's `first` recipes, and those for other ways and for many shots."""
     return Presets(
@@ -62,6 +82,6 @@ def gradient_based(
         },
         changes={
             **{f"{key}_random_head": random_head | test for key, test in VARIADIC_TESTS.items()},
-            "converged": converged,
+            **changes,
         },
     )

@@ -54,6 +54,8 @@ UNLABELLED: Piece = {
     "train": {"labelled_fraction": 0.4, "unlabelled": 5, "distractors": 5},
     "eval": {"unlabelled": 5, "distractors": 5},
 }
+SMALL: Piece = {**cosine_schedule(10_000, 1e-3), "val": {"every": 1000, "episodes": 300}}
+"""The scale at which the scoreboard compares the methods on mini-ImageNet."""
 QUICK: Piece = {"train.steps": 600, "val": {"every": 200, "episodes": 200}, "eval.ways": (5, 20)}
 
 ALPHABETS: Piece = {
@@ -172,6 +174,7 @@ PRESETS = Presets(
             "learner": {"cumulative_mean": "printed", "cumulative_gamma": "printed"},
         },
         **amaml.with_semantics(amaml.semantic_memory),
+        "small": SMALL,
     },
 )
 

@@ -48,7 +48,11 @@ PRESETS = Presets(
         "omniglot_20way": baselines.retrained("graph_network", FIRST["omniglot"], new_output),
         "mini_imagenet_shot_sweep": (*FIRST["omniglot"], baselines.MINI_SHOT_SWEEP),
     },
-    changes={"way_sweep": paper.WAY_SWEEP, "discovery": paper.DISCOVERY},
+    changes={
+        "way_sweep": paper.WAY_SWEEP,
+        "discovery": paper.DISCOVERY,
+        "small": baselines.small(4, {"learner.edge_width": 32, "optimizer.schedule": "cosine"}),
+    },
 )
 
 

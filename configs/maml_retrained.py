@@ -61,6 +61,7 @@ PRESETS = baselines.gradient_based(
     on_mini=(MAML, ON_MINI),
     random_head=RANDOM_HEAD,
     converged=CONVERGED,
+    small=baselines.small(8, {"learner.head_std": None, "optimizer.schedule": "cosine"}),
 )
 
 

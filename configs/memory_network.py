@@ -26,13 +26,14 @@ SHORT: Piece = {
     "train.queries": 1,
     "val.ways": (5,),
 }
+SMALL: Piece = {"encoder.dropout": 0.0, "optimizer": {"learning_rate": 1e-3, "schedule": "cosine"}}
 # Five classes with one example and five queries each make the authors' sequence of 30.
 PUBLISHED: Piece = {"train": {"steps": 100_000, "meta_batch": 16, "queries": 5}}
 
 FIRST = baselines.recipes((MEMORY,), SHORT, PUBLISHED)
 PRESETS = Presets(
     recipes={**FIRST, "mini_imagenet_shot_sweep": (*FIRST["omniglot"], baselines.MINI_SHOT_SWEEP)},
-    changes=paper.VARIADIC_TESTS,
+    changes={**paper.VARIADIC_TESTS, "small": baselines.small(1, SMALL)},
 )
 
 

@@ -59,6 +59,7 @@ PRESETS = baselines.gradient_based(
     on_mini=(REPTILE, ON_MINI),
     random_head=RANDOM_HEAD,
     converged=CONVERGED,
+    small=baselines.small(5, {}),
 )
 
 

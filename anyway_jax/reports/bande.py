@@ -259,6 +259,16 @@ def _cells(table: Callable[[], Table]) -> dict[str, list[Entry]]:
     return {name: [x for x in cells if isinstance(x, Entry)] for name, cells in table().lines}
 
 
+def _small(entry: Entry) -> Entry:
+    """The same test of the run's `_small` preset."""
+
+    def smaller(run: PlannedRun | None) -> PlannedRun | None:
+        first = run and smaller(run.starts_from)
+        return run and PlannedRun(f"{run.preset}_small", starts_from=first, records=RECORDS)
+
+    return replace(entry, run=smaller(entry.run))
+
+
 def _several_prototypes() -> list[Claim]:
     (proto, ours), (proto_moved, moved), (proto_plain, plain) = _cells(table2).values()
     makes = {name: cell(f"{name}:cars_by_make") for name in ("bande", "protonet")}
@@ -331,7 +341,7 @@ def _few_labels() -> list[Claim]:
         ),
         Claim(
             words="It does so on mini-ImageNet (Table 5)",
-            comparisons={_TASK_NAMES[0]: (semi["BANDE"][4], semi[_REN][4])},
+            comparisons={_TASK_NAMES[0]: (_small(semi["BANDE"][4]), _small(semi[_REN][4]))},
             least=-1.0,
         ),
         Claim(
@@ -357,6 +367,7 @@ def _few_labels() -> list[Claim]:
 
 def _many_ways() -> list[Claim]:
     at_100 = {name: cells[4].under(**_AT_100_WAYS) for name, cells in _cells(figure2a).items()}
+    at_100 |= {name: _small(at_100[name]) for name in (*_PARAMETRIC, *_MEMORY)}
     whole = {name: cells[-1] for name, cells in _cells(figure3).items()}
     accumulated = replace(whole["BANDE"], run=cell("bande:omniglot_semi_1shot").run)
     wide, summed, narrow = (cells[2] for cells in list(_cells(table6).values())[:3])
@@ -404,7 +415,7 @@ def _many_ways() -> list[Claim]:
 
 
 def _many_shots() -> list[Claim]:
-    by_shot = _cells(figure2b)
+    by_shot = {name: list(map(_small, cells)) for name, cells in _cells(figure2b).items()}
     at_10 = {name: cells[3].under(**_AT_10_SHOTS) for name, cells in by_shot.items()}
     ours, softmax = (cell(f"{x}:mini_imagenet_many_shot") for x in ("bande", "supervised"))
     by_means = ours.under(head__name="protonet"), softmax.under(learner__readout="prototypes")
