@@ -89,12 +89,12 @@ def embed_batches(
 ) -> Iterator[Outcomes]:
     """Embeds the images at these positions. Any thread may ask for the next batch."""
     cache = EmbeddingCache(encoder)
-    for start in range(0, len(order), BATCH):
-        batch = {row: images[row] for row in order[start : start + BATCH]}
-        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-        with contextlib.closing(cache), threads:
-            outcomes = _embed_batch(encoder, batch, boxes, cache, threads)
-        yield outcomes
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        for start in range(0, len(order), BATCH):
+            batch = {row: images[row] for row in order[start : start + BATCH]}
+            with contextlib.closing(cache):  # A connection belongs to the thread that opened it.
+                outcomes = _embed_batch(encoder, batch, boxes, cache, threads)
+            yield outcomes
 
 
 def gathered(images: Sequence[ImageLike], outcomes: Outcomes) -> Embedded:
