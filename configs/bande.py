@@ -88,19 +88,22 @@ ALL_CLASSES: Piece = {"eval": {"protocols": ("all_classes",), "shots": (1, 5, 10
 CLUSTERING: Piece = {"eval": {"protocols": ("clustering",), "ways": (10, 100, 200)}}
 DISCOVERY: Piece = {**WAY_SWEEP, "eval.protocols": ("discovery",)}
 
-WIDE_RESNET: Piece = {
+MANY_SHOT: Piece = {
     "data.split_by": "image",
-    "encoder": {"name": "wide_resnet", "depth": 28, "width": 10, "dropout": 0.3},
     "train": {"crop": 4, "flip": True},
     "eval.protocols": ("many_shot",),
 }
-SMALL_MANY_SHOT: Piece = {  # The CIFAR experiment on other images, with a smaller network.
-    "data": {"name": "mini_imagenet", "image_size": 32},
-    "encoder": {"depth": 16, "width": 2, "dropout": 0.0},
-    "val.every": 2000,
+WIDE_RESNET: Piece = {
+    **MANY_SHOT,
+    "encoder": {"name": "wide_resnet", "depth": 28, "width": 10, "dropout": 0.3},
 }
-WIDE_RESNET_SGD: Piece = {"optimizer": {"name": "sgd", "momentum": 0.9, "weight_decay": 5e-4}}
-SMALL_SCHEDULE: Piece = cosine_schedule(20_000, 0.1, warmup=200)
+SGD: Piece = {"optimizer": {"name": "sgd", "momentum": 0.9, "weight_decay": 5e-4}}
+SMALL_MANY_SHOT: Recipe = (
+    *(MANY_SHOT, SGD, cosine_schedule(20_000, 0.1, warmup=200)),
+    {"data": {"name": "mini_imagenet", "image_size": 32}, "train.log_every": 100},
+    {"val": {"ways": (64,), "shots": (20,), "queries": 5, "every": 2000, "episodes": 20}},
+)
+"""The CIFAR experiment on other images, with a Conv4."""
 
 
 def omniglot(method: Piece, shot: int, way: int = 5) -> Recipe:
@@ -143,8 +146,8 @@ def experiments(
         "mini_imagenet_semi_1shot": lambda shot: (*mini(shot), UNLABELLED),
         "mini_imagenet_shot_sweep": (*mini(1), UNLABELLED, SHOT_SWEEP),
         "mini_imagenet_many_shot": (
-            *(*wide, WIDE_RESNET, SMALL_MANY_SHOT, WIDE_RESNET_SGD, SMALL_SCHEDULE),
-            {**task(20, 2), "train.log_every": 100, "optimizer.clip_norm": 5.0},
+            *(*wide, *SMALL_MANY_SHOT),
+            {"train": {"ways": (20,), "shots": (2,)}, "optimizer.clip_norm": 5.0},
         ),
         "cifar10": cifar("cifar10", 10),
         "cifar100": cifar("cifar100", 20),

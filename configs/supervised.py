@@ -25,7 +25,7 @@ EPOCH = 45_000 // 128  # A tenth of CIFAR's training images is held out for vali
 WIDE_RESNET_SCHEDULE: Piece = {
     "train.steps": 200 * EPOCH,
     "optimizer": {
-        **paper.WIDE_RESNET_SGD["optimizer"],
+        **paper.SGD["optimizer"],
         "learning_rate": 0.1,
         "schedule": "steps",
         "decay_at": (60 * EPOCH, 120 * EPOCH, 160 * EPOCH),
@@ -52,8 +52,8 @@ PRESETS = Presets(
             batch(64, 1, 1),
         ),
         "mini_imagenet_many_shot": (
-            *wide_resnet("mini_imagenet", 64, batch(64, 1, 1)),
-            *(paper.SMALL_MANY_SHOT, paper.WIDE_RESNET_SGD, paper.SMALL_SCHEDULE, CLASSIFIER),
+            *(SUPERVISED, batch(64, 1, 1)),
+            *(*paper.SMALL_MANY_SHOT, CLASSIFIER),
         ),
         "cifar10": (*CIFAR10, CLASSIFIER),
         "cifar100": (*CIFAR100, CLASSIFIER),

@@ -259,12 +259,12 @@ def _cells(table: Callable[[], Table]) -> dict[str, list[Entry]]:
     return {name: [x for x in cells if isinstance(x, Entry)] for name, cells in table().lines}
 
 
-def _small(entry: Entry) -> Entry:
-    """The same test of the run's `_small` preset."""
+def _small(entry: Entry, change: str = "small") -> Entry:
+    """The same test of the run's preset with a change that makes it cheaper."""
 
     def smaller(run: PlannedRun | None) -> PlannedRun | None:
         first = run and smaller(run.starts_from)
-        return run and PlannedRun(f"{run.preset}_small", starts_from=first, records=RECORDS)
+        return run and PlannedRun(f"{run.preset}_{change}", starts_from=first, records=RECORDS)
 
     return replace(entry, run=smaller(entry.run))
 
@@ -370,7 +370,7 @@ def _many_ways() -> list[Claim]:
     at_100 |= {name: _small(at_100[name]) for name in (*_PARAMETRIC, *_MEMORY)}
     whole = {name: cells[-1] for name, cells in _cells(figure3).items()}
     accumulated = replace(whole["BANDE"], run=cell("bande:omniglot_semi_1shot").run)
-    wide, summed, narrow = (cells[2] for cells in list(_cells(table6).values())[:3])
+    wide, summed, narrow = (_small(row[2], "brief") for row in [*_cells(table6).values()][:3])
 
     def against(*rivals: str) -> dict[str, tuple[Entry, Entry]]:
         return {name: (at_100["BANDE"], at_100[name]) for name in rivals}
