@@ -99,9 +99,9 @@ WIDE_RESNET: Piece = {
 }
 SGD: Piece = {"optimizer": {"name": "sgd", "momentum": 0.9, "weight_decay": 5e-4}}
 SMALL_MANY_SHOT: Recipe = (
-    *(MANY_SHOT, SGD, cosine_schedule(20_000, 0.1, warmup=200)),
+    *(MANY_SHOT, SGD, cosine_schedule(10_000, 0.1, warmup=200)),
     {"data": {"name": "mini_imagenet", "image_size": 32}, "train.log_every": 100},
-    {"val": {"ways": (64,), "shots": (20,), "queries": 5, "every": 2000, "episodes": 20}},
+    {"val": {"ways": (64,), "shots": (20,), "queries": 5, "every": 1000, "episodes": 20}},
 )
 """The CIFAR experiment on other images, with a Conv4."""
 
@@ -125,13 +125,13 @@ def experiments(
     """The recipes of one method, given its settings on larger images."""
     alphabets = (method, RMSPROP, OMNIGLOT_SCHEDULE, ALPHABETS)
     photos = (method, on_mini or {}, RMSPROP)
-    wide = (method, on_cifar or {})
 
     def mini(shot: int) -> Recipe:
         return *photos, MINI_SCHEDULE, task(5, shot)
 
     def cifar(data: str, way: int) -> Recipe:
-        return *wide, RMSPROP, MINI_SCHEDULE, WIDE_RESNET, {"data.name": data}, task(way, 2)
+        wide = (method, on_cifar or {}, RMSPROP, MINI_SCHEDULE, WIDE_RESNET)
+        return *wide, {"data.name": data}, task(way, 2)
 
     return {
         # One episode to an update, as in the authors' code.
@@ -146,7 +146,7 @@ def experiments(
         "mini_imagenet_semi_1shot": lambda shot: (*mini(shot), UNLABELLED),
         "mini_imagenet_shot_sweep": (*mini(1), UNLABELLED, SHOT_SWEEP),
         "mini_imagenet_many_shot": (
-            *(*wide, *SMALL_MANY_SHOT),
+            *(method, on_mini or {}, *SMALL_MANY_SHOT),
             {"train": {"ways": (20,), "shots": (2,)}, "optimizer.clip_norm": 5.0},
         ),
         "cifar10": cifar("cifar10", 10),

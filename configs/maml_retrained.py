@@ -20,8 +20,16 @@ def inner_loop(way: int, steps: int, rate: float) -> Piece:
 
 
 def new_head(way: int) -> Piece:
-    """The authors' 20-way settings. The encoder still adapts within an episode."""
-    return {**inner_loop(way, 5, 0.1), "train": {"meta_batch": 16, "freeze": ("encoder",)}}
+    """The authors' 20-way settings. The encoder still adapts within an episode.
+
+    Beyond 20 ways only the head's rate grows, since a larger one wrecks the encoder.
+    """
+    return {
+        **inner_loop(min(way, 20), 5, 0.1),
+        "learner.outputs": way,
+        "learner.head_rate_per_way": 0.1,
+        "train": {"meta_batch": 16, "freeze": ("encoder",)},
+    }
 
 
 MAML: Piece = {
