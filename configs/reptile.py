@@ -21,12 +21,15 @@ def annealed(steps: int) -> Piece:
 
 
 def new_head(way: int) -> Piece:
-    """The authors' 20-way settings. The encoder still adapts within an episode."""
+    """The authors' 20-way settings. The encoder still adapts within an episode.
+
+    Beyond 20 ways a test takes more steps, so that it still sees each example 25 times.
+    """
     return {
         **annealed(baselines.RETRAINING_STEPS),
         "learner": {"outputs": way, "inner_steps": 10, "inner_rate": 5e-4, "inner_batch": 20},
         "train": {"shots": (10,), "freeze": ("encoder",)},
-        "eval.learner.inner_batch": 10,
+        "eval.learner": {"inner_batch": 10, "inner_steps": 25 * max(way, 20) // 10},
     }
 
 
