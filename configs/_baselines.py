@@ -39,6 +39,7 @@ def small(episodes: int, own: Piece) -> Callable[[ConfigDict], Piece]:
             steps, rest = RETRAINING_STEPS // 5, {**_ONE_EPISODE, "val.episodes": 20}
         elif config.data.name != "omniglot":
             steps, rest = SMALL["train.steps"], {**_ONE_EPISODE, **MANY_SHOTS, "train.queries": 5}
+            rest["data.image_size"] = SMALL["data.image_size"]
         return {"train.steps": steps, "val.every": steps // 10, **rest, **own}
 
     return change

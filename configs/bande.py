@@ -54,7 +54,11 @@ UNLABELLED: Piece = {
     "train": {"labelled_fraction": 0.4, "unlabelled": 5, "distractors": 5},
     "eval": {"unlabelled": 5, "distractors": 5},
 }
-SMALL: Piece = {**cosine_schedule(10_000, 1e-3), "val": {"every": 1000, "episodes": 300}}
+SMALL: Piece = {
+    **cosine_schedule(10_000, 1e-3),
+    "data.image_size": 42,
+    "val": {"every": 1000, "episodes": 300},
+}
 """The scale at which the scoreboard compares the methods on mini-ImageNet."""
 QUICK: Piece = {"train.steps": 600, "val": {"every": 200, "episodes": 200}, "eval.ways": (5, 20)}
 

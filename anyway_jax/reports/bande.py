@@ -458,8 +458,10 @@ def claims() -> Scoreboard:
     return Scoreboard(
         title="The claims of the BANDE paper",
         claims=[*_several_prototypes(), *_few_labels(), *_many_ways(), *_many_shots()],
-        note="Figure 2b is on mini-ImageNet. The many-shot rows have its training classes at 32 "
-        "pixels and a WRN-16-2, in place of CIFAR and a WRN-28-10. On Cars by make, BANDE has the "
+        note="Figure 2b and one row of Table 5 are on mini-ImageNet, at 42 pixels and a tenth of "
+        "the schedule. The many-shot rows have its training classes at 32 pixels and a Conv4, in "
+        "place of CIFAR and a WRN-28-10. Rivals have as many updates as BANDE, and Table 6's runs "
+        "a fifth of their schedule. On Cars by make, BANDE has the "
         "paper's α and σ for mini-ImageNet, untuned, and its validation falls after 750 of 5,000 "
         "updates. Its clusters do the harm: on 100 validation episodes they score 40.4, and class "
         "means of the same features 47.8. Other rows are on Omniglot.",
