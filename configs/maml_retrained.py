@@ -27,7 +27,7 @@ def new_head(way: int) -> Piece:
     return {
         **inner_loop(min(way, 20), 5, 0.1),
         "learner.outputs": way,
-        "learner.head_rate_per_way": 0.1,
+        "learner.head_rate_per_way": 0.1 if way > 20 else None,
         "train": {"meta_batch": 16, "freeze": ("encoder",)},
     }
 

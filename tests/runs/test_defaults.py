@@ -45,6 +45,15 @@ def test_only_the_papers_presets_are_transductive():
     assert not aj.load("amaml-omniglot").learner.transductive
 
 
+@pytest.mark.parametrize(
+    ("way", "rates", "steps"), [(10, (1, None), 50), (20, (2, None), 50), (100, (2, 0.1), 250)]
+)
+def test_retrained_rivals_keep_their_authors_settings_up_to_20_ways(way, rates, steps):
+    maml = aj.load_config(f"maml_retrained:omniglot_{way}way").learner
+    assert (maml.outputs, maml.inner_rate, maml.head_rate_per_way) == (way, *rates)
+    assert aj.load_config(f"reptile:omniglot_{way}way").eval.learner.inner_steps == steps
+
+
 @pytest.mark.parametrize(("way", "like"), [(3, "learned"), (4, "prototypes")])
 def test_maml_starts_from_prototypes_only_above_its_outputs(way, like):
     episode, losses = tiny.episode(way), []
