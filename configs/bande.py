@@ -43,6 +43,8 @@ OMNIGLOT_SCHEDULE: Piece = {
     "optimizer": {"schedule": "steps", "decay_at": (4000,), "decay_every": 2000},
     "val": {"every": 500, "episodes": 500},
 }
+BRIEF: Piece = {"train.steps": 4000, "optimizer": {"decay_at": (800,), "decay_every": 400}}
+"""A fifth of that schedule, with the same halvings."""
 MINI_SCHEDULE: Piece = {
     "data.name": "mini_imagenet",
     "train": {"steps": 100_000, "queries": 5, "log_every": 100},
@@ -163,6 +165,7 @@ def experiments(
 VARIADIC_TESTS = {"way_sweep": WAY_SWEEP, "all_classes": ALL_CLASSES, "discovery": DISCOVERY}
 """Figures 2 (a), 3 and 4."""
 TESTS = {**VARIADIC_TESTS, "clustering": CLUSTERING, "to_characters": CHARACTERS}
+SCALES = {"small": SMALL, "brief": BRIEF}
 CUMULATIVE: Piece = {"learner.cumulative": True}
 
 PRESETS = Presets(
@@ -181,7 +184,7 @@ PRESETS = Presets(
             "learner": {"cumulative_mean": "printed", "cumulative_gamma": "printed"},
         },
         **amaml.with_semantics(amaml.semantic_memory),
-        "small": SMALL,
+        **SCALES,
     },
 )
 

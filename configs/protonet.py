@@ -28,8 +28,6 @@ LORA: Piece = {
     "train": {"ways": (16,), "queries": 2, "log_every": 25},
     "val.every": 150,
 }
-BRIEF: Piece = {"train.steps": 4000, "optimizer": {"decay_at": (800,), "decay_every": 400}}
-"""A fifth of the BANDE paper's schedule for Omniglot, with the same halvings."""
 
 
 def accumulated(shot: int, classes: int, way: int) -> Recipe:
@@ -60,7 +58,7 @@ PRESETS = Presets(
         **amaml.TRANSFERS,
         **amaml.with_semantics(amaml.semantic_memory),
         "small": amaml.SMALL,
-        "brief": BRIEF,
+        "brief": bande.BRIEF,
     },
 )
 

@@ -21,7 +21,7 @@ PRESETS = Presets(
         "": (SOFT_KMEANS, paper.RMSPROP, paper.UNLABELLED, paper.QUICK),
         **paper.experiments(SOFT_KMEANS),
     },
-    changes={**paper.TESTS, "no_distractor": {"learner.distractor": False}, "small": paper.SMALL},
+    changes={**paper.TESTS, "no_distractor": {"learner.distractor": False}, **paper.SCALES},
 )
 
 

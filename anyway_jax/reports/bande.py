@@ -314,7 +314,13 @@ def _few_labels() -> list[Claim]:
     found = _cells(figure4)
 
     def on_omniglot(rival: str) -> dict[str, tuple[Entry, Entry]]:
-        return {task: (semi["BANDE"][i], semi[rival][i]) for i, task in enumerate(_TASK_NAMES)}
+        def cheaper(name: str) -> list[Entry]:
+            first, *others = semi[name][: len(_TASKS)]
+            whole = replace(first, run=cell(_SWEPT[name]).run)
+            return [whole, *(_small(one, "brief") for one in others)]
+
+        pairs = zip(cheaper("BANDE"), cheaper(rival), strict=True)
+        return dict(zip(_TASK_NAMES, pairs, strict=True))
 
     return [
         Claim(
@@ -460,8 +466,9 @@ def claims() -> Scoreboard:
         claims=[*_several_prototypes(), *_few_labels(), *_many_ways(), *_many_shots()],
         note="Figure 2b and one row of Table 5 are on mini-ImageNet, at 42 pixels and a tenth of "
         "the schedule. The many-shot rows have its training classes at 32 pixels and a Conv4, in "
-        "place of CIFAR and a WRN-28-10. Rivals have as many updates as BANDE, and Table 6's runs "
-        "a fifth of their schedule. On Cars by make, BANDE has the "
+        "place of CIFAR and a WRN-28-10. Rivals have as many updates as BANDE. Table 5's runs at 5 "
+        "ways and 1 shot have the whole schedule, with one episode to an update. Its other runs on "
+        "Omniglot, and Table 6's, have a fifth of the schedule. On Cars by make, BANDE has the "
         "paper's α and σ for mini-ImageNet, untuned, and its validation falls after 750 of 5,000 "
         "updates. Its clusters do the harm: on 100 validation episodes they score 40.4, and class "
         "means of the same features 47.8. Other rows are on Omniglot.",
