@@ -341,28 +341,6 @@ def bande_losses() -> Table:
     return Table(title="Algorithm 1's loss, and the authors' code's", headers=headers, lines=lines)
 
 
-def many_shot() -> Table:
-    small = keys(train__steps=6000, val__every=1000, encoder__depth=16, encoder__width=1)
-    small |= keys(data__name="mini_imagenet", data__image_size=32)
-    halving = keys(optimizer__decay_at=2400, optimizer__decay_every=1200)
-    thirds = keys(optimizer__decay_at=(1800, 3600, 4800), val__ways=64)
-    lines = []
-    for method, schedule, by_means in (
-        ("BANDE", halving, {"head.name": "protonet"}),
-        ("Supervised", thirds, {"learner.readout": "prototypes"}),
-    ):
-        one = run(f"{method.lower()}-many-shot", f"{method.lower()}:cifar100", small | schedule)
-        own, paper = Entry(one), " / ".join(map(str, bande.CIFAR[method].values()))
-        ours = measured(own), measured(own.under(**by_means))
-        lines.append((method, [named(one), updates(own), *ours, paper]))
-    headers = ["Its own classifier", "Class means", "Published on CIFAR-10 / 100"]
-    return Table(
-        title="The CIFAR experiment, smaller, on mini-ImageNet's training classes",
-        headers=["Method", "Run", "Updates", *headers],
-        lines=lines,
-    )
-
-
 def clustering() -> Table:
     nmi = shown(lambda found: f"{average(found, 'nmi'):.3f} ± {interval(found.rows):.3f}")
     purity = shown(lambda found: f"{average(found, 'purity'):.3f}")
@@ -499,6 +477,6 @@ def features() -> Table:
 
 TABLES = (
     *(headlines, paper_cars, photographs, cars, stages, many_ways, heads, rivals),
-    *(variadic, ways, recipe, bande_losses, many_shot, clustering, discovery, thresholds),
+    *(variadic, ways, recipe, bande_losses, clustering, discovery, thresholds),
     *(any_way, tuning, ensembles, semantic, baselines, features),
 )

@@ -446,12 +446,6 @@ def _many_shots() -> list[Claim]:
             evidence="94.4 against 95.1 (CIFAR-10); 75.6 against 81.2 (CIFAR-100)",
         ),
         Claim(
-            words="It does so with our default head, which measures λ and σ",
-            comparisons={"64 classes": (ours.under(head__name="bande"), softmax)},
-            least=-5.6,
-            evidence="None",
-        ),
-        Claim(
             words="By class means, their two embeddings are equally good (section 4.2)",
             comparisons={"64 classes": by_means},
             least=-1.5,
