@@ -37,6 +37,7 @@ def small(episodes: int, own: Piece) -> Callable[[ConfigDict], Piece]:
         steps, rest = OMNIGLOT_SCHEDULE["train"]["steps"], {"train.meta_batch": episodes}
         if config.train.init_from:
             steps, rest = RETRAINING_STEPS // 5, {**_ONE_EPISODE, "val.episodes": 20}
+            rest["train.init_from"] = f"{config.train.init_from}_small"
         elif config.data.name != "omniglot":
             steps, rest = SMALL["train.steps"], {**_ONE_EPISODE, **MANY_SHOTS, "train.queries": 5}
             rest["data.image_size"] = SMALL["data.image_size"]

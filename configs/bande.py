@@ -43,8 +43,6 @@ OMNIGLOT_SCHEDULE: Piece = {
     "optimizer": {"schedule": "steps", "decay_at": (4000,), "decay_every": 2000},
     "val": {"every": 500, "episodes": 500},
 }
-BRIEF: Piece = {"train.steps": 4000, "optimizer": {"decay_at": (800,), "decay_every": 400}}
-"""A fifth of that schedule, with the same halvings."""
 MINI_SCHEDULE: Piece = {
     "data.name": "mini_imagenet",
     "train": {"steps": 100_000, "queries": 5, "log_every": 100},
@@ -125,6 +123,20 @@ def omniglot_semi(method: Piece, shot: int, way: int = 5) -> Recipe:
     return *omniglot(method, shot, way), UNLABELLED, queries
 
 
+def small(config: ConfigDict) -> Piece:
+    """Shrinks the paper's mini-ImageNet runs. The others are on the scoreboard as they are."""
+    is_long = config.train.steps == MINI_SCHEDULE["train"]["steps"]
+    return SMALL if is_long and config.data.name == "mini_imagenet" else {}
+
+
+def brief(config: ConfigDict) -> Piece:
+    """A fifth of the schedule, with the same decay."""
+    keys = ("decay_every", "decay_steps", "warmup_steps")
+    spans = {key: config.optimizer[key] // 5 for key in keys if config.optimizer[key]}
+    spans["decay_at"] = tuple(step // 5 for step in config.optimizer.decay_at)
+    return {"train.steps": config.train.steps // 5, "optimizer": spans}
+
+
 def experiments(
     method: Piece, *, on_mini: Piece | None = None, on_cifar: Piece | None = None
 ) -> dict[str, Recipe | Callable[..., Recipe]]:
@@ -165,7 +177,7 @@ def experiments(
 VARIADIC_TESTS = {"way_sweep": WAY_SWEEP, "all_classes": ALL_CLASSES, "discovery": DISCOVERY}
 """Figures 2 (a), 3 and 4."""
 TESTS = {**VARIADIC_TESTS, "clustering": CLUSTERING, "to_characters": CHARACTERS}
-SCALES = {"small": SMALL, "brief": BRIEF}
+SCALES = {"small": small, "brief": brief}
 CUMULATIVE: Piece = {"learner.cumulative": True}
 
 PRESETS = Presets(

@@ -40,6 +40,11 @@ def accumulated(shot: int, classes: int, way: int) -> Recipe:
     )
 
 
+def small(config: ConfigDict) -> Piece:
+    """The scale of either paper's scoreboard. Only BANDE's recipes train without Adam."""
+    return amaml.SMALL if config.optimizer.name == "adam" else bande.small(config)
+
+
 PRESETS = Presets(
     recipes={
         "": (PROTONET, bande.RMSPROP, bande.QUICK),
@@ -57,8 +62,8 @@ PRESETS = Presets(
         "cumulative": bande.CUMULATIVE,
         **amaml.TRANSFERS,
         **amaml.with_semantics(amaml.semantic_memory),
-        "small": amaml.SMALL,
-        "brief": bande.BRIEF,
+        "small": small,
+        "brief": bande.brief,
     },
 )
 

@@ -458,14 +458,21 @@ def claims() -> Scoreboard:
     return Scoreboard(
         title="The claims of the BANDE paper",
         claims=[*_several_prototypes(), *_few_labels(), *_many_ways(), *_many_shots()],
-        note="Figure 2b and one row of Table 5 are on mini-ImageNet, at 42 pixels and a tenth of "
-        "the schedule. The many-shot rows have its training classes at 32 pixels and a Conv4, in "
-        "place of CIFAR and a WRN-28-10. Rivals have as many updates as BANDE. Table 5's runs at 5 "
-        "ways and 1 shot have the whole schedule, with one episode to an update. Its other runs on "
-        "Omniglot, and Table 6's, have a fifth of the schedule. On Cars by make, BANDE has the "
-        "paper's α and σ for mini-ImageNet, untuned, and its validation falls after 750 of 5,000 "
-        "updates. Its clusters do the harm: on 100 validation episodes they score 40.4, and class "
-        "means of the same features 47.8. Other rows are on Omniglot.",
+        note="Rows are on Omniglot, unless this note names other data. Table 5's runs at 5 ways "
+        "and 1 shot have the whole schedule, with one episode to an update. Its other runs, and "
+        "Table 6's, have a fifth of the schedule.\n\n"
+        "MAML, Reptile and the graph and memory networks have as many updates as BANDE, and then "
+        "1,000 for a new top layer where they need one. That is far less training than their "
+        "authors gave them, so their figures are lower bounds (docs/baselines.md).\n\n"
+        "Figure 2b and one row of Table 5 are on mini-ImageNet, at 42 pixels and a tenth of the "
+        "schedule. MAML has 32 channels and all labels there, and BANDE 64 and 40%. MAML is "
+        "transductive, so its lag is for this test's 5 queries to a class. With one, it scores "
+        "63.6 ± 4.3, and no lag shows.\n\n"
+        "The many-shot rows have mini-ImageNet's training classes at 32 pixels and a Conv4, in "
+        "place of CIFAR and a WRN-28-10. There and on Cars by make, BANDE has the paper's α and σ "
+        "for mini-ImageNet, untuned. With many shots it then scores as its class means do. On "
+        "Cars its validation falls after 750 of 5,000 updates, and its clusters do the harm: on "
+        "100 validation episodes they score 40.4, and class means of the same features 47.8.",
     )
 
 

@@ -54,6 +54,28 @@ def test_retrained_rivals_keep_their_authors_settings_up_to_20_ways(way, rates, 
     assert aj.load_config(f"reptile:omniglot_{way}way").eval.learner.inner_steps == steps
 
 
+@pytest.mark.parametrize(
+    ("preset", "steps", "size"),
+    [
+        ("mini_imagenet_semi_1shot_small", 10_000, 42),
+        ("mini_imagenet_many_shot_small", 10_000, 32),
+        ("mini_imagenet_1shot_brief", 20_000, None),
+        ("omniglot_small", 20_000, None),
+        ("omniglot_brief", 4000, None),
+    ],
+)
+def test_a_cheaper_scale_suits_its_recipe_and_is_the_same_for_rivals(preset, steps, size):
+    configs = [aj.load_config(f"{name}:{preset}") for name in ("bande", "protonet", "soft_kmeans")]
+    for config in configs:
+        assert (config.train.steps, config.data.image_size) == (steps, size)
+        assert config.optimizer == configs[0].optimizer
+
+
+def test_a_small_retraining_starts_from_the_small_run():
+    config = aj.load_config("graph_network:omniglot_100way_small")
+    assert config.train.init_from == "runs/graph_network_omniglot_small"
+
+
 @pytest.mark.parametrize(("way", "like"), [(3, "learned"), (4, "prototypes")])
 def test_maml_starts_from_prototypes_only_above_its_outputs(way, like):
     episode, losses = tiny.episode(way), []
