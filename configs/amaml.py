@@ -5,8 +5,8 @@
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot  # the paper's recipe
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot_mixup_to_cub
 
-The paper's 1-shot presets take about three hours on two cores. At 5 ways it reports 50.24% on Cars
-and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
+The paper's 1-shot presets take three to five hours on two cores. At 5 ways it reports 50.24% on
+Cars and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
 from collections.abc import Callable
@@ -40,11 +40,14 @@ SCHEDULE: Piece = {
     "val": {"every": 500, "episodes": 200, "queries": 5},
     "eval": {"queries": 15, "episodes": 2000},
 }
+ON_IMAGENET: Piece = {"train.steps": 20_000, "val.every": 1000}
+"""Its subsets have at least five times the training images of Cars or CUB."""
 
 
 def benchmark(method: Recipe, data: str, shot: int) -> Recipe:
     """Table 2: a method on one of the paper's data sets."""
-    return *method, SCHEDULE, {"data.name": data}, shots(shot)
+    longer = ON_IMAGENET if data.endswith("imagenet") else {}
+    return *method, SCHEDULE, longer, {"data.name": data}, shots(shot)
 
 
 def transfer(data: str) -> Piece:
