@@ -111,6 +111,12 @@ def test_the_command_that_follows_a_quick_start_exists(name):
     assert load_config(source).data.name == "omniglot"
 
 
+@pytest.mark.parametrize("data", ["mini_imagenet", "tiered_imagenet"])
+def test_the_any_way_papers_rivals_get_the_same_updates_on_imagenet(data):
+    sources = f"amaml:{data}_1shot", f"fmaml:{data}_1shot", f"protonet:{data}_1shot_anyway"
+    assert {load_config(source).train.steps for source in sources} == {20_000}
+
+
 def test_paper_presets_have_the_papers_settings():
     config = load_config("amaml:cars_5shot_mixup_to_cub")
     assert (config.data.name, config.eval.data.name) == ("cars", "cub")
