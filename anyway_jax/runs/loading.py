@@ -150,7 +150,8 @@ def save(
 
     Args:
         folder: The run folder.
-        learner: A built-in method is stored in the config. Any other must be passed to `load` too.
+        learner: A built-in method is stored in the config. Any other, or one with a `step_rule`,
+            must be passed to `load` too.
         variables: Its trained variables.
         spec: What `learner.init` was given.
         config: What else the run should know, such as `data.name`, `train.steps` and `eval.*`.

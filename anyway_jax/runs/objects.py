@@ -21,15 +21,26 @@ MODEL_KEYS = ("learner.", "encoder.", "features.", "step_rule.")
 
 
 def with_objects(
-    config: Flat, learner: Learner | None = None, data: Any = None, optimizer: Any = None
+    config: Flat,
+    learner: Learner | None = None,
+    data: Any = None,
+    optimizer: Any = None,
+    *,
+    training: bool = False,
 ) -> Flat:
-    """The config, with the objects' keys in place of its own. What has no keys is `OBJECT`."""
+    """The config, with the objects' keys in place of its own. What has no keys is `OBJECT`.
+
+    A learner's `schedule` has no key, but only training reads it. Elsewhere it is ignored, unless
+    the config has the learner as an object already.
+    """
     changes: Flat = {}
     dropped: list[str] = []
     if learner is not None:
         if not isinstance(learner, Learner):
             raise InputError(f"learner must be an anyway_jax.Learner, but is {learner!r:.80}.")
-        changes |= _learner_keys(learner) or {"learner.name": OBJECT, "encoder.name": OBJECT}
+        ignored = () if training or config["learner.name"] == OBJECT else ("schedule",)
+        keys = _learner_keys(learner, ignored)
+        changes |= keys or {"learner.name": OBJECT, "encoder.name": OBJECT}
         changes.setdefault("features.frozen_statistics", False)
         dropped += MODEL_KEYS
         dropped += ["eval.learner."] * (changes["learner.name"] != config["learner.name"])
@@ -51,12 +62,13 @@ def is_built_in(encoder: nn.Module) -> bool:
     return isinstance(network, Pretrained) or bool(_built_in_name(type(network), "encoder"))
 
 
-def _learner_keys(learner: Learner) -> Flat | None:
+def _learner_keys(learner: Learner, ignored: tuple[str, ...]) -> Flat | None:
     origin = ORIGINS.get(learner)
     if origin is None or origin.factory is None or origin.encoder is None:
         return None
     name = _built_in_name(origin.factory, "learner") or _built_in_name(origin.factory, "head")
-    own, encoder = _keys("learner", name, origin.factory, origin.settings), origin.encoder
+    given = {key: value for key, value in origin.settings.items() if key not in ignored}
+    own, encoder = _keys("learner", name, origin.factory, given), origin.encoder
     if isinstance(encoder, Features):
         steps = {f"features.{k}": v for k, v in _fields(encoder).items() if k != "encoder"}
         own, encoder = own and own | steps, encoder.encoder

@@ -114,7 +114,8 @@ def train(
         (20, True)
     """
     tune_process()
-    asked = with_absolute_folders(with_objects(complete(config), learner, data, optimizer))
+    described = with_objects(complete(config), learner, data, optimizer, training=True)
+    asked = with_absolute_folders(described)
     flat = published.pinned(asked)
     settings = settings_from(flat)
     opaque = checks.opaque_parts(flat, workdir, optimizer)

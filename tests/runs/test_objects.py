@@ -10,6 +10,7 @@ import pytest
 import anyway_jax
 from anyway_jax import InputError, cli, evaluation
 from anyway_jax.methods.origins import ORIGINS
+from anyway_jax.runs.factories import OBJECT
 from tests import tiny
 
 SPEC = anyway_jax.Spec(input_shape=tiny.SHAPE)
@@ -84,16 +85,28 @@ def test_a_run_of_objects_resumes_exactly_and_says_what_it_needs(pools, tmp_path
     [
         anyway_jax.bande(anyway_jax.Features(tiny.Tiny(4), length=2.0), alpha=0.5),
         anyway_jax.metric_learner(anyway_jax.MLP(hidden=(3,)), anyway_jax.cosine_head(scale=2)),
+        anyway_jax.protonet(tiny.Tiny(), cumulative=True),
     ],
-    ids=["features", "composed"],
+    ids=["features", "composed", "cumulative"],
 )
 def test_a_saved_learner_loads_without_its_object(learner, tmp_path):
-    variables, images = learner.init(jax.random.key(1), SPEC), tiny.arrays()[0][:4]
-    anyway_jax.save(tmp_path, learner, variables, SPEC)
+    spec = dataclasses.replace(SPEC, classes=5)
+    variables, images = learner.init(jax.random.key(1), spec), tiny.arrays()[0][:4]
+    decaying = {"optimizer": {"name": "adam", "schedule": "cosine"}, "train.steps": 10}
+    anyway_jax.save(tmp_path, learner, variables, spec, config=decaying)
+    anyway_jax.save(tmp_path, *anyway_jax.load(tmp_path), spec)  # A config gave it a `schedule`.
     loaded, stored = anyway_jax.load(tmp_path)
     given = {key: value for key, value in ORIGINS[learner].settings.items() if key != "schedule"}
     assert given.items() <= ORIGINS[loaded].settings.items()
     np.testing.assert_array_equal(loaded.embed(stored, images), learner.embed(variables, images))
+
+
+def test_a_run_that_was_trained_with_a_schedule_takes_its_object_again(tiny_data, tmp_path):
+    learner = anyway_jax.protonet(tiny.Tiny(), schedule=lambda step: 0.1)
+    config = {"data": {"name": "folder", "dir": tiny_data, "image_size": 4}, **CONFIG}
+    outcome = anyway_jax.train(config, tmp_path, learner=learner)
+    assert outcome.model.config.learner.name == OBJECT
+    assert anyway_jax.evaluate(tmp_path, learner=learner) == outcome.results
 
 
 def test_a_run_says_what_inputs_it_needs(tmp_path):
