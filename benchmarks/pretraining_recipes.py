@@ -4,11 +4,13 @@
     python benchmarks/pretraining_recipes.py runs/recipes rotation   # one, and the plain recipe
 
 Each has a third of the updates of `pretrain:mini_imagenet`, and is then read out as `variadic` does
-before it fine-tunes. All meet the same 5-way episodes. A run that was stopped goes on.
+before it fine-tunes. All meet the same 5-way episodes, and the intervals cover only those: the
+recipe `reseeded` shows what luck in training adds. A run that was stopped goes on, so delete a
+recipe's folder when you change it.
 """
 
 import argparse
-import time
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,16 @@ from anyway_jax.reports.comparison import difference
 from anyway_jax.runs.building import build_encoder
 from anyway_jax.runs.config import complete, settings_from
 from anyway_jax.runs.presets import Piece
+from anyway_jax.training.loop import Stopped
+from anyway_jax.training.metrics_log import read_metrics
 
 STEPS = 3200
 SHORT = pretrain.stages({32: 800, 48: 1600, 64: 530}, 270)
 CHANGES: dict[str, Piece] = {
     "plain": {},
+    "reseeded": {"seed": 1},
     "rotation": {"learner.rotation_weight": 0.5},
-    "neighbourhood": {"learner.loss": "neighbourhood", "train": {"batch": 64, "meta_batch": 2}},
+    "neighbourhood": {"learner.loss": "neighbourhood", "train": {"batch": 128, "meta_batch": 1}},
     "augmentation": {"train": {"resized_crop": 0.2, "jitter": 0.4}},
     "average": {"optimizer.decay_steps": STEPS * 3 // 2},  # It ends at a quarter of the rate.
     "distillation": {},
@@ -67,12 +72,30 @@ def measure(name: str, folder: Path) -> dict[str, Any]:
     start = {"train.init_from": str(folder / "pretrain"), "eval.protocols": ()}
     reading = anyway_jax.load_config("variadic:mini_imagenet", READ_OUT, start)
     anyway_jax.train(reading, folder / "read")
+    model = anyway_jax.load(folder / "read")
+    variables = trials.with_one_centre(model.variables)
+    anyway_jax.save(folder / "tested", model.learner, variables, model.spec, config=model.config)
     return {
         label: anyway_jax.evaluate(
-            folder / "read", {"eval": {"protocols": ("episodic",), "head.name": head}}
+            folder / "tested", {"eval": {"protocols": ("episodic",), "head.name": head}}
         )
         for label, head in HEADS.items()
     }
+
+
+def report(name: str, folder: Path, found: dict[str, Any]) -> None:
+    """Prints a recipe's cost, and its leads over the plain recipe under the same head."""
+    log = read_metrics(folder / "pretrain/metrics.jsonl")
+    seconds = statistics.mean(row["seconds_per_step"] for row in log if row["split"] == "train")
+    print(f"{name}, at {seconds:.2f} s an update:")
+    for head, rows in found[name].items():
+        for row, plain in zip(rows, found["plain"][head], strict=True):
+            lead = difference([row], [plain])
+            print(
+                f"  {head}, {row['shot']}-shot: {100 * row['accuracy']:.2f}, "
+                f"a lead of {100 * lead.mean:+.2f} ± {100 * lead.ci95:.2f}",
+                flush=True,
+            )
 
 
 def main() -> None:
@@ -84,17 +107,14 @@ def main() -> None:
         parser.error(f"unknown recipes: {', '.join(sorted(unknown))}")
     found = {}
     for name in dict.fromkeys(("plain", *args.recipes)):
-        began = time.monotonic()
-        found[name] = measure(name, args.workdir / name)
-        print(f"{name}, in {(time.monotonic() - began) / 60:.0f} minutes:")
-        for head, rows in found[name].items():
-            for row, plain in zip(rows, found["plain"]["class means"], strict=True):
-                lead = difference([row], [plain])
-                print(
-                    f"  {head}, {row['shot']}-shot: {100 * row['accuracy']:.2f}, "
-                    f"a lead of {100 * lead.mean:+.2f} ± {100 * lead.ci95:.2f}",
-                    flush=True,
-                )
+        try:
+            found[name] = measure(name, args.workdir / name)
+        except anyway_jax.RunError as error:
+            if name == "plain" or isinstance(error, Stopped):
+                raise
+            print(f"{name} failed: {error}", flush=True)
+        else:
+            report(name, args.workdir / name, found)
 
 
 if __name__ == "__main__":

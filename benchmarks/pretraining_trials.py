@@ -49,6 +49,14 @@ def matched_head() -> Learner:
     return make_head(logits)
 
 
+def with_one_centre(variables: Variables) -> Variables:
+    """Gives all windows the same centre, so that those in different places can be compared."""
+    copy = jax.tree.map(np.array, variables)
+    centres = copy["state"]["encoder"]["centre_of_unit_windows"]["mean"].reshape(WINDOWS, -1)
+    centres[:] = centres.mean(0)
+    return copy
+
+
 def classifier(encoder: nn.Module, similarity: Similarity, teaching: float = 0.0) -> Learner:
     """`pretraining`, with any similarity.
 
@@ -101,7 +109,8 @@ def averaged(learner: Learner, steps: int | None = None) -> Learner:
 def whitening_first(learner: Learner, images: np.ndarray) -> Learner:
     """Starts the first filters as the main axes of 3×3 patches, with both signs for the ReLU.
 
-    Batch norm then gives each the same variance. `train.freeze` keeps them so.
+    Batch norm then gives each the same variance. `train.freeze` keeps them so. With 32 filters,
+    16 of the 27 axes remain, and the zero-padded border is not whitened.
     """
     patches = np.lib.stride_tricks.sliding_window_view(images, (3, 3, images.shape[3]), (1, 2, 3))
     variances, axes = np.linalg.eigh(np.cov(patches.reshape(-1, 9 * images.shape[3]).T))

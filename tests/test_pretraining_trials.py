@@ -1,5 +1,6 @@
 """The recipes that benchmarks/pretraining_recipes.py tries, against plain NumPy."""
 
+import chex
 import flax.linen as nn
 import jax
 import numpy as np
@@ -27,6 +28,26 @@ def test_a_window_finds_its_counterpart_anywhere():
     rows, classes = windows.reshape(1, -1), np.stack([windows[::-1], windows[[0] * 4]])
     found = trials.best_windows(rows, classes.reshape(2, -1))
     np.testing.assert_allclose(found, [[1, np.mean(unit(windows) @ unit(windows[0]))]], atol=1e-6)
+
+
+def test_all_windows_get_their_mean_centre():
+    encoder = anyway_jax.Features(anyway_jax.Conv4(channels=2), "windows", True, centre=True)
+    variables = anyway_jax.protonet(encoder).init(KEY, anyway_jax.Spec(input_shape=(32, 32, 1)))
+    variables["state"]["encoder"]["centre_of_unit_windows"]["mean"] = np.arange(8.0)
+    running = trials.with_one_centre(variables)["state"]["encoder"]
+    assert running["centre_of_unit_windows"]["mean"].tolist() == [3, 4] * 4
+
+
+def test_the_teacher_and_the_statistics_follow_training():
+    learner = trials.classifier(tiny.Tiny(), trials.cosine, teaching=1.0)
+    before = learner.init(KEY, SPEC)
+    _, aux = jax.jit(learner.loss)(before, KEY, tiny.episode())
+    moved = before | {"params": jax.tree.map(lambda x: x + 1, before["params"])}
+    after = jax.jit(learner.update)(moved, aux.statistics, 80)["state"]
+    expected = jax.tree.map(lambda x: x + 0.1, before["params"])  # The share is 9 / (10 + 80).
+    chex.assert_trees_all_close(after["average"], expected, atol=1e-6)
+    plain = anyway_jax.pretraining(tiny.Tiny()).update(moved, aux.statistics, 80)["state"]
+    chex.assert_trees_all_close(after["encoder"], plain["encoder"], atol=1e-6)
 
 
 def test_the_teacher_is_the_average_and_sees_the_mirror_image():
