@@ -40,14 +40,18 @@ SCHEDULE: Piece = {
     "val": {"every": 500, "episodes": 200, "queries": 5},
     "eval": {"queries": 15, "episodes": 2000},
 }
-ON_IMAGENET: Piece = {"train.steps": 20_000, "val.every": 1000}
+ON_IMAGENET: Piece = {"train.steps": 20_000}
 """Its subsets have at least five times the training images of Cars or CUB."""
+STEADY_HEAD: Piece = {"optimizer": {"parts": ("head",), "part_rates": (1e-4,)}}
+"""An output meets a random class in every task, so at the full rate it gathers mostly noise."""
 
 
 def benchmark(method: Recipe, data: str, shot: int) -> Recipe:
     """Table 2: a method on one of the paper's data sets."""
-    longer = ON_IMAGENET if data.endswith("imagenet") else {}
-    return *method, SCHEDULE, longer, {"data.name": data}, shots(shot)
+    recipe = (*method, SCHEDULE, {"data.name": data}, shots(shot))
+    if not data.endswith("imagenet"):
+        return recipe
+    return *recipe, ON_IMAGENET, STEADY_HEAD if INNER_LOOP in method else {}
 
 
 def transfer(data: str) -> Piece:

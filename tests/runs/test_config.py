@@ -112,9 +112,12 @@ def test_the_command_that_follows_a_quick_start_exists(name):
 
 
 @pytest.mark.parametrize("data", ["mini_imagenet", "tiered_imagenet"])
-def test_the_any_way_papers_rivals_get_the_same_updates_on_imagenet(data):
+def test_the_any_way_papers_rivals_get_the_same_schedule_on_imagenet(data):
     sources = f"amaml:{data}_1shot", f"fmaml:{data}_1shot", f"protonet:{data}_1shot_anyway"
-    assert {load_config(source).train.steps for source in sources} == {20_000}
+    configs = [load_config(source) for source in sources]
+    assert {config.train.steps for config in configs} == {20_000}
+    # ProtoNet has no head to give a rate to.
+    assert [config.optimizer.part_rates for config in configs] == [(1e-4,), (1e-4,), ()]
 
 
 def test_paper_presets_have_the_papers_settings():
@@ -143,10 +146,11 @@ def test_paper_presets_have_the_papers_settings():
 def test_the_manuals_keys_give_the_printed_setting():
     page = (Path(__file__).parents[2] / "docs" / "maml.md").read_text(encoding="utf-8")
     keys = re.findall(r"--config\.(\S+)=(\S+)", page.partition("### The printed setting")[2])
-    config = load_config("amaml:cars_1shot", {key: Typed(value) for key, value in keys})
+    changes = {key: Typed(value.strip("'")) for key, value in keys}
+    config = load_config("amaml:mini_imagenet_1shot", changes)
     learner, optimizer = config.learner, config.optimizer
     assert (learner.reduction, learner.inner_rate, config.train.steps) == ("sum", 0.5, 60_000)
-    assert (optimizer.schedule, optimizer.learning_rate) == ("constant", 1e-3)
+    assert (optimizer.schedule, optimizer.learning_rate, optimizer.parts) == ("constant", 1e-3, ())
 
 
 def test_every_key_is_documented():
