@@ -61,6 +61,7 @@ PRETRAIN_MINI = run("pretrain-mini", "pretrain:mini_imagenet")
 VARIADIC_MINI = ship("variadic-mini-imagenet", "variadic:mini_imagenet", starts_from=PRETRAIN_MINI)
 AMAML_MINI = ship("amaml-mini-imagenet", "amaml:mini_imagenet")
 AMAML_PAPER_CARS = ship("amaml-paper-cars", "amaml:cars_1shot")
+AMAML_PAPER_MINI = ship("amaml-paper-mini-imagenet", "amaml:mini_imagenet_1shot")
 PRETRAIN_CARS = run("pretrain-cars", "pretrain:cars")
 VARIADIC_CARS = run("variadic-cars", "variadic:cars", starts_from=PRETRAIN_CARS)
 MAML = {"any-way": "amaml:omniglot", "fixed-3": "fmaml:omniglot_3way", "fixed-5": "fmaml:omniglot"}
@@ -169,16 +170,15 @@ def headlines() -> Table:
     )
 
 
-def paper_cars() -> Table:
-    ways, printed = (3, 5, 10), any_way_paper.TABLES_2_3["cars", "cars"][1]
-    return Table(
-        title="Any-way MAML on Cars, by the paper's method",
-        headers=["Cars at 1 shot, in %", *(f"{way} ways" for way in ways)],
-        lines=[
-            (named(AMAML_PAPER_CARS), [measured(at(AMAML_PAPER_CARS, way)) for way in ways]),
-            ("The paper's Table 2", [f"{figure:.2f}" for figure in printed]),
-        ],
-    )
+def paper_models() -> Table:
+    ways = (3, 5, 10)
+    lines: list[Line] = []
+    for model, data in ((AMAML_PAPER_CARS, "cars"), (AMAML_PAPER_MINI, "mini_imagenet")):
+        printed = any_way_paper.TABLES_2_3[data, data][1]
+        lines.append((named(model), [measured(at(model, way)) for way in ways]))
+        lines.append(("The paper's Table 2", [f"{figure:.2f}" for figure in printed]))
+    headers = ["At 1 shot, in %", *(f"{way} ways" for way in ways)]
+    return Table(title="Any-way MAML by the paper's method", headers=headers, lines=lines)
 
 
 def photographs() -> Table:
@@ -476,7 +476,7 @@ def features() -> Table:
 
 
 TABLES = (
-    *(headlines, paper_cars, photographs, cars, stages, many_ways, heads, rivals),
+    *(headlines, paper_models, photographs, cars, stages, many_ways, heads, rivals),
     *(variadic, ways, recipe, bande_losses, clustering, discovery, thresholds),
     *(any_way, tuning, ensembles, semantic, baselines, features),
 )

@@ -14,8 +14,9 @@ from tests import tiny
 
 RESULTS = Path(__file__).parents[2] / "results"
 WEIGHTS = Path(anyway_jax.__file__).parent / "weights"
-NAMES = ["amaml-mini-imagenet", "amaml-omniglot", "amaml-paper-cars", "amaml-unlimited-omniglot"]
-NAMES += ["bande-omniglot", "variadic-mini-imagenet", "variadic-omniglot"]
+NAMES = ["amaml-mini-imagenet", "amaml-omniglot", "amaml-paper-cars", "amaml-paper-mini-imagenet"]
+NAMES += ["amaml-unlimited-omniglot", "bande-omniglot"]
+NAMES += ["variadic-mini-imagenet", "variadic-omniglot"]
 
 
 def recorded(name):
