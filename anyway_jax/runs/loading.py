@@ -201,9 +201,9 @@ def find_run(run: Run) -> Path:
     folder = shipped.folder_of(run) or Path(run).expanduser()
     if not visible(folder).is_dir():
         raise InputError(
-            f"There is no run folder {folder}. Give the folder that training printed, "
+            f"There is no run folder {folder}. Give a training's folder, "
             f"or a shipped model: {', '.join(shipped.names())}. The published networks are "
-            f"{', '.join(PUBLISHED)}, and any that `anyway-jax download owner/name` has fetched."
+            f"{', '.join(PUBLISHED)}, and any from `anyway-jax download owner/name`."
         )
     if not visible(folder / run_folder.CONFIG).exists():
         raise InputError(f"{folder} is not a run folder: it has no {run_folder.CONFIG}.")

@@ -80,7 +80,8 @@ def test_every_table_has_a_dry_run_and_a_page_that_says_what_is_missing(reproduc
     assert text.count("amaml-mini_imagenet_5shot-seed0") == 1  # Seven tables share it.
     status, text = reproduce("any-way", "bande", "--tables-only")
     assert status == 0 and len(list(tmp_path.glob("*.tex"))) == 22
-    assert re.search(r"a-MAML \(1\) +\| no mini_imagenet data \(63.15\) ", text)
+    assert re.search(r"a-MAML \(1\) +\| \S+ ± \S+, recorded \(63.15\) ", text)
+    assert re.search(r"a-MAML \(5\) +\| no mini_imagenet data \(79.06\) ", text)
     assert re.search(r"Hard-Hard +\| \S+ ± \S+, recorded \(97\) ", text)
     assert "not run (99.5)" in text and "quoted (98.7)" in text
     for name in ("any-way-claims.md", "bande-claims.md"):
