@@ -32,7 +32,7 @@ class PlannedRun:
         changes: To the preset.
         name: Of its folders and its record. By default, the preset's.
         starts_from: The run whose weights it starts from, or which is its pre-training.
-        records: The folder that keeps our own record of it.
+        records: The folder that keeps our own record of it, or the shipped model that it made.
         embeds: The data set and the published network whose features it trains on.
     """
 
@@ -48,6 +48,8 @@ class PlannedRun:
 
     def recorded_in(self) -> list[Path]:
         """Our records of it: one for each seed, or the shipped model."""
+        if self.records and self.records.parent == shipped.FOLDER:
+            return [self.records]
         names = (self.name, f"{self.name}-seed*")
         return sorted(one for name in names if self.records for one in self.records.glob(name))
 
