@@ -5,7 +5,7 @@
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot  # the paper's recipe
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot_mixup_to_cub
 
-The paper's 1-shot presets take three to five hours on two cores. At 5 ways it reports 50.24% on
+The paper's 1-shot presets take two to five hours on two cores. At 5 ways it reports 50.24% on
 Cars and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
@@ -33,25 +33,23 @@ INNER_LOOP: Piece = {
     "learner": {"inner_steps": 3, "inner_rate": 0.01, "reduction": "sum", "reuse_outputs": False},
     "learner.transductive": True,
     "learner.head_start": "learned",
+    # An output meets a random class in every task, so at the full rate it gathers mostly noise.
+    "optimizer": {"parts": ("head",), "part_rates": (1e-4,)},
 }
 SCHEDULE: Piece = {
-    "train": {"steps": 15_000, "meta_batch": 4, "queries": 5, "log_every": 100},
+    "train": {"steps": 12_000, "meta_batch": 4, "queries": 5, "log_every": 100},
     "optimizer": {"learning_rate": 1e-3, "schedule": "cosine"},
     "val": {"every": 500, "episodes": 200, "queries": 5},
     "eval": {"queries": 15, "episodes": 2000},
 }
 ON_IMAGENET: Piece = {"train.steps": 20_000}
 """Its subsets have at least five times the training images of Cars or CUB."""
-STEADY_HEAD: Piece = {"optimizer": {"parts": ("head",), "part_rates": (1e-4,)}}
-"""An output meets a random class in every task, so at the full rate it gathers mostly noise."""
 
 
 def benchmark(method: Recipe, data: str, shot: int) -> Recipe:
     """Table 2: a method on one of the paper's data sets."""
-    recipe = (*method, SCHEDULE, {"data.name": data}, shots(shot))
-    if not data.endswith("imagenet"):
-        return recipe
-    return *recipe, ON_IMAGENET, STEADY_HEAD if INNER_LOOP in method else {}
+    longer = ON_IMAGENET if data.endswith("imagenet") else {}
+    return *method, SCHEDULE, longer, {"data.name": data}, shots(shot)
 
 
 def transfer(data: str) -> Piece:
@@ -89,7 +87,11 @@ SMALL: Piece = {
     "eval.episodes": 1000,
 }
 """The scale at which the scoreboard compares the methods: a third of the cost per update."""
-SMALL_MAML: Piece = {**SMALL, "learner.inner_rate": 0.04}
+SMALL_MAML: Piece = {
+    **SMALL,
+    "learner.inner_rate": 0.04,
+    "optimizer": {"parts": (), "part_rates": ()},
+}
 
 # Our own recipes, which take minutes.
 

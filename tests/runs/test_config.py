@@ -111,11 +111,13 @@ def test_the_command_that_follows_a_quick_start_exists(name):
     assert load_config(source).data.name == "omniglot"
 
 
-@pytest.mark.parametrize("data", ["mini_imagenet", "tiered_imagenet"])
-def test_the_any_way_papers_rivals_get_the_same_schedule_on_imagenet(data):
+@pytest.mark.parametrize(
+    ("data", "steps"), [("mini_imagenet", 20_000), ("tiered_imagenet", 20_000), ("cars", 12_000)]
+)
+def test_the_any_way_papers_rivals_get_the_same_schedule(data, steps):
     sources = f"amaml:{data}_1shot", f"fmaml:{data}_1shot", f"protonet:{data}_1shot_anyway"
     configs = [load_config(source) for source in sources]
-    assert {config.train.steps for config in configs} == {20_000}
+    assert {config.train.steps for config in configs} == {steps}
     # ProtoNet has no head to give a rate to.
     assert [config.optimizer.part_rates for config in configs] == [(1e-4,), (1e-4,), ()]
 
@@ -129,7 +131,7 @@ def test_paper_presets_have_the_papers_settings():
         (3, 5, 10),
     )
     assert (config.train.steps, config.train.mixup, config.optimizer.learning_rate) == (
-        15_000,
+        12_000,
         0.5,
         1e-3,
     )
