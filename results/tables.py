@@ -20,7 +20,6 @@ import numpy as np
 from anyway_jax.reports import any_way as any_way_paper
 from anyway_jax.reports import bande, published
 from anyway_jax.reports.comparison import Condition, difference, interval
-from anyway_jax.runs import shipped
 from anyway_jax.runs.jobs import Changes
 from anyway_jax.runs.plan import Derived, Entry, Found, Line, PlannedRun, Table
 
@@ -31,7 +30,8 @@ def run(name: str, preset: str, changes: Changes | None = None, **more: Any) -> 
     return PlannedRun(preset, changes or {}, name, **{"records": HERE / "runs", **more})
 
 
-ship = functools.partial(run, records=shipped.FOLDER)
+def ship(name: str, *arguments: Any, **more: Any) -> PlannedRun:
+    return run(name, *arguments, ships_as=name, **more)
 
 
 def keys(**values: Any) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from anyway_jax.reports import RECORDS
 from anyway_jax.reports.scoreboard import Claim, Scoreboard
-from anyway_jax.runs import shipped
 from anyway_jax.runs.plan import EARLY, Entry, Line, PlannedRun, Table
 
 Pair = tuple[str, str]
@@ -19,8 +18,8 @@ _NAMES = {"mini_imagenet": "Mini", "tiered_imagenet": "Tiered", "cars": "Cars", 
 _VARIANTS = {"": "", "+ semantic": "_semantic", "+ mixup": "_mixup"}
 _WAYS = (3, 5, 10)
 _SHIPPED = {
-    "amaml:cars_1shot": shipped.FOLDER / "amaml-paper-cars",
-    "amaml:mini_imagenet_1shot": shipped.FOLDER / "amaml-paper-mini-imagenet",
+    "amaml:cars_1shot": "amaml-paper-cars",
+    "amaml:mini_imagenet_1shot": "amaml-paper-mini-imagenet",
 }
 
 # Every figure that the paper prints, in its own layout, and with its own slips.
@@ -118,7 +117,7 @@ def cell(
     suffix = {"protonet": "_anyway", "fmaml": "" if way == 5 else f"_{way}way"}.get(method, "")
     test = {} if data[0] == data[1] else {"eval.data.name": data[1]}
     preset = f"{method}:{data[0]}_{shot}shot{suffix}{variant}"
-    run = PlannedRun(preset, records=_SHIPPED.get(preset, RECORDS))
+    run = PlannedRun(preset, records=RECORDS, ships_as=_SHIPPED.get(preset, ""))
     return Entry(run, test, way=way, published=published)
 
 

@@ -32,7 +32,8 @@ class PlannedRun:
         changes: To the preset.
         name: Of its folders and its record. By default, the preset's.
         starts_from: The run whose weights it starts from, or which is its pre-training.
-        records: The folder that keeps our own record of it, or the shipped model that it made.
+        records: The folder that keeps our own records of it.
+        ships_as: The name of the shipped model that it made, which is then its only record.
         embeds: The data set and the published network whose features it trains on.
     """
 
@@ -41,6 +42,7 @@ class PlannedRun:
     name: str = ""
     starts_from: "PlannedRun | None" = None
     records: Path | None = None
+    ships_as: str = ""
     embeds: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -48,8 +50,8 @@ class PlannedRun:
 
     def recorded_in(self) -> list[Path]:
         """Our records of it: one for each seed, or the shipped model."""
-        if self.records and self.records.parent == shipped.FOLDER:
-            return [self.records]
+        if self.ships_as:
+            return [shipped.FOLDER / self.ships_as]
         names = (self.name, f"{self.name}-seed*")
         return sorted(one for name in names if self.records for one in self.records.glob(name))
 
@@ -205,11 +207,10 @@ class Plan:
     def keep_records(self, folder: Path) -> None:
         """Writes the records of the chosen jobs that are finished."""
         for name, run in self._runs.items():
-            ships = run.records == shipped.FOLDER
-            for job in self.jobs[name][:1] if ships else self.jobs[name]:
+            for job in self.jobs[name][:1] if run.ships_as else self.jobs[name]:
                 if job in self._chosen and (record := job.record()) and record.tests:
-                    target = folder / (name if ships else job.folder.name)
-                    write_record(job.folder, target, ships=ships)
+                    target = folder / (run.ships_as or job.folder.name)
+                    write_record(job.folder, target, ships=bool(run.ships_as))
 
 
 def _for_features(embeds: tuple[str, str], workdir: Path, changes: Changes) -> Changes:

@@ -11,13 +11,14 @@ import sys
 import time
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 
 import anyway_jax
 from anyway_jax import InputError, cli
 from anyway_jax.reports.published import find_tables
-from anyway_jax.runs.plan import Plan, Table
+from anyway_jax.runs.plan import Entry, Plan, PlannedRun, Table
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -158,6 +159,20 @@ def test_a_cell_has_our_figure_beside_the_papers_and_a_record_keeps_it(
     cells = own_table(config, "--tables-only", first={"train.steps": 9, "learner.outputs": 9})
     assert cells == [f"{own}, recorded (48.33)", f"{cosine}, recorded", "not run"]
     assert "0 of the planned 9 updates on cpu, `learner.outputs=6`: `first-seed0`" in own_table.text
+
+
+def test_the_record_of_a_run_that_ships_is_the_model_of_its_first_seed(tiny_data, tmp_path):
+    tiny.write_config(tmp_path / "config.py", tiny.config(tiny_data, train__steps=0))
+    run = PlannedRun(str(tmp_path / "config.py"), name="mine", ships_as="model")
+    plan = Plan([Entry(run)], tmp_path, (0, 1), {})
+    for chain in plan.chains:
+        plan.finish(chain)
+    plan.keep_records(tmp_path / "weights")
+    [kept] = (tmp_path / "weights").iterdir()
+    assert kept.name == "model"
+    chex.assert_trees_all_equal(
+        *(anyway_jax.load(folder).variables for folder in (kept, tmp_path / "runs/mine-seed0"))
+    )
 
 
 def test_a_run_that_train_made_is_taken_up_without_testing_it_again(own_table, tiny_data, tmp_path):
