@@ -5,7 +5,7 @@
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot  # the paper's recipe
     python -m anyway_jax.main --config=configs/amaml.py:cars_1shot_mixup_to_cub
 
-The paper's 1-shot presets take two to five hours on two cores. At 5 ways it reports 50.24% on
+The paper's 1-shot presets take two to seven hours on two cores. At 5 ways it reports 50.24% on
 Cars and 48.33% on mini-ImageNet. docs/maml.md says where they depart from it.
 """
 
@@ -42,7 +42,7 @@ SCHEDULE: Piece = {
     "val": {"every": 500, "episodes": 200, "queries": 5},
     "eval": {"queries": 15, "episodes": 2000},
 }
-ON_IMAGENET: Piece = {"train.steps": 20_000}
+ON_IMAGENET: Piece = {"train.steps": 40_000}
 """Its subsets have at least five times the training images of Cars or CUB."""
 
 

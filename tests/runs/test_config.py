@@ -112,7 +112,7 @@ def test_the_command_that_follows_a_quick_start_exists(name):
 
 
 @pytest.mark.parametrize(
-    ("data", "steps"), [("mini_imagenet", 20_000), ("tiered_imagenet", 20_000), ("cars", 12_000)]
+    ("data", "steps"), [("mini_imagenet", 40_000), ("tiered_imagenet", 40_000), ("cars", 12_000)]
 )
 def test_the_any_way_papers_rivals_get_the_same_schedule(data, steps):
     sources = f"amaml:{data}_1shot", f"fmaml:{data}_1shot", f"protonet:{data}_1shot_anyway"
